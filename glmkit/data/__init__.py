@@ -1,0 +1,1 @@
+"""Files, frames and columns, as blocks of rows in memory or on Dask."""

@@ -1,0 +1,17 @@
+import numpy as np
+
+from glmkit.arrays import Array
+from glmkit.families.base import Notation
+from glmkit.families.gamma import Gamma
+
+
+class Exponential(Gamma):
+    """Waiting times: p(y) = exp(−y/μ) / μ, the Gamma with φ = 1."""
+
+    name = "exponential"
+    estimates_dispersion = False
+    _title = "exponential"
+    _notation = Notation("1", "y", "−1/μ", "−log(−η)")
+
+    def log_b(self, y: Array, dispersion: float | Array = 1.0) -> Array:
+        return np.zeros_like(y, dtype=float)

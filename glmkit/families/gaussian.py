@@ -1,0 +1,56 @@
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import special
+
+from glmkit.arrays import Array
+from glmkit.families.base import ExponentialFamily, Notation, Violation
+from glmkit.links import Identity
+
+
+class Gaussian(ExponentialFamily):
+    """Any real number, with constant variance φ."""
+
+    name = "gaussian"
+    estimates_dispersion = True
+    canonical_link = Identity()
+    _notation = Notation("exp(−y²/2φ) / √(2πφ)", "y", "μ", "η²/2")
+
+    def log_b(self, y: Array, dispersion: float | Array = 1.0) -> Array:
+        return self._saturated_log_density(y, dispersion) - y**2 / (2 * dispersion)
+
+    def T(self, y: Array) -> Array:
+        return y
+
+    def eta(self, mu: Array) -> Array:
+        return mu
+
+    def a(self, eta: Array) -> Array:
+        return eta**2 / 2
+
+    def mean(self, eta: Array) -> Array:
+        return eta
+
+    def variance(self, eta: Array) -> Array:
+        return np.ones_like(eta, dtype=float)
+
+    def unit_deviance(self, y: Array, mu: Array) -> Array:
+        return np.square(y - mu)
+
+    def cdf(self, y: Array, mu: Array, dispersion: float | Array = 1.0) -> Array:
+        return np.asarray(special.ndtr((y - mu) / np.sqrt(dispersion)))
+
+    def sample(self, mu: Array, dispersion: float | Array, rng: np.random.Generator) -> Array:
+        return rng.normal(mu, np.sqrt(dispersion))
+
+    def _saturated_log_density(self, y: Array, dispersion: float | Array) -> Array:
+        return np.zeros_like(y, dtype=float) - np.log(2 * np.pi * dispersion) / 2
+
+    def _deviation(self, mu: Array) -> Array:
+        return np.ones_like(mu)
+
+    def _variance_growth(self, mu: Array) -> Array:
+        return np.zeros_like(mu)
+
+    def _violations(self, y: Array, trials: Array | None) -> Iterator[Violation]:
+        yield Violation(np.abs(y) > 1e150, "its square is too large to hold", "rescale the column")

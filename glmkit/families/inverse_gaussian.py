@@ -1,0 +1,45 @@
+import numpy as np
+from scipy import special
+
+from glmkit.arrays import Array
+from glmkit.families.base import Notation
+from glmkit.families.power import PowerVariance
+from glmkit.links import InverseSquared
+
+
+class InverseGaussian(PowerVariance):
+    """Positive amounts with a long right tail: Var = φ·μ³."""
+
+    name = "inverse_gaussian"
+    power = 3.0
+    estimates_dispersion = True
+    canonical_link = InverseSquared()
+    _title = "inverse Gaussian"
+    _eta_per_linear = -0.5
+    _notation = Notation("exp(−1/(2φy)) / √(2πφy³)", "y", "−1/(2μ²)", "−√(−2η)")
+
+    def log_b(self, y: Array, dispersion: float | Array = 1.0) -> Array:
+        return self._saturated_log_density(y, dispersion) - 1 / (2 * dispersion * y)
+
+    def eta(self, mu: Array) -> Array:
+        return -0.5 / mu**2
+
+    def a(self, eta: Array) -> Array:
+        return -np.sqrt(-2 * eta)
+
+    def mean(self, eta: Array) -> Array:
+        return 1 / np.sqrt(-2 * eta)
+
+    def unit_deviance(self, y: Array, mu: Array) -> Array:
+        return np.asarray(((y - mu) / mu) ** 2 / y)
+
+    def cdf(self, y: Array, mu: Array, dispersion: float | Array = 1.0) -> Array:
+        root = 1 / np.sqrt(dispersion * y)
+        mirror = np.exp(2 / (dispersion * mu) + special.log_ndtr(-root * (y / mu + 1)))
+        return np.where(y > 0, special.ndtr(root * (y / mu - 1)) + mirror, 0.0)
+
+    def sample(self, mu: Array, dispersion: float | Array, rng: np.random.Generator) -> Array:
+        return rng.wald(mu, 1 / dispersion)
+
+    def _saturated_log_density(self, y: Array, dispersion: float | Array) -> Array:
+        return np.asarray(-np.log(2 * np.pi * dispersion) / 2 - 1.5 * np.log(y))

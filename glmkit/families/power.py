@@ -1,0 +1,32 @@
+from collections.abc import Iterator
+
+import numpy as np
+
+from glmkit.arrays import Array
+from glmkit.families.base import ExponentialFamily, Violation
+
+
+class PowerVariance(ExponentialFamily):
+    """What the families with a positive mean and V(μ) = μ^power share."""
+
+    power: float
+    mean_range = (0.0, np.inf)
+
+    def T(self, y: Array) -> Array:
+        return y
+
+    def variance(self, eta: Array) -> Array:
+        return np.power(self.mean(eta), self.power)
+
+    def _deviation(self, mu: Array) -> Array:
+        return np.power(mu, self.power / 2)
+
+    def _variance_growth(self, mu: Array) -> Array:
+        return self.power / mu
+
+    def _violations(self, y: Array, trials: Array | None) -> Iterator[Violation]:
+        rule = f"the response of the {self._title} family"
+        yield Violation(y < 0, f"{rule} cannot be negative", 'use family="gaussian"')
+        if self.power >= 2:
+            remedy = "use gk.Tweedie(power=1.5), which allows zeros"
+            yield Violation(y == 0, f"{rule} must be positive", remedy)

@@ -1,0 +1,171 @@
+"""Which columns each term gets, and their names: patsy's rules, without its dense matrices."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from itertools import product
+from typing import Any
+
+import numpy as np
+import patsy
+from patsy.redundancy import pick_contrasts_for_term
+from scipy import sparse
+
+from glmkit import limits
+from glmkit.arrays import Array
+from glmkit.errors import FormulaError, LimitError
+from glmkit.formula.factors import Factor, find_level
+from glmkit.formula.terms import Term
+
+
+@dataclass(frozen=True)
+class Coding:
+    """How one factor enters one group of columns.
+
+    A level's indicator is stored unless it is `omitted`. With a `matrix`, every indicator is
+    stored, and the matrix turns them into the design's columns.
+    """
+
+    factor: Factor
+    suffixes: Sequence[str]
+    omitted: int | None = None
+    matrix: Array | None = None
+
+    @property
+    def stored(self) -> int:
+        return len(self.suffixes) if self.matrix is None else len(self.matrix)
+
+
+@dataclass(frozen=True)
+class Group:
+    """The product of some factors' codings. The first factor varies fastest, as in patsy."""
+
+    codings: tuple[Coding, ...]
+    #: The first of its stored columns.
+    start: int
+
+    @cached_property
+    def places(self) -> Array:
+        """Its stored columns, by combination of numeric columns (rows) and cell of levels."""
+        sizes = [coding.stored for coding in self.codings]
+        grid = self.start + np.arange(math.prod(sizes)).reshape(sizes, order="F")
+        numeric = [at for at, coding in enumerate(self.codings) if coding.factor.levels is None]
+        axes = [*numeric, *(at for at in range(len(sizes)) if at not in numeric)]
+        count = math.prod(sizes[at] for at in numeric)
+        return np.ascontiguousarray(grid.transpose(axes).reshape((count, -1), order="F"))
+
+
+@dataclass(frozen=True)
+class Layout:
+    names: tuple[str, ...]
+    groups: tuple[Group, ...]
+    #: Each term's columns of the design.
+    spans: dict[Term, range]
+    stored: int
+    #: From stored columns to the design's; None when they are the same.
+    contrasts: sparse.csr_array | None
+
+
+def lay_out(terms: Sequence[Term], factors: Mapping[str, Factor]) -> Layout:
+    plan = _plan(terms, factors)
+    _refuse_if_too_wide(plan, factors)
+    names: list[str] = []
+    groups, spans, stored = [], {}, 0
+    for term, subterms in plan.items():
+        first = len(names)
+        for subterm in subterms:
+            codings = tuple(_coding(factors[name], full) for name, full in subterm.items())
+            labelled = ([coding.factor.name + suffix for suffix in coding.suffixes] for coding in codings[::-1])
+            names += [":".join(parts[::-1]) or "Intercept" for parts in product(*labelled)]
+            groups.append(Group(codings, stored))
+            stored += math.prod(coding.stored for coding in codings)
+        spans[term] = range(first, len(names))
+    if len(set(names)) < len(names):
+        twice = next(name for at, name in enumerate(names) if name in names[:at])
+        raise FormulaError(f"Two coefficients would both be named {twice!r}. Rename the column or level.")
+    return Layout(tuple(names), tuple(groups), spans, stored, _contrasts(groups))
+
+
+def _plan(terms: Sequence[Term], factors: Mapping[str, Factor]) -> dict[Term, list[dict[str, bool]]]:
+    """For each term, its groups of factors, each marked True if it keeps all its levels."""
+    numeric = {name for name, factor in factors.items() if factor.levels is None}
+    buckets: dict[frozenset[str], list[Term]] = {frozenset(): []}
+    for term in terms:
+        buckets.setdefault(frozenset(numeric.intersection(term)), []).append(term)
+    plan = {}
+    for shared, bucket in buckets.items():
+        used: set[Any] = set()
+        for term in sorted(bucket, key=len):
+            only_numbers = len(bucket) == 1 and len(shared) == len(term)
+            picks = [{}] if only_numbers else pick_contrasts_for_term(patsy.Term(term), numeric, used)
+            plan[term] = [
+                {name: pick.get(name, True) for name in term if name in numeric or name in pick} for pick in picks
+            ]
+    return plan
+
+
+def _refuse_if_too_wide(plan: Mapping[Term, list[dict[str, bool]]], factors: Mapping[str, Factor]) -> None:
+    def size(name: str, full: bool) -> int:
+        factor = factors[name]
+        return factor.width if factor.levels is None else len(factor.levels) - (not full and not factor.contrast)
+
+    widths = {
+        term: sum(math.prod(size(*pair) for pair in subterm.items()) for subterm in subterms)
+        for term, subterms in plan.items()
+    }
+    if sum(widths.values()) > limits.COEFFICIENTS:
+        widest = max(widths, key=lambda term: widths[term])
+        raise LimitError(
+            f"The model has {sum(widths.values()):,} coefficients; the limit is "
+            f"{limits.COEFFICIENTS:,}. The term {':'.join(widest)!r} alone has {widths[widest]:,}. "
+            "Leave out an id column, or pool rare levels."
+        )
+
+
+def reference_position(factor: Factor) -> int | None:
+    """The level that treatment coding leaves out; None under other codings."""
+    contrast = factor.contrast or {"kind": "Treatment", "argument": None}
+    if factor.levels is None or contrast["kind"] != "Treatment":
+        return None
+    given, count = contrast["argument"], len(factor.levels)
+    if given is None:
+        return 0
+    if given not in factor.levels and isinstance(given, int) and -count <= given < count:
+        return given % count  # patsy also takes a position
+    return factor.levels.index(find_level(given, factor.levels, factor.name))
+
+
+def _coding(factor: Factor, full: bool) -> Coding:
+    levels = factor.levels
+    if levels is None:
+        return Coding(factor, [f"[{at}]" for at in range(factor.width)] if factor.width > 1 else [""])
+    if (omitted := reference_position(factor)) is not None:
+        if full:
+            return Coding(factor, [f"[{level}]" for level in levels])
+        return Coding(factor, [f"[T.{x}]" for at, x in enumerate(levels) if at != omitted], omitted)
+    if len(levels) > limits.CONTRAST_LEVELS:
+        raise LimitError(
+            f"{factor.name} has {len(levels):,} levels; contrasts other than Treatment allow {limits.CONTRAST_LEVELS:,}."
+        )
+    assert factor.contrast is not None
+    kind, argument = factor.contrast["kind"], factor.contrast["argument"]
+    makers = {"Sum": patsy.Sum, "Helmert": patsy.Helmert, "Poly": patsy.Poly, "Diff": patsy.Diff}
+    try:
+        scheme = argument if kind == "matrix" else makers[kind](*([] if argument is None else [argument]))
+        coded = patsy.contrasts.code_contrast_matrix(full, list(levels), scheme)
+    except patsy.PatsyError as error:
+        raise FormulaError(f"Cannot code {factor.name}: {error.message}.") from None
+    if len(coded.matrix) != len(levels) or not np.isfinite(coded.matrix).all():
+        raise FormulaError(f"The contrast of {factor.name} needs a finite row for each of its {len(levels)} levels.")
+    return Coding(factor, coded.column_suffixes, matrix=coded.matrix)
+
+
+def _contrasts(groups: Sequence[Group]) -> sparse.csr_array | None:
+    if all(coding.matrix is None for group in groups for coding in group.codings):
+        return None
+    blocks = []
+    for group in groups:
+        parts = [sparse.eye_array(c.stored) if c.matrix is None else sparse.csr_array(c.matrix) for c in group.codings]
+        blocks.append(reduce(lambda fast, slow: sparse.kron(slow, fast), parts, sparse.eye_array(1)))
+    return sparse.csr_array(sparse.block_diag(blocks))

@@ -1,0 +1,170 @@
+"""The design as plain data: what a formula has learned, applied to any block of rows."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from itertools import product
+
+import numpy as np
+
+from glmkit.arrays import Array
+from glmkit.data.columns import Columns, Labels, as_labels
+from glmkit.data.text import as_numbers
+from glmkit.errors import DataError, listing, nearest, quote
+from glmkit.formula.coding import Coding, Layout, lay_out
+from glmkit.formula.factors import Factor, level_positions
+from glmkit.formula.scope import Scope
+from glmkit.formula.terms import Expression, Term
+from glmkit.matrices.basis import Basis
+from glmkit.matrices.coded import CodedMatrix, Strand
+
+Values = dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Design:
+    scope: Scope
+    factors: Mapping[str, Factor]
+    terms: tuple[Term, ...]
+    offsets: tuple[Expression, ...] = ()
+
+    @cached_property
+    def layout(self) -> Layout:
+        return lay_out(self.terms, self.factors)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.layout.names
+
+    @property
+    def has_intercept(self) -> bool:
+        return () in self.terms
+
+    @property
+    def basis(self) -> Basis:
+        return Basis(len(self.names), self.layout.contrasts)
+
+    @property
+    def ordered_terms(self) -> list[Term]:
+        """Without the intercept, as R lists them: as typed, lower orders first."""
+        return sorted(filter(None, self.terms), key=len)
+
+    @cached_property
+    def variables(self) -> list[str]:
+        """The columns that the predictors read."""
+        inputs = (self.scope.inputs(self.factors[name].expression) for t in self.terms for name in t)
+        return list(dict.fromkeys(name for names in inputs for name in names))
+
+    def with_terms(self, terms: Sequence[Term]) -> "Design":
+        factors = {name: self.factors[name] for term in terms for name in term}
+        return replace(self, factors=factors, terms=tuple(terms))
+
+    def block_size(self) -> int:
+        """Rows per block: enough to dwarf its cross-tables, few enough to stay in cache."""
+        shapes = [group.places.shape for group in self.layout.groups]
+        vectors = sum(count * min(cells, 3) for count, cells in shapes)
+        sizes = [count * cells for count, cells in shapes if cells > 1]
+        tables = (sum(sizes) ** 2 - sum(size**2 for size in sizes)) // 2
+        floor = 32_768 if max(sizes, default=0) > 6 else 4096
+        return int(min(max(350_000 // max(vectors, 1), floor, tables // 2), 2**20, max(4096, 2**23 // max(vectors, 1))))
+
+    def values(self, columns: Columns, unseen: str = "error") -> Values:
+        """Each factor on these rows: floats, or positions among its levels (−1 if unseen)."""
+        values = {}
+        for name, factor in self.factors.items():
+            value = self.scope.evaluate(factor.expression, columns)
+            if factor.levels is None:
+                values[name] = as_numbers(value, name, columns, "the model")
+            else:
+                values[name] = _codes(factor, as_labels(value), columns, unseen)
+        return values
+
+    def offset(self, columns: Columns) -> Array | None:
+        parts = [
+            self.scope.require_finite(offset, np.asarray(self.scope.evaluate(offset, columns)), columns)
+            for offset in self.offsets
+        ]
+        return reduce(np.add, parts) if parts else None
+
+    def matrix(self, columns: Columns, values: Values | None = None) -> CodedMatrix:
+        values = self.values(columns) if values is None else values
+        dense_at, plan = self._plan
+        dense, strands, row = np.empty((len(dense_at), len(columns))), [], 0
+        for numeric, categorical, places in plan:
+            products = _products([values[name] for name in numeric])
+            if categorical:
+                codes = _cells(categorical, values)
+                strands += [Strand(codes, v, at) for v, at in zip(products, places, strict=True)]
+                continue
+            for value in products:
+                dense[row], row = 1.0 if value is None else value, row + 1
+        squares = [np.einsum("ij,ij->i", dense, dense), [s.values @ s.values for s in strands if s.values is not None]]
+        if not ((sizes := np.concatenate(squares)) < 1e300).all() or (sizes < 1e-290).any():
+            self._check_numbers(values, columns, overflowed=not (sizes < 1e300).all())
+        return CodedMatrix(dense, dense_at, tuple(strands), self.layout.stored)
+
+    @cached_property
+    def _plan(self) -> tuple[Array, list[tuple[list[str], list[Coding], list[Array]]]]:
+        plan, dense_at = [], []
+        for group in self.layout.groups:
+            numeric = [c.factor.name for c in group.codings if c.factor.levels is None]
+            categorical = [c for c in group.codings if c.factor.levels is not None]
+            plan.append((numeric, categorical, list(group.places)))
+            dense_at += [] if categorical else group.places[:, 0].tolist()
+        return np.array(dense_at, dtype=np.intp), plan
+
+    def _check_numbers(self, values: Values, columns: Columns, overflowed: bool) -> None:
+        sizes = {}
+        for name, factor in self.factors.items():
+            if factor.levels is None:
+                finite = self.scope.require_finite(factor.expression, values[name], columns)
+                sizes[name] = np.abs(finite).max(initial=0.0)
+        extreme = [max(sizes, key=lambda name: sizes[name])] if overflowed else [n for n in sizes if 0 < sizes[n] < 1e-145]
+        if extreme and (overflowed or len(columns) > 1):
+            raise DataError(
+                f"{extreme[0]!r} reaches {quote(sizes[extreme[0]])}, a size whose square floating "
+                "point cannot hold. Rescale the column."
+            )
+
+
+def _codes(factor: Factor, labels: Labels, columns: Columns, unseen: str) -> Array:
+    assert factor.levels is not None
+    if labels.levels == factor.levels:
+        return labels.codes
+    positions = level_positions(labels.levels, factor.levels)
+    codes = positions.astype(np.min_scalar_type(-len(factor.levels) - 1))[labels.codes]
+    if unseen == "error" and (codes < 0).any():
+        at = int((codes < 0).argmax())
+        level = labels.levels[labels.codes[at]]
+        raise DataError(
+            f"Column {factor.name!r} has {quote(level)} in {columns.where(at)}, a level that the "
+            f"model never saw.{nearest(level, factor.levels)} It knows {listing(factor.levels)}. "
+            'Correct the row, or pass unseen="reference" or unseen="nan".'
+        )
+    return np.asarray(codes)
+
+
+def _products(factors: list[Array]) -> list[Array | None]:
+    """Every product of one column from each factor, the first varying fastest."""
+    if not factors:
+        return [None]
+    if len(factors) == 1 and factors[0].ndim == 1:
+        return [factors[0]]
+    columns = [np.ascontiguousarray(np.atleast_2d(factor.T)) for factor in factors[::-1]]
+    return [reduce(np.multiply, chosen) for chosen in product(*columns)]
+
+
+def _cells(codings: list[Coding], values: Values) -> Array:
+    """One code for a combination of levels: 0 if any of them is omitted, else from 1 up."""
+    if len(codings) == 1 and codings[0].omitted == 0:
+        return values[codings[0].factor.name]
+    cells, present, stride = np.intp(1), np.True_, 1
+    for coding in codings:
+        codes = values[coding.factor.name].astype(np.intp)
+        if coding.omitted is not None:
+            present = present & (codes != coding.omitted)
+            codes -= codes > coding.omitted
+        cells, stride = cells + codes * stride, stride * coding.stored
+    size = math.prod(coding.stored for coding in codings)
+    return np.asarray(cells * present).astype(np.min_scalar_type(-size - 1))

@@ -1,0 +1,138 @@
+"""R's bs() and ns(), which extrapolate as R's do, and patsy's cr(), cc() and te()."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import patsy
+
+from glmkit import limits
+from glmkit.arrays import Array
+from glmkit.formula.stream import Stream
+from glmkit.formula.transforms import State, Transform, whole
+
+
+def _knots(x: Stream, df: Any, knots: Any, fixed: int, bounds: Any) -> tuple[list[float], float, float]:
+    """Inner knots and boundaries. `fixed` is the degrees of freedom with no inner knot."""
+    inner = None if df is None else whole(df, "df", fixed, limits.SPLINE_DF) - fixed
+    ends = (x.extent.low, x.extent.high)
+    low, high = (end if given is None else float(given) for given, end in zip(bounds, ends, strict=True))
+    if not low < high:
+        raise ValueError("its argument does not vary")
+    if knots is None:
+        knots = x.quantiles(np.linspace(0, 1, inner + 2)[1:-1], low, high) if inner else []
+        knots = _off_the_boundary(np.asarray(knots), low, high)
+    knots = np.sort(np.atleast_1d(np.asarray(knots, dtype=float)))
+    whole(len(knots) + fixed, "df", 1, limits.SPLINE_DF)
+    if len(knots) and not low < knots[0] <= knots[-1] < high:
+        raise ValueError(f"its knots must lie strictly between {low:g} and {high:g}")
+    return knots.tolist(), low, high
+
+
+def _off_the_boundary(knots: Array, low: float, high: float) -> Array:
+    """Heavy ties can put a quantile on a boundary. Like R, move it an eighth of the way in."""
+    inside = knots[(knots > low) & (knots < high)]
+    first, last = inside.min(initial=high), inside.max(initial=low)
+    moved = np.where(knots <= low, low + (first - low) / 8, knots)
+    return np.where(knots >= high, high - (high - last) / 8, moved)
+
+
+def _bs(
+    x: Stream,
+    df: Any = None,
+    knots: Any = None,
+    degree: int = 3,
+    include_intercept: bool = False,
+    lower_bound: Any = None,
+    upper_bound: Any = None,
+    *,
+    intercept: bool = False,
+    Boundary_knots: Any = None,
+) -> State:
+    degree, intercept = whole(degree, "degree", 0, limits.POLY_DEGREE), bool(intercept or include_intercept)
+    bounds = (lower_bound, upper_bound) if Boundary_knots is None else Boundary_knots
+    inner, low, high = _knots(x, df, knots, degree + intercept, bounds)
+    return {"knots": inner, "low": low, "high": high, "degree": degree, "intercept": intercept}
+
+
+def _basis(knots: list[float], low: float, high: float, degree: int, intercept: bool) -> Any:
+    from scipy.interpolate import BSpline  # slow to import
+
+    padded = np.concatenate([[low] * (degree + 1), knots, [high] * (degree + 1)])
+    return BSpline(padded, np.eye(len(knots) + degree + 1)[:, int(not intercept) :], degree)
+
+
+def _b_spline(x: Array, **state: Any) -> Array:
+    """Beyond a boundary, the last polynomial piece goes on."""
+    return np.asarray(_basis(**state)(x))
+
+
+def _ns(
+    x: Stream, df: Any = None, knots: Any = None, intercept: bool = False, Boundary_knots: Any = (None, None)
+) -> State:
+    inner, low, high = _knots(x, df, knots, 1 + bool(intercept), Boundary_knots)
+    state = {"knots": inner, "low": low, "high": high, "intercept": bool(intercept)}
+    bends = _basis(inner, low, high, 3, bool(intercept))([low, high], nu=2)
+    return {**state, "natural": np.linalg.qr(bends.T, mode="complete")[0][:, 2:].tolist()}
+
+
+def _natural_spline(x: Array, natural: list[list[float]], **state: Any) -> Array:
+    """Beyond a boundary, the curve goes on as a straight line."""
+    basis, inside = _basis(degree=3, **state), np.clip(x, state["low"], state["high"])
+    values = basis(inside)
+    if (beyond := x != inside).any():
+        values[beyond] += (x - inside)[beyond, None] * basis(inside[beyond], nu=1)
+    return np.asarray(values @ np.array(natural))
+
+
+def _cubic(
+    cyclic: bool,
+    x: Stream,
+    df: Any = None,
+    knots: Any = None,
+    lower_bound: Any = None,
+    upper_bound: Any = None,
+    constraints: Any = None,
+) -> State:
+    low = x.extent.low if lower_bound is None else float(lower_bound)
+    high = x.extent.high if upper_bound is None else float(upper_bound)
+    if knots is None:
+        taken = 0 if constraints is None else 1 if isinstance(constraints, str) else len(np.atleast_2d(constraints))
+        count = whole(df, "df", 1 if cyclic or taken else 2, limits.SPLINE_DF) + taken - 2 + cyclic
+        distinct = x.histogram.values
+        distinct = distinct[(distinct >= low) & (distinct <= high)]
+        knots = np.quantile(distinct, np.linspace(0, 1, count + 2)[1:-1])
+    whole(len(knots) + 1, "df", 1, limits.SPLINE_DF + 1)
+    state = {"knots": np.asarray(knots, dtype=float).tolist(), "lower_bound": low, "upper_bound": high}
+    free = partial(_cubic_spline, cyclic, constraints=None, **state)
+    return {**state, "constraints": _constraints(x, constraints, free)}
+
+
+def _constraints(x: Stream, given: Any, free: Callable[[Array], Array]) -> Any:
+    if isinstance(given, str):
+        if given != "center":
+            raise ValueError("constraints must be 'center' or a matrix")
+        given = x.mean(free)
+    return None if given is None else np.atleast_2d(given).tolist()
+
+
+def _cubic_spline(cyclic: bool, x: Array, **state: Any) -> Array:
+    return np.asarray((patsy.cc if cyclic else patsy.cr)(x, **state))
+
+
+def tensor_product(*margins: Array) -> Array:
+    whole(int(np.prod([np.shape(m)[1:] or (1,) for m in margins])), "df", 1, 10 * limits.SPLINE_DF)
+    return np.asarray(patsy.te(*margins))
+
+
+SPLINES = {
+    "bs": Transform(_bs, _b_spline),
+    "ns": Transform(_ns, _natural_spline),
+    "cr": Transform(partial(_cubic, False), partial(_cubic_spline, False)),
+    "cc": Transform(partial(_cubic, True), partial(_cubic_spline, True)),
+    "te": Transform(
+        lambda x, constraints=None: {"constraints": _constraints(x, constraints, np.asarray)},
+        lambda x, constraints: np.asarray(patsy.te(x, constraints=constraints)),
+    ),
+}

@@ -1,0 +1,1 @@
+"""A formula bound to data, and a fitted model that holds no rows."""

@@ -1,0 +1,176 @@
+"""Binding a formula to data: drop incomplete rows once, learn the design, and encode the rest."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from glmkit import limits
+from glmkit.data.columns import Columns
+from glmkit.data.tables import Table, as_table
+from glmkit.errors import DataError, GlmkitError, LimitError, counted, joined, require_choice
+from glmkit.families.base import ExponentialFamily
+from glmkit.families.vector import VectorFamily
+from glmkit.formula.design import Design
+from glmkit.formula.factors import learn_factors
+from glmkit.formula.scope import Scope
+from glmkit.formula.terms import mentioned_names, parse_formula
+from glmkit.matrices.blocks import Blocks, MemoryBlocks
+from glmkit.matrices.rows import Rows
+from glmkit.models.recipe import Recipe, role_values, with_roles
+from glmkit.models.response import Response, learn_response
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user says about the data, beside the formula."""
+
+    roles: Mapping[str, Any] = field(default_factory=dict)
+    event: Any = None
+    reference: Mapping[str, Any] | None = None
+    missing: str = "drop"
+    env: Mapping[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        require_choice("missing", self.missing, ("drop", "raise"))
+        for name, example in (("reference", "{'column': 'level'}"), ("env", "{'name': function}")):
+            if not isinstance(getattr(self, name), Mapping | None):
+                raise GlmkitError(f"{name} must be a mapping, such as {example}.")
+
+
+@dataclass(frozen=True)
+class Census:
+    """What became of the rows."""
+
+    supplied: int
+    incomplete: int
+    used: int
+    #: Rows used, counting their frequency weights.
+    nobs: int
+    missing: dict[str, int]
+
+    @property
+    def weightless(self) -> int:
+        return self.supplied - self.incomplete - self.used
+
+    def describe(self) -> str:
+        text = f"{self.used:,} used" + (f" ({self.nobs:,} with frequency weights)" if self.nobs != self.used else "")
+        counts = joined(f"{name}: {count:,}" for name, count in self.missing.items())
+        dropped = [f"{self.incomplete:,} dropped for missing values ({counts})"] * bool(self.incomplete)
+        dropped += [f"{self.weightless:,} dropped for zero weight or trials"] * bool(self.weightless)
+        return ", ".join([text, *(dropped or ["none dropped"])])
+
+
+@dataclass(frozen=True)
+class Dataset:
+    table: Table
+    recipe: Recipe
+    family: ExponentialFamily
+    census: Census
+    #: The rows used, a block for each partition.
+    parts: Blocks[Columns]
+
+    @property
+    def outputs(self) -> tuple[int, ...]:
+        return (len(self.recipe.response.classes) - 1,) if isinstance(self.family, VectorFamily) else ()
+
+    @cached_property
+    def rows(self) -> Blocks[Rows]:
+        classes = max(self.outputs, default=1)
+        size = min(self.recipe.design.block_size(), max(4_000_000 // classes**2, 64))
+        blocks = self.parts.split(partial(Columns.cut, size=size)).map(partial(self.recipe.encode, self.family))
+        if isinstance(blocks, MemoryBlocks) and len(blocks.items) == 1:
+            blocks = blocks.map(Rows.unpacked)  # too small for the codes to save anything
+        return blocks.stored()
+
+    def with_design(self, design: Design) -> "Dataset":
+        return replace(self, recipe=replace(self.recipe, design=design))
+
+    def sample(self, size: int) -> "Dataset":
+        """At most about `size` of the rows used, in memory, under the same design."""
+        if self.table.in_memory and self.census.used <= size:
+            return self
+        table = self.table.sample(self.recipe.columns, size / self.census.used)
+        return bind(self.recipe, self.family, table)
+
+
+def prepare(formula: str, data: Any, family: ExponentialFamily, request: Request) -> Dataset:
+    named = [name for name in request.roles.values() if isinstance(name, str)]
+    table = as_table(data, [*mentioned_names(formula), *named])
+    available, taken = table.names, set(named)
+    parsed = parse_formula(formula, [name for name in available if name and name not in taken])
+    table, roles = with_roles(table, request.roles)
+    used = [parsed.response, *parsed.factors.values(), *parsed.offsets]
+    scope = Scope.of(used, parsed.mentioned, available, request.env or {})
+    table.require(scope.columns, "the formula names")
+    recipe = Recipe(formula, Design(scope, {}, ()), Response(parsed.response), roles)
+    census, parts = _survey(recipe, table, request.missing)
+    for expression in used:
+        scope.learn(expression, parts, roles.get("freq_weights"))
+    reference = dict(request.reference or {})
+    first = reference.pop(parsed.response.name, None) if family._outcome in ("binary", "classes") else None
+    response = learn_response(parsed.response, scope, parts, family, request.event, first)
+    factors = learn_factors(list(parsed.factors.values()), scope, parts, reference)
+    design = Design(scope, factors, parsed.terms, parsed.offsets)
+    dataset = Dataset(table, Recipe(formula, design, response, roles), family, census, parts)
+    if (count := len(design.names) * max(dataset.outputs, default=1)) > limits.COEFFICIENTS:
+        raise LimitError(
+            f"With the classes of {response.name!r}, the model has {count:,} coefficients; the limit "
+            f"is {limits.COEFFICIENTS:,}. Pool classes or levels."
+        )
+    return dataset
+
+
+def bind(recipe: Recipe, family: ExponentialFamily, data: Any) -> Dataset:
+    """Other rows, response and all, under a design that is already learned."""
+    table = as_table(data, recipe.columns)
+    for role, name in recipe.roles.items():
+        if name == f"({role})" and name not in table.names:
+            raise DataError(f"The model's {role} were given as values. Put these rows' {role} in a column named {name!r}.")
+    table.require(recipe.columns, "the model needs")
+    return Dataset(table, recipe, family, *_survey(recipe, table, "drop"))
+
+
+def _survey(recipe: Recipe, table: Table, missing: str) -> tuple[Census, Blocks[Columns]]:
+    def with_usable(columns: Columns) -> tuple[Columns, int, Columns]:
+        for name, gaps in columns.missing.items() if missing == "raise" else ():
+            raise DataError(
+                f"Column {name!r} is missing in {columns.where(int(gaps.argmax()))}, and "
+                'missing="raise". Fill it in, or pass missing="drop".'
+            )
+        complete = columns.complete()
+        return columns, len(complete), _weighty(recipe, complete)
+
+    def count(stages: tuple[Columns, int, Columns]) -> tuple[Any, ...]:
+        columns, complete, used = stages
+        frequencies = role_values(recipe.roles, "freq_weights", used) if len(used) else None
+        gaps = Counter({name: int(mask.sum()) for name, mask in columns.missing.items()})
+        nobs = len(used) if frequencies is None else round(frequencies.sum())
+        return len(columns), len(columns) - complete, len(used), nobs, gaps
+
+    staged = table.columns(recipe.columns).map(with_usable).stored()
+    supplied, incomplete, used, nobs, gaps = staged.sum(count)
+    census = Census(supplied, incomplete, used, nobs, {n: gaps[n] for n in recipe.columns if n in gaps})
+    if not used:
+        why = f"of {counted(supplied, 'row')}, {census.describe()}" if supplied else "the data is empty"
+        raise DataError(f"No rows are left to fit: {why}. Fill in or leave out the columns at fault.")
+    return census, staged.split(lambda stages: [stages[2]] if len(stages[2]) else [])
+
+
+def _weighty(recipe: Recipe, columns: Columns) -> Columns:
+    """Without the rows that carry no weight or no trials."""
+    if not len(columns):
+        return columns
+    found = {role: role_values(recipe.roles, role, columns) for role in ("weights", "freq_weights", "trials")}
+    response, scope = recipe.response, recipe.design.scope
+    if found["trials"] is not None or response.parts:
+        y = scope.evaluate(response.expression, columns)
+        if isinstance(y, np.ndarray):  # successes in no trials are an error, so such a row stays
+            some = (y != 0).reshape(len(columns), -1).any(axis=1)
+            found["trials"] = some if found["trials"] is None else some | (found["trials"] > 0)
+    masks = [values > 0 for values in found.values() if values is not None]
+    keep = np.logical_and.reduce(masks) if masks else np.True_
+    return columns if keep.all() else columns.take(keep)

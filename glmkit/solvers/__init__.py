@@ -1,0 +1,1 @@
+"""Fitting on arrays: the objective, its rank, and the ways to minimise it. No pandas here."""

@@ -1,0 +1,120 @@
+"""Which columns are aliased, and a basis in which the others keep their digits.
+
+A Gram matrix resolves columns only down to about 1e-8 of their length. So a column that the
+earlier ones nearly explain is replaced by its residual, computed row by row, and tested again.
+This is Cholesky QR with reorthogonalisation, applied only to the columns that need it.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from glmkit.arrays import Array
+from glmkit.errors import DataError
+from glmkit.matrices.basis import Basis
+from glmkit.matrices.blocks import Blocks
+from glmkit.matrices.cholesky import Cholesky, dependent_columns
+from glmkit.matrices.rows import Rows
+from glmkit.solvers.objective import Objective
+
+# Shares of a column's squared length that must be new: to skip the test, and to pass it.
+_PLAINLY_INDEPENDENT = 1e-4
+_WEAK = 1e-3
+# A residual this small beside the terms that made it is rounding error.
+_ALIASED = 1e-13
+
+
+@dataclass(frozen=True)
+class Rank:
+    basis: Basis
+    sizes: Array
+    #: The root mean square of each design column.
+    design_sizes: Array
+    #: For each aliased column, the combination of design columns that is 0 on every row.
+    aliases: dict[int, sparse.csc_array]
+    #: XᵀX of the working columns, divided by the number of rows.
+    gram: Array
+
+
+def _mean_gram(rows: Blocks[Rows], basis: Basis) -> Array:
+    gram, count = rows.sum(lambda block: (basis.prepare(block.matrix).gram(block.ones()), len(block)))
+    square = basis.reduce_square(gram.matrix())
+    square /= count
+    return square
+
+
+def is_well_conditioned(gram: Array) -> bool:
+    factor = Cholesky.of(gram)
+    # Eliminating a large factor first leaves the intercept only its reference level's share.
+    slack = 1e-2 if factor is not None and factor.block.stop else 1.0
+    return factor is not None and factor.least_pivot > slack * _PLAINLY_INDEPENDENT
+
+
+def find_rank(rows: Blocks[Rows], basis: Basis) -> Rank:
+    gram = _mean_gram(rows, basis)
+    design_sizes = np.sqrt(gram.diagonal())
+    if is_well_conditioned(gram):
+        return Rank(basis, design_sizes, basis.to_design(design_sizes), {}, gram)
+    aliases = {}
+    design_sizes = basis.to_design(design_sizes)
+    for _ in range(50):
+        sizes = np.sqrt(gram.diagonal())
+        transform, own = basis.as_matrix, basis.own_columns
+        dead = sizes <= _ALIASED * (abs(transform).T @ design_sizes)
+        for position in np.flatnonzero(dead):
+            aliases[int(own[position])] = transform[:, [position]]
+        if dead.any():
+            alive = np.flatnonzero(~dead)
+            basis, gram = basis.select(alive), gram[np.ix_(alive, alive)]
+        weak = np.zeros(0)
+        if not is_well_conditioned(gram):
+            weak, change = dependent_columns(gram, _WEAK)
+        if not len(weak):
+            cleaned = {j: without_noise(aliases[j], design_sizes) for j in sorted(aliases)}
+            return Rank(basis, sizes[~dead], design_sizes, cleaned, gram)
+        basis = basis.recombine(change, weak)
+        gram = _mean_gram(rows, basis)
+    raise DataError("The design's columns are too nearly dependent to tell apart. Centre or drop some.")
+
+
+def without_noise(vectors: sparse.csc_array, sizes: Array) -> sparse.csc_array:
+    """Drop the entries of null vectors that are rounding error beside the largest."""
+    vectors = sparse.csc_array(vectors, copy=True)
+    weights = np.where(sizes > 0, sizes, 1.0)[vectors.indices] * np.abs(vectors.data)
+    owner = np.repeat(np.arange(vectors.shape[1]), np.diff(vectors.indptr))
+    largest = np.zeros(vectors.shape[1])
+    np.maximum.at(largest, owner, weights)
+    vectors.data[weights < 1e-12 * largest[owner]] = 0.0
+    vectors.eliminate_zeros()
+    return vectors
+
+
+def rebased(
+    objective: Objective, information: Array
+) -> tuple[Objective, Callable[[Array], Array]] | None:
+    """The same model in a basis fit for the working weights, and the map of θ into it.
+
+    Weights of very different sizes can make independent columns nearly dependent.
+    """
+    if objective.outputs or objective.constraint is not None:
+        return None
+    free = objective.free[objective.free < objective.n_coef]
+    inner = information[np.ix_(free, free)]
+    if not (inner.diagonal() > 0).all() or not np.isfinite(inner).all():
+        return None
+    weak, inner_change = dependent_columns(inner, _WEAK)
+    if not len(weak):
+        return None
+    identity = sparse.eye_array(objective.n_coef, format="csc")
+    shift = identity[:, free] @ (inner_change - sparse.eye_array(len(free))) @ identity[free]
+    change = sparse.csc_array(identity + shift)
+    basis = objective.basis.recombine(change, free[weak])
+
+    def carry(theta: Array) -> Array:
+        # Only strong columns are added to weak ones, so shift² = 0 and I − shift undoes it.
+        coef = theta[: objective.n_coef]
+        return np.concatenate([coef - shift @ coef, theta[objective.n_coef :]])
+
+    return replace(objective, basis=basis, sizes=abs(change).T @ objective.sizes), carry
