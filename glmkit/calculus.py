@@ -23,7 +23,9 @@ def derivative(function: Callable[[Array], Array], x: Array, order: int = 1) -> 
     coarse = refined = rougher = best
     for _ in range(60):
         above, below = function(x + step), function(x - step)
-        fine = (above - below) / (2 * step) if order == 1 else (above + below - 2 * centre) / step**2
+        fine = (
+            (above - below) / (2 * step) if order == 1 else (above + below - 2 * centre) / step**2
+        )
         finer = fine + (fine - coarse) / 3
         estimate = finer + (finer - refined) / 15
         noise = 4 * _EPS * (np.abs(above) + np.abs(below) + np.abs(x * fine) * (order == 1))

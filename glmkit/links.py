@@ -10,8 +10,8 @@ from glmkit.calculus import derivative
 from glmkit.errors import require_choice
 
 __all__ = [
-    "Cauchit",
     "CLogLog",
+    "Cauchit",
     "Identity",
     "Inverse",
     "InverseSquared",

@@ -73,7 +73,7 @@ def clean(series: pd.Series, name: str) -> tuple[Value, Array | None]:
         values = Labels(series.array.codes, levels, ordered=True)
     elif dtype.kind in "biu":
         kind = {"b": bool, "i": np.int64, "u": np.uint64}[dtype.kind]
-        return series.to_numpy(dtype=kind, na_value=False), _if_any(series.isna().to_numpy())
+        return series.to_numpy(dtype=kind, na_value=kind(0)), _if_any(series.isna().to_numpy())
     elif dtype.kind == "f":
         return clean(pd.Series(series.to_numpy(dtype=float, na_value=np.nan)), name)
     elif dtype.kind in "Mm":
@@ -185,4 +185,8 @@ class Columns:
         value = self[name]
         if isinstance(value, Labels):
             return quote(value.levels[value.codes[position]])
-        return quote(plain(pd.Index(value[position : position + 1])[0]) if value.dtype.kind in "Mm" else value[position])
+        return quote(
+            plain(pd.Index(value[position : position + 1])[0])
+            if value.dtype.kind in "Mm"
+            else value[position]
+        )

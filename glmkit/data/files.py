@@ -60,7 +60,11 @@ class File:
         with self._explained():
             if self.is_parquet or self.is_excel:
                 for frame in self._batches(size) if self.is_parquet else [self.load(wanted)[0]]:
-                    yield frame, frame.set_axis(layout.column_names(frame.columns, wanted), axis=1), None
+                    yield (
+                        frame,
+                        frame.set_axis(layout.column_names(frame.columns, wanted), axis=1),
+                        None,
+                    )
                 return
             header, done = self._header(wanted), 0
             names = layout.column_names(header.names, wanted)
@@ -87,7 +91,9 @@ class File:
         with self.path.open(encoding=self.encoding, newline="") as text:
             top = [line.lstrip("\ufeff") for line in islice(text, layout.TOP_LINES)]
         if any("\0" in line for line in top):
-            raise DataError("it is not plain text. If it is UTF-16, say so with the encoding option")
+            raise DataError(
+                "it is not plain text. If it is UTF-16, say so with the encoding option"
+            )
         return layout.text_header(top, wanted, "\t" if self.sep == r"\t" else self.sep)
 
     def _records(self, header: layout.Header, **options: Any) -> Iterator[pd.DataFrame]:
@@ -140,7 +146,9 @@ class File:
             most = max(count for count, *_ in found.values())
             best = [name for name in found if found[name][0] == most]
             if len(best) > 1:
-                raise DataError(f"the sheets {listing(best)} could each be meant. Choose with the sheet option")
+                raise DataError(
+                    f"the sheets {listing(best)} could each be meant. Choose with the sheet option"
+                )
             _, at, header = found[best[0]]
             cells = book.parse(best[0], **options).iloc[at + 1 :]
         return cells.set_axis(cells.index + 1), header + [""] * (cells.shape[1] - len(header))
@@ -153,8 +161,12 @@ class File:
             yield
         except FileNotFoundError:
             folder = self.path.parent
-            siblings = [path.name for path in islice(folder.iterdir(), 1000)] if folder.is_dir() else []
-            raise DataError(f"There is no file '{self.path}'.{nearest(self.path.name, siblings)}") from None
+            siblings = (
+                [path.name for path in islice(folder.iterdir(), 1000)] if folder.is_dir() else []
+            )
+            raise DataError(
+                f"There is no file '{self.path}'.{nearest(self.path.name, siblings)}"
+            ) from None
         except UnicodeError:
             raise self._cannot(
                 f"it is not {self.encoding.removesuffix('-sig').upper()} text. Give the encoding "

@@ -38,7 +38,9 @@ def header_row(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> int | 
         return next((at for at in best if filled[at] > usual / 2), best[0])
     # A blank first cell is how R and pandas head their row names.
     return next(
-        at for at, row in enumerate(rows) if filled[at] and filled[at] + (not row[0].strip()) >= usual
+        at
+        for at, row in enumerate(rows)
+        if filled[at] and filled[at] + (not row[0].strip()) >= usual
     )
 
 

@@ -100,7 +100,9 @@ class DaskTable(Table):
 
     def attach(self, name: str, values: Any) -> "DaskTable":
         if not isinstance(values, dd.Series | int | float):
-            raise DataError(f"With a Dask frame, give {name.strip('()')} as a column name or a Dask Series.")
+            raise DataError(
+                f"With a Dask frame, give {name.strip('()')} as a column name or a Dask Series."
+            )
         return DaskTable(self.frame.assign(**{name: values}))
 
     def columns(self, names: Sequence[str]) -> Blocks[Columns]:
@@ -116,4 +118,6 @@ class DaskTable(Table):
 
     def sample(self, names: Sequence[str], share: float) -> MemoryTable:
         part = self.frame[list(names)]
-        return MemoryTable((part.sample(frac=share, random_state=0) if share < 1 else part).compute())
+        return MemoryTable(
+            (part.sample(frac=share, random_state=0) if share < 1 else part).compute()
+        )

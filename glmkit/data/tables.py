@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -39,7 +39,14 @@ class Table(ABC):
                     f"Its columns are {listing(known, 12)}."
                 )
             if len(present) < len(known) and known.count(name) > 1:
-                raise DataError(f"The data has {known.count(name)} columns named {name!r}. Rename all but one.")
+                raise DataError(
+                    f"The data has {known.count(name)} columns named {name!r}. Rename all but one."
+                )
+
+    def supplied(self, attached: Collection[str]) -> "Table":
+        """Without the columns that `attach` added."""
+        extra = [name for name in attached if name in self.names]
+        return replace(self, frame=self.frame.drop(columns=extra)) if extra else self  # type: ignore[type-var]
 
     @abstractmethod
     def attach(self, name: str, values: Any) -> "Table":
@@ -66,7 +73,9 @@ class MemoryTable(Table):
         index, role = self.frame.index, name.strip("()")
         if isinstance(values, pd.Series) and not values.index.equals(index):
             if not values.index.is_unique:
-                raise DataError(f"{role} cannot be aligned: its index repeats labels. Pass a column name.")
+                raise DataError(
+                    f"{role} cannot be aligned: its index repeats labels. Pass a column name."
+                )
             if len(absent := index[~index.isin(values.index)]):
                 raise DataError(
                     f"{role} is a Series with no value for row {quote(absent[0])} of the data. "
@@ -134,5 +143,9 @@ def _from_mapping(data: Mapping[Any, Any]) -> pd.DataFrame:
     try:
         return pd.DataFrame(dict(data), index=None if any(map(np.ndim, data.values())) else [0])
     except ValueError as error:
-        shapes = ", ".join(f"{name}: {np.shape(np.asarray(v, dtype=object))}" for name, v in data.items())
-        raise DataError(f"The columns must be flat and equally long, but their shapes are {shapes}.") from error
+        shapes = ", ".join(
+            f"{name}: {np.shape(np.asarray(v, dtype=object))}" for name, v in data.items()
+        )
+        raise DataError(
+            f"The columns must be flat and equally long, but their shapes are {shapes}."
+        ) from error

@@ -75,10 +75,14 @@ def as_numbers(value: object, name: str, columns: Columns, need: str) -> Array:
     """A column as floats, or an error that says why it cannot be."""
     if isinstance(value, Labels):
         example = first_non_number(name, columns) if name in columns.values else None
-        raise DataError(f"Column {name!r} is text, but {need} needs numbers. {numbers_advice(example)}")
+        raise DataError(
+            f"Column {name!r} is text, but {need} needs numbers. {numbers_advice(example)}"
+        )
     array = np.asarray(value)
     if array.dtype.kind in "Mm":
-        raise DataError(f"Column {name!r} holds dates or times, but {need} needs numbers. {date_advice(name)}")
+        raise DataError(
+            f"Column {name!r} holds dates or times, but {need} needs numbers. {date_advice(name)}"
+        )
     return array.astype(float, copy=False)
 
 
@@ -103,7 +107,9 @@ def parse_dates(labels: Labels, name: str) -> Array:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             guess = pd.tseries.api.guess_datetime_format
-            layouts = {guess(text, dayfirst=first) for text in texts[:20] for first in (False, True)}
+            layouts = {
+                guess(text, dayfirst=first) for text in texts[:20] for first in (False, True)
+            }
         layouts |= {"%d/%m/%y", "%m/%d/%y", "%d.%m.%y", "%d-%b-%y", "%d %b %Y", "%b %d, %Y"}
         usable = sorted(layout for layout in layouts if layout and not re.match("%Y.%d", layout))
         readings += [pd.to_datetime(texts, format=f, errors="coerce", utc=True) for f in usable]

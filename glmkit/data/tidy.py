@@ -23,7 +23,9 @@ class Notation:
     thousands: str | None = None
 
     def __post_init__(self) -> None:
-        if self.decimal not in (None, ".", ",") or (self.decimal and self.decimal == self.thousands):
+        if self.decimal not in (None, ".", ",") or (
+            self.decimal and self.decimal == self.thousands
+        ):
             raise DataError("decimal must be '.' or ',', and differ from thousands.")
         self.decimal = self.decimal or {",": ".", ".": ","}.get(self.thousands or "")
         self.given = self.decimal is not None
@@ -47,7 +49,9 @@ def is_text(column: pd.Series) -> bool:
 
 
 def has_comma_numbers(frame: pd.DataFrame) -> bool:
-    texts = (column.dropna().head(1000).astype(str) for _, column in frame.items() if is_text(column))
+    texts = (
+        column.dropna().head(1000).astype(str) for _, column in frame.items() if is_text(column)
+    )
     return any(text.str.fullmatch(r"\s*[-+−]?[\d.]*\d,\d+\s*").any() for text in texts)
 
 
@@ -66,7 +70,9 @@ def tidy(frame: pd.DataFrame, notation: Notation, wanted: Collection[str]) -> pd
             lookup = dict(zip(distinct[at], numbers, strict=True))
             column = column.map(lambda cell, lookup=lookup: lookup.get(cell, cell))
         elif set(distinct[at].str.lower()) <= {"true", "false"}:
-            column = column.map(lambda cell: cell.lower() == "true" if isinstance(cell, str) else cell)
+            column = column.map(
+                lambda cell: cell.lower() == "true" if isinstance(cell, str) else cell
+            )
         columns[at] = column.infer_objects()
     return pd.concat(columns, axis=1) if columns else frame
 
@@ -75,7 +81,9 @@ def stripped(column: pd.Series) -> pd.Series:
     codes, cells = pd.factorize(column)
     bare = [cell.strip() if isinstance(cell, str) else cell for cell in cells.tolist()]
     values = [np.nan if isinstance(cell, str) and cell in MISSING else cell for cell in bare]
-    return pd.Series(np.array([*values, np.nan], dtype=object)[codes], column.index, object, column.name)
+    return pd.Series(
+        np.array([*values, np.nan], dtype=object)[codes], column.index, object, column.name
+    )
 
 
 def _distinct_text(column: pd.Series) -> pd.Series:
@@ -142,7 +150,10 @@ def without_totals(frame: pd.DataFrame) -> pd.DataFrame:
         warn(f"Line {line} is a totals row ({labels[0]!r}), so it was left out.", DataWarning)
         frame = frame.iloc[:-1]
     elif summed >= 2 or (summed and last.count() == 1):
-        warn(f"Line {line} holds the sums of the rows above it. Remove it if it is a Total.", DataWarning)
+        warn(
+            f"Line {line} holds the sums of the rows above it. Remove it if it is a Total.",
+            DataWarning,
+        )
     for name, column in frame.items():
         if is_text(column):
             for label in filter(_TOTAL.fullmatch, _distinct_text(column)):

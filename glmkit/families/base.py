@@ -264,6 +264,8 @@ class ExponentialFamily(ABC):
     #: The attribute that holds it. None there means "to be estimated".
     _shape_name: ClassVar[str | None] = None
     _shape_is_orthogonal: ClassVar[bool] = True
+    #: The simpler family that this one becomes at an infinite shape.
+    _limit_family: ClassVar[type | None] = None
 
     @property
     def _shape(self) -> float | None:

@@ -40,7 +40,8 @@ class Binomial(ExponentialFamily):
         return self.mean(eta) * self.mean(-eta)
 
     def unit_deviance(self, y: Array, mu: Array) -> Array:
-        return np.asarray(2 * (special.rel_entr(y, mu) + special.rel_entr(1 - y, 1 - mu)))
+        failures = times(1 - y, np.log1p(-y) - np.log1p(-mu))
+        return np.asarray(2 * (special.rel_entr(y, mu) + failures))
 
     def cdf(self, y: Array, mu: Array, dispersion: float | Array = 1.0) -> Array:
         trials = np.rint(1 / dispersion)
@@ -56,10 +57,13 @@ class Binomial(ExponentialFamily):
         return self.cdf(y - dispersion, mu, dispersion)
 
     def _peak(self, t: Array) -> Array:
-        return np.asarray(-special.entr(t) - special.entr(1 - t))
+        return np.asarray(special.xlogy(t, t) + special.xlog1py(1 - t, -t))
 
     def _deviation(self, mu: Array) -> Array:
         return np.sqrt(mu * (1 - mu))
+
+    def _variance_growth(self, mu: Array) -> Array:
+        return 1 / mu - 1 / (1 - mu)
 
     def _row_derivatives(self, link: Link, y: Array, linear: Array, observed: bool) -> Derivatives:
         """Written without 1 − μ, which has no digits left in the upper tail."""

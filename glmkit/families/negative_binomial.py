@@ -30,6 +30,7 @@ class NegativeBinomial(ExponentialFamily):
     _title = "negative binomial"
     _outcome = "count"
     _shape_name = "theta"
+    _limit_family = Poisson
     _log_ratio_name = "rate ratio"
     _notation = Notation("Γ(y + θ) / (Γ(θ)·y!)", "y", "log(μ / (μ + θ))", "−θ·log(1 − exp(η))")
 
@@ -124,6 +125,7 @@ class PoissonLimit(Poisson):
     theta = np.inf
     _title = "negative binomial"
     _shape_name = "theta"
+    _limit_family = Poisson
 
     def __repr__(self) -> str:
         return "NegativeBinomial(theta=inf)"

@@ -76,18 +76,25 @@ def lay_out(terms: Sequence[Term], factors: Mapping[str, Factor]) -> Layout:
         first = len(names)
         for subterm in subterms:
             codings = tuple(_coding(factors[name], full) for name, full in subterm.items())
-            labelled = ([coding.factor.name + suffix for suffix in coding.suffixes] for coding in codings[::-1])
+            labelled = (
+                [coding.factor.name + suffix for suffix in coding.suffixes]
+                for coding in codings[::-1]
+            )
             names += [":".join(parts[::-1]) or "Intercept" for parts in product(*labelled)]
             groups.append(Group(codings, stored))
             stored += math.prod(coding.stored for coding in codings)
         spans[term] = range(first, len(names))
     if len(set(names)) < len(names):
         twice = next(name for at, name in enumerate(names) if name in names[:at])
-        raise FormulaError(f"Two coefficients would both be named {twice!r}. Rename the column or level.")
+        raise FormulaError(
+            f"Two coefficients would both be named {twice!r}. Rename the column or level."
+        )
     return Layout(tuple(names), tuple(groups), spans, stored, _contrasts(groups))
 
 
-def _plan(terms: Sequence[Term], factors: Mapping[str, Factor]) -> dict[Term, list[dict[str, bool]]]:
+def _plan(
+    terms: Sequence[Term], factors: Mapping[str, Factor]
+) -> dict[Term, list[dict[str, bool]]]:
     """For each term, its groups of factors, each marked True if it keeps all its levels."""
     numeric = {name for name, factor in factors.items() if factor.levels is None}
     buckets: dict[frozenset[str], list[Term]] = {frozenset(): []}
@@ -98,17 +105,26 @@ def _plan(terms: Sequence[Term], factors: Mapping[str, Factor]) -> dict[Term, li
         used: set[Any] = set()
         for term in sorted(bucket, key=len):
             only_numbers = len(bucket) == 1 and len(shared) == len(term)
-            picks = [{}] if only_numbers else pick_contrasts_for_term(patsy.Term(term), numeric, used)
+            picks = (
+                [{}] if only_numbers else pick_contrasts_for_term(patsy.Term(term), numeric, used)
+            )
             plan[term] = [
-                {name: pick.get(name, True) for name in term if name in numeric or name in pick} for pick in picks
+                {name: pick.get(name, True) for name in term if name in numeric or name in pick}
+                for pick in picks
             ]
     return plan
 
 
-def _refuse_if_too_wide(plan: Mapping[Term, list[dict[str, bool]]], factors: Mapping[str, Factor]) -> None:
+def _refuse_if_too_wide(
+    plan: Mapping[Term, list[dict[str, bool]]], factors: Mapping[str, Factor]
+) -> None:
     def size(name: str, full: bool) -> int:
         factor = factors[name]
-        return factor.width if factor.levels is None else len(factor.levels) - (not full and not factor.contrast)
+        return (
+            factor.width
+            if factor.levels is None
+            else len(factor.levels) - (not full and not factor.contrast)
+        )
 
     widths = {
         term: sum(math.prod(size(*pair) for pair in subterm.items()) for subterm in subterms)
@@ -139,7 +155,9 @@ def reference_position(factor: Factor) -> int | None:
 def _coding(factor: Factor, full: bool) -> Coding:
     levels = factor.levels
     if levels is None:
-        return Coding(factor, [f"[{at}]" for at in range(factor.width)] if factor.width > 1 else [""])
+        return Coding(
+            factor, [f"[{at}]" for at in range(factor.width)] if factor.width > 1 else [""]
+        )
     if (omitted := reference_position(factor)) is not None:
         if full:
             return Coding(factor, [f"[{level}]" for level in levels])
@@ -152,12 +170,18 @@ def _coding(factor: Factor, full: bool) -> Coding:
     kind, argument = factor.contrast["kind"], factor.contrast["argument"]
     makers = {"Sum": patsy.Sum, "Helmert": patsy.Helmert, "Poly": patsy.Poly, "Diff": patsy.Diff}
     try:
-        scheme = argument if kind == "matrix" else makers[kind](*([] if argument is None else [argument]))
+        scheme = (
+            argument
+            if kind == "matrix"
+            else makers[kind](*([] if argument is None else [argument]))
+        )
         coded = patsy.contrasts.code_contrast_matrix(full, list(levels), scheme)
     except patsy.PatsyError as error:
         raise FormulaError(f"Cannot code {factor.name}: {error.message}.") from None
     if len(coded.matrix) != len(levels) or not np.isfinite(coded.matrix).all():
-        raise FormulaError(f"The contrast of {factor.name} needs a finite row for each of its {len(levels)} levels.")
+        raise FormulaError(
+            f"The contrast of {factor.name} needs a finite row for each of its {len(levels)} levels."
+        )
     return Coding(factor, coded.column_suffixes, matrix=coded.matrix)
 
 
@@ -166,6 +190,11 @@ def _contrasts(groups: Sequence[Group]) -> sparse.csr_array | None:
         return None
     blocks = []
     for group in groups:
-        parts = [sparse.eye_array(c.stored) if c.matrix is None else sparse.csr_array(c.matrix) for c in group.codings]
-        blocks.append(reduce(lambda fast, slow: sparse.kron(slow, fast), parts, sparse.eye_array(1)))
+        parts = [
+            sparse.eye_array(c.stored) if c.matrix is None else sparse.csr_array(c.matrix)
+            for c in group.codings
+        ]
+        blocks.append(
+            reduce(lambda fast, slow: sparse.kron(slow, fast), parts, sparse.eye_array(1))
+        )
     return sparse.csr_array(sparse.block_diag(blocks))

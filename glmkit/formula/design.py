@@ -53,7 +53,9 @@ class Design:
     @cached_property
     def variables(self) -> list[str]:
         """The columns that the predictors read."""
-        inputs = (self.scope.inputs(self.factors[name].expression) for t in self.terms for name in t)
+        inputs = (
+            self.scope.inputs(self.factors[name].expression) for t in self.terms for name in t
+        )
         return list(dict.fromkeys(name for names in inputs for name in names))
 
     def with_terms(self, terms: Sequence[Term]) -> "Design":
@@ -67,7 +69,13 @@ class Design:
         sizes = [count * cells for count, cells in shapes if cells > 1]
         tables = (sum(sizes) ** 2 - sum(size**2 for size in sizes)) // 2
         floor = 32_768 if max(sizes, default=0) > 6 else 4096
-        return int(min(max(350_000 // max(vectors, 1), floor, tables // 2), 2**20, max(4096, 2**23 // max(vectors, 1))))
+        return int(
+            min(
+                max(350_000 // max(vectors, 1), floor, tables // 2),
+                2**20,
+                max(4096, 2**23 // max(vectors, 1)),
+            )
+        )
 
     def values(self, columns: Columns, unseen: str = "error") -> Values:
         """Each factor on these rows: floats, or positions among its levels (−1 if unseen)."""
@@ -82,7 +90,9 @@ class Design:
 
     def offset(self, columns: Columns) -> Array | None:
         parts = [
-            self.scope.require_finite(offset, np.asarray(self.scope.evaluate(offset, columns)), columns)
+            self.scope.require_finite(
+                offset, np.asarray(self.scope.evaluate(offset, columns)), columns
+            )
             for offset in self.offsets
         ]
         return reduce(np.add, parts) if parts else None
@@ -99,7 +109,10 @@ class Design:
                 continue
             for value in products:
                 dense[row], row = 1.0 if value is None else value, row + 1
-        squares = [np.einsum("ij,ij->i", dense, dense), [s.values @ s.values for s in strands if s.values is not None]]
+        squares = [
+            np.einsum("ij,ij->i", dense, dense),
+            [s.values @ s.values for s in strands if s.values is not None],
+        ]
         if not ((sizes := np.concatenate(squares)) < 1e300).all() or (sizes < 1e-290).any():
             self._check_numbers(values, columns, overflowed=not (sizes < 1e300).all())
         return CodedMatrix(dense, dense_at, tuple(strands), self.layout.stored)
@@ -120,7 +133,11 @@ class Design:
             if factor.levels is None:
                 finite = self.scope.require_finite(factor.expression, values[name], columns)
                 sizes[name] = np.abs(finite).max(initial=0.0)
-        extreme = [max(sizes, key=lambda name: sizes[name])] if overflowed else [n for n in sizes if 0 < sizes[n] < 1e-145]
+        extreme = (
+            [max(sizes, key=lambda name: sizes[name])]
+            if overflowed
+            else [n for n in sizes if 0 < sizes[n] < 1e-145]
+        )
         if extreme and (overflowed or len(columns) > 1):
             raise DataError(
                 f"{extreme[0]!r} reaches {quote(sizes[extreme[0]])}, a size whose square floating "

@@ -98,7 +98,11 @@ class _Parser:
 
     def unexpected(self) -> FormulaError:
         token = self.ahead
-        message = f"Unexpected {token.text!r} in the formula." if token.text else "A value is missing here."
+        message = (
+            f"Unexpected {token.text!r} in the formula."
+            if token.text
+            else "A value is missing here."
+        )
         if token.kind in ("name", "number"):
             message += " Is an operator missing? A name with spaces goes in backticks: `like this`."
         elif token.text in ("[", ".") or token.text.startswith("."):
@@ -111,11 +115,15 @@ class _Parser:
     def count_operator(self) -> None:
         self.operators += 1
         if self.operators > _LONGEST_CHAIN:
-            raise LimitError(f"One term has more than {_LONGEST_CHAIN} operators. Make a column first.")
+            raise LimitError(
+                f"One term has more than {_LONGEST_CHAIN} operators. Make a column first."
+            )
 
     def expression(self, tightness: int) -> Node:
         left, compared = self.operand(), False
-        while (binding := _BINDING.get(symbol := _SPELLINGS.get(self.ahead.text, self.ahead.text), 0)) > tightness:
+        while (
+            binding := _BINDING.get(symbol := _SPELLINGS.get(self.ahead.text, self.ahead.text), 0)
+        ) > tightness:
             token = self.advance()
             self.count_operator()
             if binding == 4 and compared:
@@ -126,7 +134,9 @@ class _Parser:
 
     def operand(self) -> Node:
         token, following = self.ahead, self.tokens[self.at + 1]
-        negates = token.text == "not" and (following.kind not in ("symbol", "end") or following.text == "(")
+        negates = token.text == "not" and (
+            following.kind not in ("symbol", "end") or following.text == "("
+        )
         if negates or token.text in ("!", "~", "-", "+"):
             self.advance()
             self.count_operator()
@@ -136,7 +146,11 @@ class _Parser:
         if token.kind == "symbol" and token.text in "([":
             self.advance()
             group = self.arguments("c", token.start)
-            return group.args[0] if token.text == "(" and len(group.children) == len(group.args) == 1 else group
+            return (
+                group.args[0]
+                if token.text == "(" and len(group.children) == len(group.args) == 1
+                else group
+            )
         if token.kind in ("symbol", "end"):
             raise self.unexpected()
         self.advance()
@@ -148,7 +162,11 @@ class _Parser:
             return call
         if token.kind in ("name", "quoted"):
             return Name(token.text.strip("`"), token.span)
-        if token.text.isdecimal() and following.text == ":" and self.tokens[self.at + 1].text.isdecimal():
+        if (
+            token.text.isdecimal()
+            and following.text == ":"
+            and self.tokens[self.at + 1].text.isdecimal()
+        ):
             return self.run(token)
         return Literal(self.literal(token), token.span)
 
@@ -158,7 +176,9 @@ class _Parser:
         last = self.advance()
         low, high = float(first.text), float(last.text)
         if not 0 <= high - low <= 10_000:
-            raise error_at(self.formula, (first.start, last.end), "A range must rise, by at most 10,000.")
+            raise error_at(
+                self.formula, (first.start, last.end), "A range must rise, by at most 10,000."
+            )
         return Literal(list(range(int(low), int(high) + 1)), (first.start, last.end))
 
     def literal(self, token: Token) -> Any:

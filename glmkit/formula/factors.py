@@ -46,7 +46,9 @@ class Sighting:
     def of(cls, name: str, value: Value, as_factor: bool = False) -> "Sighting":
         if not isinstance(value, Labels) and value.dtype != bool and not as_factor:
             if value.dtype.kind in "Mm":
-                raise DataError(f"Column {name!r} holds dates or times, which cannot be used bare. {text.date_advice(name)}")
+                raise DataError(
+                    f"Column {name!r} holds dates or times, which cannot be used bare. {text.date_advice(name)}"
+                )
             return cls(name, width=1 if value.ndim == 1 else value.shape[1])
         labels = as_labels(value)
         used = np.zeros(len(labels.levels), dtype=bool)
@@ -56,13 +58,17 @@ class Sighting:
                 break
         # A flag keeps both levels, so that a constant one is reported as aliased.
         used |= labels.levels == (False, True) and isinstance(labels.levels[0], bool)
-        seen = frozenset(labels.levels[at] for at in np.flatnonzero(used)[: limits.COEFFICIENTS + 1])
+        seen = frozenset(
+            labels.levels[at] for at in np.flatnonzero(used)[: limits.COEFFICIENTS + 1]
+        )
         is_text = not labels.ordered and labels.coding is None and isinstance(value, Labels)
         return cls(name, 0, seen, labels.levels if labels.ordered else None, labels.coding, is_text)
 
     def merge(self, other: "Sighting") -> "Sighting":
         if self.width != other.width:
-            raise DataError(f"{self.name!r} is text in some partitions and numbers in others. Give it one dtype.")
+            raise DataError(
+                f"{self.name!r} is text in some partitions and numbers in others. Give it one dtype."
+            )
         order = None
         if self.order is not None and other.order is not None:
             short, long = sorted([self.order, other.order], key=len)
@@ -73,7 +79,11 @@ class Sighting:
 
     def levels(self, first: Any = None) -> tuple[Level, ...]:
         """The levels in use, in their order, with the reference moved to the front."""
-        levels = sort_levels(self.seen) if self.order is None else tuple(x for x in self.order if x in self.seen)
+        levels = (
+            sort_levels(self.seen)
+            if self.order is None
+            else tuple(x for x in self.order if x in self.seen)
+        )
         first = (self.coding or {}).get("first") if first is None else first
         if first is None:
             return levels
@@ -108,7 +118,10 @@ def _spelling(level: Level) -> str:
 
 
 def learn_factors(
-    expressions: Sequence[Expression], scope: Scope, parts: Blocks[Columns], reference: Mapping[str, Any]
+    expressions: Sequence[Expression],
+    scope: Scope,
+    parts: Blocks[Columns],
+    reference: Mapping[str, Any],
 ) -> dict[str, Factor]:
     def sight(columns: Columns) -> tuple[Sighting, ...]:
         head = columns.take(slice(0, 64)) if len(columns) > 4096 else columns
@@ -132,7 +145,9 @@ def learn_factors(
         levels = sighting.levels(reference[keys[0]] if keys else None)
         contrast = (sighting.coding or {}).get("contrast")
         if keys and contrast is not None:
-            raise DataError(f"{expression.name} has its own contrast, so reference= cannot apply. Give just one.")
+            raise DataError(
+                f"{expression.name} has its own contrast, so reference= cannot apply. Give just one."
+            )
         factors[expression.name] = Factor(expression, levels, contrast=contrast)
         unused = {key: level for key, level in unused.items() if key not in keys}
     for key in unused:
@@ -178,7 +193,9 @@ def _check_levels(expression: Expression, sighting: Sighting, parts: Blocks[Colu
             "If it is an id column, leave it out or pass it as cluster=."
         )
     if len(levels) < 2:
-        raise DataError(f"{name!r} has only the level {listing(levels)} in the rows used. Leave it out of the formula.")
+        raise DataError(
+            f"{name!r} has only the level {listing(levels)} in the rows used. Leave it out of the formula."
+        )
     warn_of_look_alikes(name, levels)
 
 

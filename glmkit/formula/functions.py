@@ -36,7 +36,9 @@ def _arithmetic(binary: Callable[..., Any], unary: Callable[..., Any]) -> Callab
     return lambda *operands: (binary if len(operands) == 2 else unary)(*operands)
 
 
-def _cut(x: Array, breaks: Any, labels: Any = None, right: bool = True, include_lowest: bool = False) -> Labels:
+def _cut(
+    x: Array, breaks: Any, labels: Any = None, right: bool = True, include_lowest: bool = False
+) -> Labels:
     if np.ndim(breaks) != 1 or len(breaks) < 2 or not (np.diff(breaks) > 0).all():
         raise ValueError("give its breaks in rising order, as in cut(age, c(0, 40, 65, Inf))")
     codes = np.searchsorted(breaks, x, side="left" if right else "right") - 1
@@ -56,10 +58,24 @@ NUMERIC: dict[str, Callable[..., Any]] = {
     "+": _arithmetic(np.add, np.positive),
     "-": _arithmetic(np.subtract, np.negative),
     **{"*": np.multiply, "/": np.divide, "**": np.power, "%": np.mod, "//": np.floor_divide},
-    **{name: getattr(np, name) for name in "log2 log10 log1p exp expm1 sqrt abs sign floor trunc".split()},
-    **{name: getattr(np, name) for name in "sin cos tan sinh cosh tanh".split()},
-    **{"asin": np.arcsin, "acos": np.arccos, "atan": np.arctan, "asinh": np.arcsinh, "ceiling": np.ceil},
-    **{"qlogis": special.logit, "plogis": special.expit, "qnorm": special.ndtri, "pnorm": special.ndtr},
+    **{
+        name: getattr(np, name)
+        for name in ["log2", "log10", "log1p", "exp", "expm1", "sqrt", "abs", "sign", "floor", "trunc"]
+    },
+    **{name: getattr(np, name) for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh"]},
+    **{
+        "asin": np.arcsin,
+        "acos": np.arccos,
+        "atan": np.arctan,
+        "asinh": np.arcsinh,
+        "ceiling": np.ceil,
+    },
+    **{
+        "qlogis": special.logit,
+        "plogis": special.expit,
+        "qnorm": special.ndtri,
+        "pnorm": special.ndtr,
+    },
     "log": _log,
     "round": lambda x, digits=0: np.round(x, int(digits)),
     "pmin": lambda *values: reduce(np.minimum, values),
@@ -93,8 +109,13 @@ def _objects(value: Any) -> Any:
 def _compare(test: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
     sides = [defined(left), defined(right)]
     if any(getattr(side, "dtype", np.dtype(float)).kind == "M" for side in sides):
-        return test(*(np.datetime64(side) if isinstance(side, str) else _dates(side) for side in sides))
-    is_text = [isinstance(s, str) or (isinstance(s, Labels) and isinstance(s.levels[0], str)) for s in sides]
+        return test(
+            *(np.datetime64(side) if isinstance(side, str) else _dates(side) for side in sides)
+        )
+    is_text = [
+        isinstance(s, str) or (isinstance(s, Labels) and isinstance(s.levels[0], str))
+        for s in sides
+    ]
     if is_text[0] != is_text[1]:
         raise ValueError("it compares text with a number")
     if is_text[0] and test not in (operator.eq, operator.ne):
@@ -123,7 +144,11 @@ def _ifelse(test: Any, yes: Any, no: Any) -> Any:
 def _contrast(kind: str, *args: Any, **options: Any) -> dict[str, Any]:
     """One of patsy's codings, as plain data. Each takes at most one argument."""
     given = [*args, *options.values()]
-    if len(given) > (kind in ("Treatment", "Sum", "Poly")) or set(options) - {"reference", "omit", "scores"}:
+    if len(given) > (kind in ("Treatment", "Sum", "Poly")) or set(options) - {
+        "reference",
+        "omit",
+        "scores",
+    }:
         raise ValueError(f"{kind} does not take these arguments")
     return {"kind": kind, "argument": np.asarray(given[0]).tolist() if given else None}
 
@@ -178,7 +203,9 @@ def _days(x: Any) -> Array:
 
 
 def _date_part(part: str, x: Any) -> Array:
-    return np.asarray(getattr(pd.DatetimeIndex(_dates(x)), part), dtype=np.int64) + (part == "weekday")
+    return np.asarray(getattr(pd.DatetimeIndex(_dates(x)), part), dtype=np.int64) + (
+        part == "weekday"
+    )
 
 
 def _as_numeric(x: Any) -> Array:

@@ -20,5 +20,7 @@ def parse_hypothesis(hypothesis: str | Sequence[str], names: Sequence[str]) -> t
         constraint = linear_constraint(text, list(names))
     except (patsy.PatsyError, RecursionError, ValueError) as error:
         reason = "it is too long" if isinstance(error, RecursionError) else error
-        raise FormulaError(f"Cannot read the hypothesis: {reason}\nThe coefficients are {listing(names, 20)}.") from None
+        raise FormulaError(
+            f"Cannot read the hypothesis: {reason}\nThe coefficients are {listing(names, 20)}."
+        ) from None
     return np.asarray(constraint.coefs), np.asarray(constraint.constants).ravel()

@@ -36,7 +36,11 @@ class Scope:
 
     @classmethod
     def of(
-        cls, used: Collection[Expression], typed: Collection[Expression], available: Collection[str], env: Mapping[str, Any]
+        cls,
+        used: Collection[Expression],
+        typed: Collection[Expression],
+        available: Collection[str],
+        env: Mapping[str, Any],
     ) -> "Scope":
         """Refuse any name that is not allowed, and keep only the part of `env` that is used."""
         present, needed = set(available), {}
@@ -62,7 +66,9 @@ class Scope:
         """Inner transforms first, since the outer ones see their results."""
         for node in walk(expression.node):
             if isinstance(node, Call) and self._is_stateful(node) and node.key not in self.states:
-                stream = Stream(parts.map(partial(self._sampled, expression, node, frequency)), expression.name)
+                stream = Stream(
+                    parts.map(partial(self._sampled, expression, node, frequency)), expression.name
+                )
                 nothing = Columns({}, {}, pd.RangeIndex(0), range(0))
                 with self._explained(expression, node, nothing):
                     rest = () if node.function == "te" else node.args[1:]
@@ -79,15 +85,23 @@ class Scope:
         if isinstance(node, Name):
             return columns[node.name]
         value = self._value(expression, node, columns)
-        if not isinstance(value, np.ndarray | Labels) or np.shape(getattr(value, "codes", value))[:1] != (len(columns),):
-            raise error_at(expression.source, node.span, "This does not give one value for each row.")
+        if not isinstance(value, np.ndarray | Labels) or np.shape(getattr(value, "codes", value))[
+            :1
+        ] != (len(columns),):
+            raise error_at(
+                expression.source, node.span, "This does not give one value for each row."
+            )
         return value
 
-    def undefined(self, expression: Expression, columns: Columns, position: int, result: str) -> DataError:
+    def undefined(
+        self, expression: Expression, columns: Columns, position: int, result: str
+    ) -> DataError:
         """The error for a row on which an expression has no usable value."""
         where, inputs = columns.where(position), self.inputs(expression)
         if isinstance(expression.node, Name):
-            return DataError(f"Column {expression.name!r} has {result} in {where}. Correct the value, or make it missing.")
+            return DataError(
+                f"Column {expression.name!r} has {result} in {where}. Correct the value, or make it missing."
+            )
         causes = joined(f"{name!r} is {columns.show(name, position)}" for name in inputs)
         return DataError(
             f"{expression.name} is {result} in {where}, where column {causes}. "
@@ -109,8 +123,14 @@ class Scope:
             return not is_summary and any(map(self._varies, node.children))
         return isinstance(node, Name) and node.name in self.columns
 
-    def _sampled(self, expression: Expression, node: Call, frequency: str | None, columns: Columns) -> tuple[Array, Array]:
-        counts = np.ones(len(columns)) if frequency is None else np.asarray(columns[frequency], dtype=float)
+    def _sampled(
+        self, expression: Expression, node: Call, frequency: str | None, columns: Columns
+    ) -> tuple[Array, Array]:
+        counts = (
+            np.ones(len(columns))
+            if frequency is None
+            else np.asarray(columns[frequency], dtype=float)
+        )
         with self._explained(expression, node, columns):
             return self._subject(expression, node, columns), counts
 
@@ -129,7 +149,10 @@ class Scope:
         return as_numbers(self._value(expression, node, columns), name, columns, need)
 
     def _options(self, expression: Expression, node: Call, columns: Columns) -> dict[str, Any]:
-        return {name.replace(".", "_"): self._value(expression, value, columns) for name, value in node.options}
+        return {
+            name.replace(".", "_"): self._value(expression, value, columns)
+            for name, value in node.options
+        }
 
     def _value(self, expression: Expression, node: Node, columns: Columns) -> Any:
         if isinstance(node, Literal):
@@ -141,7 +164,9 @@ class Scope:
         with self._explained(expression, node, columns):
             if self._is_stateful(node):
                 state = self.states[node.key]
-                subject = None if set(state) == {"value"} else self._subject(expression, node, columns)
+                subject = (
+                    None if set(state) == {"value"} else self._subject(expression, node, columns)
+                )
                 return _STATEFUL[node.function].apply(subject, **state)
             options = self._options(expression, node, columns)
             if node.function not in GENERAL and not callable(self.env.get(node.function)):
@@ -153,12 +178,20 @@ class Scope:
                 args[0] = parse_dates(args[0], self.inputs(expression)[0])
             return GENERAL[node.function](*args, **options)
 
-    def _numeric(self, expression: Expression, node: Call, columns: Columns, options: dict[str, Any]) -> Any:
+    def _numeric(
+        self, expression: Expression, node: Call, columns: Columns, options: dict[str, Any]
+    ) -> Any:
         function = NUMERIC.get(node.function) or numpy_function(node.function)
         assert function is not None
         if node.function == "-" and len(node.args) == 2:
-            sides = [self._value(expression, side, columns) for side in node.args if isinstance(side, Name)]
-            if len(sides) == 2 and all(getattr(s, "dtype", np.dtype(float)).kind == "M" for s in sides):
+            sides = [
+                self._value(expression, side, columns)
+                for side in node.args
+                if isinstance(side, Name)
+            ]
+            if len(sides) == 2 and all(
+                getattr(s, "dtype", np.dtype(float)).kind == "M" for s in sides
+            ):
                 return sides[0] - sides[1]
         args = [self._numbers(expression, node, argument, columns) for argument in node.args]
         if node.function == "cbind":
@@ -180,10 +213,14 @@ class Scope:
             reason = str(error).rstrip(".")
             if isinstance(error, TypeError):  # Python's wording names our own helper
                 reason = reason.split("() ", 1)[-1]
-            raise error_at(expression.source, node.span, f"Cannot evaluate this: {reason}.") from error
+            raise error_at(
+                expression.source, node.span, f"Cannot evaluate this: {reason}."
+            ) from error
 
 
-def _call_users(function: Callable[..., Any], args: list[Any], options: dict[str, Any], name: str) -> Any:
+def _call_users(
+    function: Callable[..., Any], args: list[Any], options: dict[str, Any], name: str
+) -> Any:
     """The user's function gets its own arrays, so that it cannot write to the data."""
 
     def own(value: Any) -> Any:
@@ -203,7 +240,9 @@ def _call_users(function: Callable[..., Any], args: list[Any], options: dict[str
 
 
 def _is_built_in(name: str) -> bool:
-    return name in GENERAL or name in NUMERIC or name in _STATEFUL or numpy_function(name) is not None
+    return (
+        name in GENERAL or name in NUMERIC or name in _STATEFUL or numpy_function(name) is not None
+    )
 
 
 def _no_column(expression: Expression, node: Name, available: Collection[str]) -> GlmkitError:
@@ -214,7 +253,11 @@ def _no_column(expression: Expression, node: Name, available: Collection[str]) -
 def _no_function(expression: Expression, node: Call, env: Mapping[str, Any]) -> GlmkitError:
     known = [*GENERAL, *NUMERIC, *_STATEFUL, *env]
     last = {"std": "sd"}.get(last := node.function.rpartition(".")[2], last)
-    hint = f" Write {last}(x), which keeps its value for new rows." if last in TRANSFORMS else nearest(last, known)
+    hint = (
+        f" Write {last}(x), which keeps its value for new rows."
+        if last in TRANSFORMS
+        else nearest(last, known)
+    )
     return error_at(
         expression.source,
         (node.span[0], node.span[0] + len(node.function)),

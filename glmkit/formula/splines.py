@@ -13,11 +13,15 @@ from glmkit.formula.stream import Stream
 from glmkit.formula.transforms import State, Transform, whole
 
 
-def _knots(x: Stream, df: Any, knots: Any, fixed: int, bounds: Any) -> tuple[list[float], float, float]:
+def _knots(
+    x: Stream, df: Any, knots: Any, fixed: int, bounds: Any
+) -> tuple[list[float], float, float]:
     """Inner knots and boundaries. `fixed` is the degrees of freedom with no inner knot."""
     inner = None if df is None else whole(df, "df", fixed, limits.SPLINE_DF) - fixed
     ends = (x.extent.low, x.extent.high)
-    low, high = (end if given is None else float(given) for given, end in zip(bounds, ends, strict=True))
+    low, high = (
+        end if given is None else float(given) for given, end in zip(bounds, ends, strict=True)
+    )
     if not low < high:
         raise ValueError("its argument does not vary")
     if knots is None:
@@ -50,7 +54,10 @@ def _bs(
     intercept: bool = False,
     Boundary_knots: Any = None,
 ) -> State:
-    degree, intercept = whole(degree, "degree", 0, limits.POLY_DEGREE), bool(intercept or include_intercept)
+    degree, intercept = (
+        whole(degree, "degree", 0, limits.POLY_DEGREE),
+        bool(intercept or include_intercept),
+    )
     bounds = (lower_bound, upper_bound) if Boundary_knots is None else Boundary_knots
     inner, low, high = _knots(x, df, knots, degree + intercept, bounds)
     return {"knots": inner, "low": low, "high": high, "degree": degree, "intercept": intercept}
@@ -69,7 +76,11 @@ def _b_spline(x: Array, **state: Any) -> Array:
 
 
 def _ns(
-    x: Stream, df: Any = None, knots: Any = None, intercept: bool = False, Boundary_knots: Any = (None, None)
+    x: Stream,
+    df: Any = None,
+    knots: Any = None,
+    intercept: bool = False,
+    Boundary_knots: Any = (None, None),
 ) -> State:
     inner, low, high = _knots(x, df, knots, 1 + bool(intercept), Boundary_knots)
     state = {"knots": inner, "low": low, "high": high, "intercept": bool(intercept)}
@@ -98,13 +109,23 @@ def _cubic(
     low = x.extent.low if lower_bound is None else float(lower_bound)
     high = x.extent.high if upper_bound is None else float(upper_bound)
     if knots is None:
-        taken = 0 if constraints is None else 1 if isinstance(constraints, str) else len(np.atleast_2d(constraints))
+        taken = (
+            0
+            if constraints is None
+            else 1
+            if isinstance(constraints, str)
+            else len(np.atleast_2d(constraints))
+        )
         count = whole(df, "df", 1 if cyclic or taken else 2, limits.SPLINE_DF) + taken - 2 + cyclic
         distinct = x.histogram.values
         distinct = distinct[(distinct >= low) & (distinct <= high)]
         knots = np.quantile(distinct, np.linspace(0, 1, count + 2)[1:-1])
     whole(len(knots) + 1, "df", 1, limits.SPLINE_DF + 1)
-    state = {"knots": np.asarray(knots, dtype=float).tolist(), "lower_bound": low, "upper_bound": high}
+    state = {
+        "knots": np.asarray(knots, dtype=float).tolist(),
+        "lower_bound": low,
+        "upper_bound": high,
+    }
     free = partial(_cubic_spline, cyclic, constraints=None, **state)
     return {**state, "constraints": _constraints(x, constraints, free)}
 

@@ -54,7 +54,9 @@ class Stream:
         return extent
 
     def mean(self, function: Callable[[Array], Array] = np.asarray) -> Array:
-        total, count = self.blocks.sum(lambda block: (block[1] @ function(block[0]), block[1].sum()))
+        total, count = self.blocks.sum(
+            lambda block: (block[1] @ function(block[0]), block[1].sum())
+        )
         return np.asarray(total / count)
 
     @cached_property

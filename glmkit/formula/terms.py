@@ -50,7 +50,7 @@ class Expression:
 
     @classmethod
     def column(cls, name: str) -> "Expression":
-        text = f"Q({name!r})"
+        text = name if name.isidentifier() else f"Q({name!r})" if "`" in name else f"`{name}`"
         return cls(name, Name(name, (0, len(text))), text, text)
 
     @property
@@ -86,9 +86,24 @@ def parse_formula(formula: str, columns: Sequence[str]) -> Formula:
     return _expanded(formula, others)
 
 
+def updated(sides: tuple[str, str], change: str) -> str:
+    """R's update(): in `change`, a dot on either side stands for that side as it was."""
+    tokens = tokenize(change if isinstance(change, str) else "")
+    tilde = next((token.start for token in tokens if token.text == "~"), 0)
+    for at, token in reversed(list(enumerate(tokens))):
+        if token.text == ".":
+            following = tokens[at + 1].text if at + 1 < len(tokens) else "+"
+            plain = token.start < tilde or (tokens[at - 1].text == "~" and following in "+-")
+            old = sides[token.start > tilde]
+            change = change[: token.start] + (old if plain else f"({old})") + change[token.end :]
+    return f"{sides[0]} {change}" if tokens and tokens[0].text == "~" else change
+
+
 def _split(formula: str) -> tuple[Expression, tuple[Token | Expression, ...]]:
     if not isinstance(formula, str):
-        raise FormulaError(f'The formula comes first, as text such as "y ~ x", not a {type(formula).__name__}.')
+        raise FormulaError(
+            f'The formula comes first, as text such as "y ~ x", not a {type(formula).__name__}.'
+        )
     return _split_text(formula)
 
 
@@ -97,7 +112,9 @@ def _split_text(formula: str) -> tuple[Expression, tuple[Token | Expression, ...
     tokens = tokenize(formula)
     tilde = next((at for at, token in enumerate(tokens) if token.text == "~"), 0)
     if tilde in (0, len(tokens) - 1):
-        raise FormulaError(f'A formula has a response, a ~ and predictors, as in "y ~ x"; not {formula[:80]!r}.')
+        raise FormulaError(
+            f'A formula has a response, a ~ and predictors, as in "y ~ x"; not {formula[:80]!r}.'
+        )
     left = list(_pieces(formula, tokens[:tilde]))
     if len(left) != 1 or not isinstance(left[0], Expression):
         raise error_at(
@@ -130,8 +147,12 @@ def _pieces(formula: str, tokens: Sequence[Token]) -> Iterator[Token | Expressio
         elif token.kind == "number" or token.text in (*_PRECEDENCE, "^", "(", ")", "."):
             yield token
         else:
-            advice = " A column name goes in backticks, not quotes." if token.kind == "string" else ""
-            raise error_at(formula, token.span, f"Unexpected {token.text!r} in the formula.{advice}")
+            advice = (
+                " A column name goes in backticks, not quotes." if token.kind == "string" else ""
+            )
+            raise error_at(
+                formula, token.span, f"Unexpected {token.text!r} in the formula.{advice}"
+            )
         at = end
 
 
@@ -142,7 +163,9 @@ def _ends_factor(token: Token) -> bool:
 def _patsy_name(tokens: Sequence[Token]) -> str:
     kinds = {"symbol": python.OP, "number": python.NUMBER, "string": python.STRING}
     typed = (
-        (python.OP, f" {t.text} ") if t.text in ("%in%", "%%", "%/%", "&&", "||") else (kinds.get(t.kind, python.NAME), t.text)
+        (python.OP, f" {t.text} ")
+        if t.text in ("%in%", "%%", "%/%", "&&", "||")
+        else (kinds.get(t.kind, python.NAME), t.text)
         for t in tokens
     )
     return str(pretty_untokenize(typed))
@@ -168,7 +191,9 @@ def _expanded(formula: str, others: tuple[str, ...]) -> Formula:
     offsets = [name for name in factors if _is_offset(factors[name].node)]
     for term in terms:
         if len(term) > 1 and (inside := set(term) & set(offsets)):
-            raise error_at(formula, factors[inside.pop()].node.span, "An offset cannot be in an interaction.")
+            raise error_at(
+                formula, factors[inside.pop()].node.span, "An offset cannot be in an interaction."
+            )
         if len(term) > limits.INTERACTION_ORDER:
             raise LimitError(
                 f"The term {':'.join(term)} crosses {len(term)} factors; the limit is {limits.INTERACTION_ORDER}."
@@ -194,13 +219,19 @@ def _patsy_tokens(formula: str, pieces: Sequence[Token | Expression]) -> Iterato
     kinds = {**brackets, "^": "**", "0": "ZERO", "1": "ONE", ".": "PYTHON_EXPR"}
     for at, piece in enumerate(pieces):
         if isinstance(piece, Expression):
-            yield infix_parser.Token("PYTHON_EXPR", patsy.Origin(formula, *piece.node.span), piece.name)
+            yield infix_parser.Token(
+                "PYTHON_EXPR", patsy.Origin(formula, *piece.node.span), piece.name
+            )
             continue
         before = pieces[at - 1]
         if piece.text in ("^", "**") and isinstance(before, Expression):
             # R reads x^2 as x crossed with itself, which is x: never what was meant.
             span = (before.node.span[0], piece.end)
-            raise error_at(formula, span, f"Outside a call, {piece.text} crosses terms. For a power, write I({before.text}^2).")
+            raise error_at(
+                formula,
+                span,
+                f"Outside a call, {piece.text} crosses terms. For a power, write I({before.text}^2).",
+            )
         kind = kinds.get(piece.text, "NUMBER" if piece.kind == "number" else piece.text)
         extra = None if piece.text == "." else piece.text
         yield infix_parser.Token(kind, patsy.Origin(formula, *piece.span), extra)
@@ -249,16 +280,22 @@ class _Algebra(Evaluator):  # type: ignore[misc]
         base, power = self.eval(tree.args[0]), tree.args[1]
         text = power.token.extra if power.type in ("ONE", "NUMBER") else ""
         if base.intercept or not text.isdecimal() or float(text) < 1:
-            raise patsy.PatsyError("terms are crossed to a positive whole power, as in (a + b)^2", tree)
+            raise patsy.PatsyError(
+                "terms are crossed to a positive whole power, as in (a + b)^2", tree
+            )
         terms = dict.fromkeys(base.terms)
         for _ in range(int(min(float(text), len(terms))) - 1):
             known = list(terms)
             for left in base.terms:
-                terms.update(dict.fromkeys(patsy.Term(left.factors + right.factors) for right in known))
+                terms.update(
+                    dict.fromkeys(patsy.Term(left.factors + right.factors) for right in known)
+                )
                 _refuse_past_limit(len(terms))
         return IntermediateExpr(False, None, False, list(terms))
 
 
 def _refuse_past_limit(count: int) -> None:
     if count > limits.TERMS:
-        raise LimitError(f"The formula expands to more than {limits.TERMS:,} terms. Cross fewer of them.")
+        raise LimitError(
+            f"The formula expands to more than {limits.TERMS:,} terms. Cross fewer of them."
+        )

@@ -56,14 +56,15 @@ def tokenize(formula: str) -> list[Token]:
             advice = "Put a column name that holds it in backticks: `like this`."
             if token.text in "\"'`“”‘’":
                 advice = "Check that quotes are straight ones, and come in pairs."
-            raise error_at(formula, token.span, f"Unexpected {token.text!r} in the formula. {advice}")
+            raise error_at(
+                formula, token.span, f"Unexpected {token.text!r} in the formula. {advice}"
+            )
         if kind == "symbol" and token.text in "([":
             opened.append(token)
             if len(opened) > limits.NESTING:
                 raise LimitError(f"The formula nests more than {limits.NESTING} brackets deep.")
-        elif kind == "symbol" and token.text in ")]":
-            if not opened or opened.pop().text + token.text not in ("()", "[]"):
-                raise error_at(formula, token.span, "This bracket closes nothing.")
+        elif token.text in (")", "]") and (not opened or opened.pop().text + token.text not in ("()", "[]")):
+            raise error_at(formula, token.span, "This bracket closes nothing.")
         tokens.append(token)
     if opened:
         raise error_at(formula, opened[-1].span, "This bracket is never closed.")

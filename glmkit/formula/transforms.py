@@ -22,7 +22,9 @@ def whole(value: Any, name: str, least: int, most: int) -> int:
     if not isinstance(value, int | float) or value % 1 or value < least:
         raise ValueError(f"{name} must be a whole number of at least {least}")
     if value > most:
-        raise LimitError(f"A {name} of {value:,.0f} is past the limit of {most}. Use a smaller one.")
+        raise LimitError(
+            f"A {name} of {value:,.0f} is past the limit of {most}. Use a smaller one."
+        )
     return int(value)
 
 
@@ -35,13 +37,19 @@ def _spread(x: Stream, centre: Any, ddof: float) -> Any:
 
 def _standardize(x: Stream, center: bool = True, rescale: bool = True, ddof: int = 0) -> State:
     mean = x.mean()
-    return {"centre": (mean * center).tolist(), "spread": _spread(x, mean, ddof) if rescale else 1.0}
+    return {
+        "centre": (mean * center).tolist(),
+        "spread": _spread(x, mean, ddof) if rescale else 1.0,
+    }
 
 
 def _scale(x: Stream, center: Any = True, scale: Any = True) -> State:
     """R's: it divides by n − 1, and takes numbers for either part."""
     centre = x.mean().tolist() if center is True else float(center)
-    return {"centre": centre, "spread": _spread(x, centre, 1) if scale is True else float(scale or 1)}
+    return {
+        "centre": centre,
+        "spread": _spread(x, centre, 1) if scale is True else float(scale or 1),
+    }
 
 
 def _rescaled(x: Array, centre: Any, spread: Any) -> Array:
@@ -82,7 +90,9 @@ def _polynomials(x: Array, degree: int, **orthogonal: Any) -> Array:
     if not orthogonal:
         return np.power.outer(x, np.arange(1, whole(degree, "degree", 1, limits.POLY_DEGREE) + 1))
     z, norms = (x - orthogonal["origin"]) / orthogonal["unit"], orthogonal["norms"]
-    return np.asarray(np.column_stack(_recurrence(z, orthogonal["alpha"], norms)[1:]) / np.sqrt(norms[1:]))
+    return np.asarray(
+        np.column_stack(_recurrence(z, orthogonal["alpha"], norms)[1:]) / np.sqrt(norms[1:])
+    )
 
 
 def _statistic(compute: Callable[..., Any]) -> Transform:

@@ -58,7 +58,9 @@ class Basis:
     def recombine(self, change: sparse.csc_array, mixed: Array) -> "Basis":
         """Working columns times `change`, which alters only the columns `mixed`."""
         transform = sparse.csc_array(self.as_matrix @ change)
-        return replace(self, transform=transform, mixed=tuple(sorted({*self.mixed, *mixed.tolist()})))
+        return replace(
+            self, transform=transform, mixed=tuple(sorted({*self.mixed, *mixed.tolist()}))
+        )
 
     def to_design(self, coef: Array) -> Array:
         """Working coefficients as coefficients of the design's columns."""

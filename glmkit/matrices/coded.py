@@ -69,7 +69,9 @@ class CodedMatrix:
             Strand(codes[id(s.codes)], None if s.values is None else s.values[rows], s.at)
             for s in self.strands
         )
-        return CodedMatrix(np.ascontiguousarray(self.dense[:, rows]), self.dense_at, strands, self.width)
+        return CodedMatrix(
+            np.ascontiguousarray(self.dense[:, rows]), self.dense_at, strands, self.width
+        )
 
     @staticmethod
     def stack(blocks: Sequence["CodedMatrix"]) -> "CodedMatrix":

@@ -4,14 +4,24 @@ from dataclasses import replace
 
 import numpy as np
 
-from glmkit.errors import AliasingWarning, ConvergenceWarning, GlmkitWarning, SeparationWarning, warn
+from glmkit.errors import (
+    AliasingWarning,
+    ConvergenceWarning,
+    GlmkitWarning,
+    SeparationWarning,
+    warn,
+)
 from glmkit.models import explain
 from glmkit.models.model import Model
 from glmkit.models.sandwich import sandwich
 from glmkit.models.statistics import Facts
 from glmkit.models.training import Training
 
-_WARNINGS = {"convergence": ConvergenceWarning, "separation": SeparationWarning, "aliasing": AliasingWarning}
+_WARNINGS = {
+    "convergence": ConvergenceWarning,
+    "separation": SeparationWarning,
+    "aliasing": AliasingWarning,
+}
 
 
 def build(training: Training) -> tuple[Model, Facts]:
@@ -28,7 +38,9 @@ def build(training: Training) -> tuple[Model, Facts]:
         training.link,
         objective.basis.to_design(objective.coef(solution.theta)),
         objective.basis,
-        inverse[:n_coef, :n_coef] * dispersion if family.estimates_dispersion else inverse[:n_coef, :n_coef],
+        inverse[:n_coef, :n_coef] * dispersion
+        if family.estimates_dispersion
+        else inverse[:n_coef, :n_coef],
         solution.rank.aliases,
         solution.direction,
         dispersion,
@@ -38,10 +50,26 @@ def build(training: Training) -> tuple[Model, Facts]:
     if kind != "model":
         covariance, clusters = sandwich(model, training, inverse, kind, n_coef)
         model = replace(model, covariance=covariance)
-    n_params = n_coef + (family.estimates_dispersion and family._has_likelihood) + dataset.family._needs_shape
+    n_params = (
+        n_coef
+        + (family.estimates_dispersion and family._has_likelihood)
+        + dataset.family._needs_shape
+    )
     history = tuple(solution.losses)
     notes = _notes(model, training, df_resid)
-    facts = Facts(dataset.census, solution.status, history, kind, clusters, options.method, options.firth, n_coef, n_params, df_resid, notes)
+    facts = Facts(
+        dataset.census,
+        solution.status,
+        history,
+        kind,
+        clusters,
+        options.method,
+        options.firth,
+        n_coef,
+        n_params,
+        df_resid,
+        notes,
+    )
     return model, facts
 
 

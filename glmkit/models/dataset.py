@@ -57,10 +57,16 @@ class Census:
         return self.supplied - self.incomplete - self.used
 
     def describe(self) -> str:
-        text = f"{self.used:,} used" + (f" ({self.nobs:,} with frequency weights)" if self.nobs != self.used else "")
+        text = f"{self.used:,} used" + (
+            f" ({self.nobs:,} with frequency weights)" if self.nobs != self.used else ""
+        )
         counts = joined(f"{name}: {count:,}" for name, count in self.missing.items())
-        dropped = [f"{self.incomplete:,} dropped for missing values ({counts})"] * bool(self.incomplete)
-        dropped += [f"{self.weightless:,} dropped for zero weight or trials"] * bool(self.weightless)
+        dropped = [f"{self.incomplete:,} dropped for missing values ({counts})"] * bool(
+            self.incomplete
+        )
+        dropped += [f"{self.weightless:,} dropped for zero weight or trials"] * bool(
+            self.weightless
+        )
         return ", ".join([text, *(dropped or ["none dropped"])])
 
 
@@ -75,13 +81,19 @@ class Dataset:
 
     @property
     def outputs(self) -> tuple[int, ...]:
-        return (len(self.recipe.response.classes) - 1,) if isinstance(self.family, VectorFamily) else ()
+        return (
+            (len(self.recipe.response.classes) - 1,)
+            if isinstance(self.family, VectorFamily)
+            else ()
+        )
 
     @cached_property
     def rows(self) -> Blocks[Rows]:
         classes = max(self.outputs, default=1)
         size = min(self.recipe.design.block_size(), max(4_000_000 // classes**2, 64))
-        blocks = self.parts.split(partial(Columns.cut, size=size)).map(partial(self.recipe.encode, self.family))
+        blocks = self.parts.split(partial(Columns.cut, size=size)).map(
+            partial(self.recipe.encode, self.family)
+        )
         if isinstance(blocks, MemoryBlocks) and len(blocks.items) == 1:
             blocks = blocks.map(Rows.unpacked)  # too small for the codes to save anything
         return blocks.stored()
@@ -111,7 +123,11 @@ def prepare(formula: str, data: Any, family: ExponentialFamily, request: Request
     for expression in used:
         scope.learn(expression, parts, roles.get("freq_weights"))
     reference = dict(request.reference or {})
-    first = reference.pop(parsed.response.name, None) if family._outcome in ("binary", "classes") else None
+    first = (
+        reference.pop(parsed.response.name, None)
+        if family._outcome in ("binary", "classes")
+        else None
+    )
     response = learn_response(parsed.response, scope, parts, family, request.event, first)
     factors = learn_factors(list(parsed.factors.values()), scope, parts, reference)
     design = Design(scope, factors, parsed.terms, parsed.offsets)
@@ -129,7 +145,9 @@ def bind(recipe: Recipe, family: ExponentialFamily, data: Any) -> Dataset:
     table = as_table(data, recipe.columns)
     for role, name in recipe.roles.items():
         if name == f"({role})" and name not in table.names:
-            raise DataError(f"The model's {role} were given as values. Put these rows' {role} in a column named {name!r}.")
+            raise DataError(
+                f"The model's {role} were given as values. Put these rows' {role} in a column named {name!r}."
+            )
     table.require(recipe.columns, "the model needs")
     return Dataset(table, recipe, family, *_survey(recipe, table, "drop"))
 
@@ -153,10 +171,18 @@ def _survey(recipe: Recipe, table: Table, missing: str) -> tuple[Census, Blocks[
 
     staged = table.columns(recipe.columns).map(with_usable).stored()
     supplied, incomplete, used, nobs, gaps = staged.sum(count)
-    census = Census(supplied, incomplete, used, nobs, {n: gaps[n] for n in recipe.columns if n in gaps})
+    census = Census(
+        supplied, incomplete, used, nobs, {n: gaps[n] for n in recipe.columns if n in gaps}
+    )
     if not used:
-        why = f"of {counted(supplied, 'row')}, {census.describe()}" if supplied else "the data is empty"
-        raise DataError(f"No rows are left to fit: {why}. Fill in or leave out the columns at fault.")
+        why = (
+            f"of {counted(supplied, 'row')}, {census.describe()}"
+            if supplied
+            else "the data is empty"
+        )
+        raise DataError(
+            f"No rows are left to fit: {why}. Fill in or leave out the columns at fault."
+        )
     return census, staged.split(lambda stages: [stages[2]] if len(stages[2]) else [])
 
 
@@ -164,7 +190,10 @@ def _weighty(recipe: Recipe, columns: Columns) -> Columns:
     """Without the rows that carry no weight or no trials."""
     if not len(columns):
         return columns
-    found = {role: role_values(recipe.roles, role, columns) for role in ("weights", "freq_weights", "trials")}
+    found = {
+        role: role_values(recipe.roles, role, columns)
+        for role in ("weights", "freq_weights", "trials")
+    }
     response, scope = recipe.response, recipe.design.scope
     if found["trials"] is not None or response.parts:
         y = scope.evaluate(response.expression, columns)

@@ -36,9 +36,13 @@ def convergence(training: Training) -> str | None:
             "the constrained optimum, but standard errors and p-values do not hold there. "
             "Consider the default link."
         )
-    remedy = "Raise max_iter" if solution.status == "exhausted" else "Try another link or fewer terms"
+    remedy = (
+        "Raise max_iter" if solution.status == "exhausted" else "Try another link or fewer terms"
+    )
     if options.method != "irls":
-        remedy = "Raise max_iter, " + ("change step, " if options.step else "") + 'or use method="irls"'
+        remedy = (
+            "Raise max_iter, " + ("change step, " if options.step else "") + 'or use method="irls"'
+        )
     return (
         f"The fit did not converge in {counted(len(solution.losses) - 1, 'iteration')}, so its "
         f"estimates and standard errors are not to be trusted. {remedy}."
@@ -48,13 +52,19 @@ def convergence(training: Training) -> str | None:
 def separation(model: Model, training: Training) -> str:
     assert model.direction is not None
     moved = (model.direction != 0).reshape(len(model.coef), -1).any(axis=1)
-    terms = [term for term, span in model.design.layout.spans.items() if term and moved[list(span)].any()]
+    terms = [
+        term for term, span in model.design.layout.spans.items() if term and moved[list(span)].any()
+    ]
     rows = training.solution.objective.rows
     closed, touched, left = rows.sum(_count_closed)
     causes, explained = _cells(model, training, terms)
     if explained < closed:
         causes.append(_in_general(model, training, terms, touched))
-    infinite = [name for name, value in zip(model.flat_names, model.estimates.T.ravel(), strict=True) if np.isinf(value)]
+    infinite = [
+        name
+        for name, value in zip(model.flat_names, model.estimates.T.ravel(), strict=True)
+        if np.isinf(value)
+    ]
     firth = ", or pass firth=True for finite estimates" if model.family._allows_firth else ""
     return (
         f"{'Quasi-complete' if left else 'Complete'} separation: {'; '.join(causes)}. So "
@@ -82,14 +92,20 @@ def _outcomes(model: Model, rows: Rows) -> Array:
 def _outcome_names(model: Model) -> list[str]:
     response = model.recipe.response
     if model.coef.ndim > 1:
-        return [f"no {label}" if response.parts else f"{response.name} ≠ {quote(label)}" for label in response.classes]
+        return [
+            f"no {label}" if response.parts else f"{response.name} ≠ {quote(label)}"
+            for label in response.classes
+        ]
     if "trials" in model.recipe.roles:
         return [f"{response.name} = 0", f"{response.name} = {model.recipe.roles['trials']}"]
     if response.parts:
         return [f"{part} = 0" for part in response.parts]
     if model.family._outcome == "binary":
         return [f"{response.name} = {quote(label)}" for label in response.classes]
-    return [f"{response.name} at its lowest" if model.family.mean_range[0] else f"{response.name} = 0", f"{response.name} at its highest"]
+    return [
+        f"{response.name} at its lowest" if model.family.mean_range[0] else f"{response.name} = 0",
+        f"{response.name} at its highest",
+    ]
 
 
 def _cells(model: Model, training: Training, terms: Sequence[Term]) -> tuple[list[str], int]:
@@ -113,7 +129,10 @@ def _cells(model: Model, training: Training, terms: Sequence[Term]) -> tuple[lis
     def tally(rows: Rows) -> tuple[Array, ...]:
         columns = [rows.ones(), *_outcomes(model, rows).T]
         sizes = (int(np.prod(shape)) + 1 for shape in shapes)
-        return tuple(np.array([np.bincount(cell, c, size) for c in columns]) for cell, size in zip(cells(rows), sizes, strict=True))
+        return tuple(
+            np.array([np.bincount(cell, c, size) for c in columns])
+            for cell, size in zip(cells(rows), sizes, strict=True)
+        )
 
     rows = training.solution.objective.rows
     tables = rows.sum(tally)
@@ -126,17 +145,25 @@ def _cells(model: Model, training: Training, terms: Sequence[Term]) -> tuple[lis
     causes, outcomes, named = [], _outcome_names(model), list[tuple[set[Any], int]]()
     for term, each, shape, table, found in zip(terms, levels, shapes, tables, whole, strict=True):
         for outcome, cell in np.argwhere(found)[:200]:
-            where = [f"{name} = {quote(x[at])}" for name, x, at in zip(term, each, np.unravel_index(cell, shape), strict=True)]
+            where = [
+                f"{name} = {quote(x[at])}"
+                for name, x, at in zip(term, each, np.unravel_index(cell, shape), strict=True)
+            ]
             if not any(outcome == earlier and wider < set(where) for wider, earlier in named):
                 named.append((set(where), outcome))
                 count = int(table[0, cell])
-                subject, verb = ("the 1 row", "has") if count == 1 else (f"all {count:,} rows", "have")
+                subject, verb = (
+                    ("the 1 row", "has") if count == 1 else (f"all {count:,} rows", "have")
+                )
                 causes.append(f"{subject} with {' and '.join(where)} {verb} {outcomes[outcome]}")
     return causes[:5] + ["and likewise for other levels"] * (len(causes) > 5), rows.sum(covered)
 
 
 def _in_general(model: Model, training: Training, terms: Sequence[Term], count: int) -> str:
-    name, factors = model.recipe.response.name, list(dict.fromkeys(f for term in terms for f in term))
+    name, factors = (
+        model.recipe.response.name,
+        list(dict.fromkeys(f for term in terms for f in term)),
+    )
     if not factors:
         return f"{name} takes the same extreme value on every row"
     first = model.design.factors[factors[0]]

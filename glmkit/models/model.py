@@ -1,6 +1,6 @@
 """Design, family and coefficients: all that predicting and saving need. It holds no rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -47,7 +47,9 @@ class Model:
     def estimates(self) -> Array:
         estimates = self.coef.copy()
         if self.direction is not None:
-            estimates[self.direction != 0] = np.copysign(np.inf, self.direction[self.direction != 0])
+            estimates[self.direction != 0] = np.copysign(
+                np.inf, self.direction[self.direction != 0]
+            )
         estimates[list(self.aliases)] = np.nan
         return estimates
 
@@ -72,7 +74,9 @@ class Model:
         """A label for each coefficient, class after class."""
         if self.coef.ndim == 1:
             return self.index
-        return pd.MultiIndex.from_product([self.recipe.response.classes[1:], self.index], names=["class", None])
+        return pd.MultiIndex.from_product(
+            [self.recipe.response.classes[1:], self.index], names=["class", None]
+        )
 
     @cached_property
     def flat_names(self) -> list[str]:
@@ -86,11 +90,15 @@ class Model:
         return pd.DataFrame(values, self.index, list(self.recipe.response.classes[1:]), copy=True)
 
     def critical(self, alpha: float) -> float:
-        return float(-special.ndtri(alpha / 2) if self.df == np.inf else -special.stdtrit(self.df, alpha / 2))
+        return float(
+            -special.ndtri(alpha / 2) if self.df == np.inf else -special.stdtrit(self.df, alpha / 2)
+        )
 
     def p_values(self, statistics: Array) -> Array:
         size = -np.abs(statistics)
-        return np.asarray(2 * (special.ndtr(size) if self.df == np.inf else special.stdtr(self.df, size)))
+        return np.asarray(
+            2 * (special.ndtr(size) if self.df == np.inf else special.stdtr(self.df, size))
+        )
 
     # On rows
 
@@ -103,7 +111,11 @@ class Model:
         return None if self.direction is None else self._beyond_rounding(matrix, self.direction)
 
     def mean(self, linear: Array, push: Array | None) -> Array:
-        return self.link.inverse(linear) if push is None else self.family._limit(self.link, linear, push)
+        return (
+            self.link.inverse(linear)
+            if push is None
+            else self.family._limit(self.link, linear, push)
+        )
 
     def fitted(self, matrix: CodedMatrix, offset: Array | None) -> Array:
         return self.mean(self.finite_linear(matrix, offset), self.push(matrix))
@@ -153,6 +165,10 @@ class Model:
 
     # On combinations of coefficients
 
+    def without_aliases(self) -> "Model":
+        """The model of the kept columns alone, in which their coefficients are all estimable."""
+        return replace(self, aliases={})
+
     def combine(self, weights: Array) -> tuple[Array, Array]:
         """The estimates of weights·coefficients, and those weights in the working basis.
 
@@ -166,7 +182,9 @@ class Model:
             driven = np.abs(push) > 1e-9 * (np.abs(weights) @ np.abs(direction))
             estimates = np.where(driven, np.copysign(np.inf, push), estimates)
         if self.aliases:
-            leak = np.abs(by_class @ self.null_space) > 1e-9 * (np.abs(by_class) @ abs(self.null_space))
+            leak = np.abs(by_class @ self.null_space) > 1e-9 * (
+                np.abs(by_class) @ abs(self.null_space)
+            )
             estimates = np.where(leak.reshape(len(weights), -1).any(axis=1), np.nan, estimates)
         working = by_class if self.basis.transform is None else by_class @ self.basis.transform
         return estimates, np.asarray(working).reshape(len(weights), -1)

@@ -50,15 +50,25 @@ class Options:
 
     def changed(self) -> dict[str, Any]:
         """The options that are not at their defaults."""
-        pairs = ((option.name, getattr(self, option.name), option.default) for option in fields(self))
-        return {n: v for n, v, default in pairs if v is not default and not (isinstance(v, str) and v == default)}
+        pairs = (
+            (option.name, getattr(self, option.name), option.default) for option in fields(self)
+        )
+        return {
+            n: v
+            for n, v, default in pairs
+            if v is not default and not (isinstance(v, str) and v == default)
+        }
 
     @property
     def covariance(self) -> str:
         if self.cov is not None:
             require_choice("cov", self.cov, (*COVARIANCES, "cluster"))
-        if (self.cluster is None and self.cov == "cluster") or (self.cluster is not None and self.cov not in (None, "cluster")):
-            raise GlmkitError("cluster= names the clusters and sets the covariance itself. Give it without cov=.")
+        if (self.cluster is None and self.cov == "cluster") or (
+            self.cluster is not None and self.cov not in (None, "cluster")
+        ):
+            raise GlmkitError(
+                "cluster= names the clusters and sets the covariance itself. Give it without cov=."
+            )
         return "cluster" if self.cluster is not None else self.cov or "model"
 
     @property
@@ -69,12 +79,19 @@ class Options:
     @property
     def settings(self) -> Settings:
         require_choice("method", self.method, _MAX_ITER)
-        for name, whole in (("max_iter", True), ("batch_size", True), ("tol", False), ("step", False)):
+        for name, whole in (
+            ("max_iter", True),
+            ("batch_size", True),
+            ("tol", False),
+            ("step", False),
+        ):
             if getattr(self, name) is not None:
                 require_positive(name, getattr(self, name), whole=whole)
         if self.seed is not None and (not hasattr(self.seed, "__index__") or self.seed < 0):
             raise GlmkitError(f"seed must be a whole number from 0 up, not {self.seed!r}.")
-        if (self.step is not None and self.method == "irls") or (self.batch_size is not None and self.method != "sgd"):
+        if (self.step is not None and self.method == "irls") or (
+            self.batch_size is not None and self.method != "sgd"
+        ):
             raise GlmkitError('step= is for method="gradient" or "sgd", and batch_size= for "sgd".')
         max_iter, tol = self.max_iter or _MAX_ITER[self.method], self.tol or Settings.tol
         return Settings(self.method, max_iter, tol, self.step, self.batch_size, self.seed or 0)
@@ -86,14 +103,22 @@ class Options:
         family._check_link(link)
         require_choice("firth", self.firth, (False, True))
         if self.trials is not None and not (family._takes_trials and family._outcome == "binary"):
-            raise GlmkitError(f'trials= needs family="binomial" or "quasibinomial", not {family._title}.')
-        if isinstance(family, VectorFamily) and (self.offset is not None or self.exposure is not None):
-            raise GlmkitError(f"The {family._title} family has no single linear predictor to offset.")
+            raise GlmkitError(
+                f'trials= needs family="binomial" or "quasibinomial", not {family._title}.'
+            )
+        if isinstance(family, VectorFamily) and (
+            self.offset is not None or self.exposure is not None
+        ):
+            raise GlmkitError(
+                f"The {family._title} family has no single linear predictor to offset."
+            )
         if self.exposure is not None and not isinstance(link, Log | CLogLog):
             raise GlmkitError(
                 f"exposure= multiplies a rate, which needs the log or cloglog link, not {link.name}. "
                 'Pass link="log", or use offset=.'
             )
         if self.firth and (not family._allows_firth or self.method != "irls"):
-            raise GlmkitError('firth=True is for Bernoulli, binomial and Poisson models, with method="irls".')
+            raise GlmkitError(
+                'firth=True is for Bernoulli, binomial and Poisson models, with method="irls".'
+            )
         return family, link

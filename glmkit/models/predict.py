@@ -11,7 +11,16 @@ from scipy import special
 
 from glmkit.arrays import Array
 from glmkit.data.columns import Columns
-from glmkit.errors import AliasingWarning, GlmkitError, GlmkitWarning, counted, joined, require_alpha, require_choice, warn
+from glmkit.errors import (
+    AliasingWarning,
+    GlmkitError,
+    GlmkitWarning,
+    counted,
+    joined,
+    require_alpha,
+    require_choice,
+    warn,
+)
 from glmkit.families.vector import softmax_jacobian
 from glmkit.formula.coding import reference_position
 from glmkit.matrices.coded import CodedMatrix
@@ -38,15 +47,21 @@ class Query:
         require_choice("unseen", self.unseen, ("error", "reference", "nan"))
         require_alpha(self.alpha)
         if self.interval == "prediction" and self.scale == "link":
-            raise GlmkitError('A prediction interval is for a new response, so it needs scale="response".')
+            raise GlmkitError(
+                'A prediction interval is for a new response, so it needs scale="response".'
+            )
 
 
-def predict(model: Model, source: Any, query: Query, finish: Callable[[Any], Any] = lambda x: x) -> Any:
+def predict(
+    model: Model, source: Any, query: Query, finish: Callable[[Any], Any] = lambda x: x
+) -> Any:
     """`source` is new data, or the Dataset of the fitted rows. `finish` acts on each block's result."""
     forms = model.expanded(model.covariance) if query.interval else {}
     if isinstance(source, Dataset):
         if any(value is not None for value in query.given.values()):
-            raise GlmkitError("offset=, exposure=, trials= and weights= describe new rows, so they need data.")
+            raise GlmkitError(
+                "offset=, exposure=, trials= and weights= describe new rows, so they need data."
+            )
         table, parts, roles = source.table, source.parts, dict(model.recipe.roles)
     else:
         sized = ("trials", "weights")[: 1 + model.family.estimates_dispersion]
@@ -75,24 +90,45 @@ def most_likely(model: Model, predicted: Any) -> pd.Series:
     """The user's label for the likeliest class; of two, the event wins a tie."""
     chances = predicted.to_numpy()
     best = (chances >= 0.5).astype(int) if chances.ndim == 1 else chances.argmax(axis=1)
+    if chances.ndim == 1 and model.recipe.response.parts:  # cbind() puts the successes first
+        best = 1 - best
     labels = pd.Series(list(model.recipe.response.classes)).take(best).set_axis(predicted.index)
-    unknown = np.isnan(chances).reshape(len(best), -1).any(axis=1) if len(best) else np.zeros(0, dtype=bool)
-    return (labels.astype(object).mask(unknown) if unknown.any() else labels).rename(model.recipe.response.name)
+    unknown = (
+        np.isnan(chances).reshape(len(best), -1).any(axis=1)
+        if len(best)
+        else np.zeros(0, dtype=bool)
+    )
+    return (labels.astype(object).mask(unknown) if unknown.any() else labels).rename(
+        model.recipe.response.name
+    )
 
 
 def _width(model: Model, query: Query) -> int:
-    return (3 if query.interval else 1) * (model.classes + (model.coef.ndim > 1 and query.scale == "response"))
+    return (3 if query.interval else 1) * (
+        model.classes + (model.coef.ndim > 1 and query.scale == "response")
+    )
 
 
 def _labelled(model: Model, query: Query, values: Array, index: pd.Index) -> Any:
     if model.coef.ndim == 1:
-        return pd.DataFrame(values, index, LIMITS) if query.interval else pd.Series(values[:, 0], index)
+        return (
+            pd.DataFrame(values, index, LIMITS)
+            if query.interval
+            else pd.Series(values[:, 0], index)
+        )
     classes = list(model.recipe.response.classes[query.scale == "link" :])
-    return pd.DataFrame(values, index, pd.MultiIndex.from_product([LIMITS, classes]) if query.interval else classes)
+    return pd.DataFrame(
+        values, index, pd.MultiIndex.from_product([LIMITS, classes]) if query.interval else classes
+    )
 
 
 def _block(
-    model: Model, query: Query, roles: Mapping[str, str], forms: Any, columns: Columns, doubts: list[tuple[str, int, int, str]]
+    model: Model,
+    query: Query,
+    roles: Mapping[str, str],
+    forms: Any,
+    columns: Columns,
+    doubts: list[tuple[str, int, int, str]],
 ) -> Array:
     rows, design = columns.complete(), model.design
     result = np.full((len(columns), _width(model, query)), np.nan)
@@ -124,7 +160,9 @@ def _block(
     return result
 
 
-def with_confidence(model: Model, query: Query, forms: Any, matrix: CodedMatrix, linear: Array, push: Array | None) -> Array:
+def with_confidence(
+    model: Model, query: Query, forms: Any, matrix: CodedMatrix, linear: Array, push: Array | None
+) -> Array:
     """The estimate and, if an interval is asked for, its limits, side by side."""
     limit = linear if push is None else np.where(push == 0, linear, push * np.inf)
     estimate = limit if query.scale == "link" else model.mean(linear, push)
@@ -146,18 +184,31 @@ def with_confidence(model: Model, query: Query, forms: Any, matrix: CodedMatrix,
 
 
 def _with_prediction(
-    model: Model, query: Query, roles: Mapping[str, str], forms: Any, rows: Columns, matrix: CodedMatrix, linear: Array, push: Array | None
+    model: Model,
+    query: Query,
+    roles: Mapping[str, str],
+    forms: Any,
+    rows: Columns,
+    matrix: CodedMatrix,
+    linear: Array,
+    push: Array | None,
 ) -> Array:
     family = model.family
     if linear.ndim > 1:
-        raise GlmkitError('Classes and shares have no single range to predict. Use interval="confidence", or simulate().')
+        raise GlmkitError(
+            'Classes and shares have no single range to predict. Use interval="confidence", or simulate().'
+        )
     size = role_values(roles, "trials" if family._takes_trials else "weights", rows)
     if family._takes_trials and size is None:
         response = model.recipe.response
-        if response.parts and set(model.design.scope.inputs(response.expression)) <= set(rows.values):
+        if response.parts and set(model.design.scope.inputs(response.expression)) <= set(
+            rows.values
+        ):
             size = np.asarray(model.design.scope.evaluate(response.expression, rows)).sum(axis=1)
         elif response.parts or "weights" in model.recipe.roles:
-            raise GlmkitError("A prediction interval for a share depends on its trials. Give trials=.")
+            raise GlmkitError(
+                "A prediction interval for a share depends on its trials. Give trials=."
+            )
     if size is None or not (family._takes_trials or family.estimates_dispersion):
         size = np.ones(len(rows))
     error = np.sqrt(np.abs(model.row_forms(matrix, forms)[:, 0, 0]))

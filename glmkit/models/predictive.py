@@ -7,7 +7,9 @@ from glmkit.arrays import Array
 from glmkit.models.model import Model
 
 
-def prediction_limits(model: Model, linear: Array, error: Array, dispersion: Array, alpha: float) -> Array:
+def prediction_limits(
+    model: Model, linear: Array, error: Array, dispersion: Array, alpha: float
+) -> Array:
     """Invert the family's distribution function, averaged over a normal linear predictor.
 
     The tail is narrowed from z to t, which makes the Gaussian linear model's interval exact.
@@ -21,11 +23,17 @@ def prediction_limits(model: Model, linear: Array, error: Array, dispersion: Arr
     nodes = np.linspace(-7, 7, int(np.clip(20 * (ratio + 1), 25, 401)))
     chances = np.exp(-(nodes**2) / 2)
     low, high = family._bounds(link)
-    inside = np.clip(linear[:, None] + error[:, None] * nodes, low + 1e-12 * error[:, None], high - 1e-12 * error[:, None])
+    inside = np.clip(
+        linear[:, None] + error[:, None] * nodes,
+        low + 1e-12 * error[:, None],
+        high - 1e-12 * error[:, None],
+    )
     means = link.inverse(inside)
 
     def cdf(y: Array) -> Array:
-        return np.asarray(family.cdf(y[:, None], means, dispersion[:, None]) @ chances / chances.sum())
+        return np.asarray(
+            family.cdf(y[:, None], means, dispersion[:, None]) @ chances / chances.sum()
+        )
 
     tail = special.ndtr(-model.critical(alpha))
     grain = {"count": np.ones_like(mean), "binary": dispersion}.get(family._outcome)
@@ -47,5 +55,7 @@ def prediction_limits(model: Model, linear: Array, error: Array, dispersion: Arr
             above = np.floor(above / grain + 1e-7) * grain
         elif family.mean_range[0] == 0:
             above = np.where(cdf(np.zeros_like(mean)) >= share, 0.0, above)
-        limits.append(np.where((linear > low) & (linear < high) & np.isfinite(noise + drift), above, np.nan))
+        limits.append(
+            np.where((linear > low) & (linear < high) & np.isfinite(noise + drift), above, np.nan)
+        )
     return np.column_stack(limits)

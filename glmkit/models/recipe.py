@@ -66,33 +66,66 @@ class Recipe:
         """Every column that a fit reads."""
         return list(dict.fromkeys([*self.design.scope.columns, *self.roles.values()]))
 
-    def new_rows(self, data: Any, needed: tuple[str, ...], given: Mapping[str, Any]) -> tuple[Table, list[str], dict[str, str]]:
+    def spelt_out(self) -> tuple[str, str]:
+        """The two sides of the formula, with every term written out."""
+        design = self.design
+        terms = [
+            ":".join(design.factors[name].expression.text for name in term)
+            for term in design.terms
+            if term
+        ]
+        right = ["1" if design.has_intercept else "0"] * (not terms or not design.has_intercept)
+        return self.response.expression.text, " + ".join(
+            [*right, *terms, *(o.text for o in design.offsets)]
+        )
+
+    def new_rows(
+        self, data: Any, needed: tuple[str, ...], given: Mapping[str, Any]
+    ) -> tuple[Table, list[str], dict[str, str]]:
         """New data, the columns to read from it for the `needed` roles, and those roles."""
         design = self.design
-        names = [*design.variables, *(name for term in design.offsets for name in design.scope.inputs(term))]
+        names = [
+            *design.variables,
+            *(name for term in design.offsets for name in design.scope.inputs(term)),
+        ]
         for role in set(given) - set(self.roles) - {"trials", "weights"}:
             if given[role] is not None:
                 raise DataError(f"The model was fitted without {role}=, so it cannot apply one.")
-        chosen = {role: self.roles.get(role) if given.get(role) is None else given[role] for role in needed}
-        table = as_table(data, [*names, *(name for name in chosen.values() if isinstance(name, str))])
+        chosen = {
+            role: self.roles.get(role) if given.get(role) is None else given[role]
+            for role in needed
+        }
+        table = as_table(
+            data, [*names, *(name for name in chosen.values() if isinstance(name, str))]
+        )
         table.require(names, "the model needs")
         for role, name in chosen.items():
             if isinstance(name, str) and name not in table.names:
-                source = "values" if name == f"({role})" else f"column {name!r}, which this data lacks,"
-                raise DataError(f"The model was fitted with {source} as {role}. Give {role}= for the new rows.")
+                source = (
+                    "values" if name == f"({role})" else f"column {name!r}, which this data lacks,"
+                )
+                raise DataError(
+                    f"The model was fitted with {source} as {role}. Give {role}= for the new rows."
+                )
         table, roles = with_roles(table, chosen)
         return table, list(dict.fromkeys([*names, *roles.values()])), roles
 
     def offset(self, columns: Columns, roles: Mapping[str, str]) -> Array | None:
         exposure = role_values(roles, "exposure", columns)
         parts = [self.design.offset(columns), role_values(roles, "offset", columns)]
-        present = [part for part in (*parts, None if exposure is None else np.log(exposure)) if part is not None]
+        present = [
+            part
+            for part in (*parts, None if exposure is None else np.log(exposure))
+            if part is not None
+        ]
         return sum(present[1:], present[0]) if present else None
 
     def encode(self, family: ExponentialFamily, columns: Columns) -> Rows:
         weights, frequencies, trials = (
             role_values(self.roles, role, columns) for role in ("weights", "freq_weights", "trials")
         )
-        y, trials, weights = self.response.encode(self.design.scope, columns, family, trials, weights)
+        y, trials, weights = self.response.encode(
+            self.design.scope, columns, family, trials, weights
+        )
         matrix, offset = self.design.matrix(columns), self.offset(columns, self.roles)
         return Rows(matrix, y, offset, weights, frequencies, trials, origin=columns)

@@ -43,14 +43,23 @@ class Response:
         return self.labels or self.parts or (0, 1)
 
     def encode(
-        self, scope: Scope, columns: Columns, family: ExponentialFamily, trials: Array | None, weights: Array | None
+        self,
+        scope: Scope,
+        columns: Columns,
+        family: ExponentialFamily,
+        trials: Array | None,
+        weights: Array | None,
     ) -> tuple[Array, Array | None, Array | None]:
         """y, trials and weights, with y checked against the family's support."""
         value = scope.evaluate(self.expression, columns)
         if self.labels is not None:
             codes = self._codes(as_labels(value), columns)
             if isinstance(family, VectorFamily):
-                return np.equal(codes[:, None], np.arange(len(self.labels)), order="F").astype(float), None, weights
+                return (
+                    np.equal(codes[:, None], np.arange(len(self.labels)), order="F").astype(float),
+                    None,
+                    weights,
+                )
             value = codes
         y = as_numbers(value, self.name, columns, f"the {family._title} family")
         shown = y = scope.require_finite(self.expression, y, columns)
@@ -59,9 +68,16 @@ class Response:
             if not isinstance(family, VectorFamily):
                 self._refuse(columns, shown, y < 0, "a count cannot be negative", "")
                 y = y[:, 0]
-        elif trials is None and weights is not None and family._takes_trials and np.any(y * (1 - y) > 0):
+        elif (
+            trials is None
+            and weights is not None
+            and family._takes_trials
+            and np.any(y * (1 - y) > 0)
+        ):
             # R's other form: shares, weighted by their trials.
-            self._refuse(columns, shown, y > 1, "a share cannot exceed 1", "give trials= for counts")
+            self._refuse(
+                columns, shown, y > 1, "a share cannot exceed 1", "give trials= for counts"
+            )
             y, trials, weights = y * weights, weights, None
         for violation in family._violations(y, trials):
             self._refuse(columns, shown, *violation)
@@ -90,11 +106,18 @@ class Response:
 
 
 def learn_response(
-    expression: Expression, scope: Scope, parts: Blocks[Columns], family: ExponentialFamily, event: Any, reference: Any
+    expression: Expression,
+    scope: Scope,
+    parts: Blocks[Columns],
+    family: ExponentialFamily,
+    event: Any,
+    reference: Any,
 ) -> Response:
     response, kind = Response(expression), family._outcome
     if event is not None and (kind != "binary" or response.parts):
-        raise GlmkitError("event= chooses between the two labels of a yes-or-no response. Leave it out.")
+        raise GlmkitError(
+            "event= chooses between the two labels of a yes-or-no response. Leave it out."
+        )
     if response.parts or (kind == "shares" and isinstance(family, VectorFamily)):
         _check_parts(response, family, reference)
         return response
@@ -102,7 +125,9 @@ def learn_response(
         parts.sum(lambda columns: _check_numeric(response, scope, columns, family))
         return response
     as_factor = kind == "classes" or event is not None or reference is not None
-    sighting = parts.sum(lambda columns: Sighting.of(response.name, scope.evaluate(expression, columns), as_factor))
+    sighting = parts.sum(
+        lambda columns: Sighting.of(response.name, scope.evaluate(expression, columns), as_factor)
+    )
     if sighting.width:
         return response
     labels = sighting.levels(reference)
@@ -112,10 +137,18 @@ def learn_response(
             "Pool them, or use a family for numbers."
         )
     if len(labels) < 2 or (kind == "binary" and len(labels) > 2):
-        advice = 'Correct the stray ones, or use family="multinomial".' if labels[1:] else "There is nothing to model."
+        advice = (
+            'Correct the stray ones, or use family="multinomial".'
+            if labels[1:]
+            else "There is nothing to model."
+        )
         if disguise(labels) and response.name in scope.columns:
-            advice = numbers_advice(parts.sum(lambda columns: [first_non_number(response.name, columns)])[0])
-        raise DataError(f"Column {response.name!r} should have two labels, but has {listing(labels)}. {advice}")
+            advice = numbers_advice(
+                parts.sum(lambda columns: [first_non_number(response.name, columns)])[0]
+            )
+        raise DataError(
+            f"Column {response.name!r} should have two labels, but has {listing(labels)}. {advice}"
+        )
     warn_of_look_alikes(response.name, labels)
     if event is not None and find_level(event, labels, response.name) != labels[1]:
         labels = labels[::-1]
@@ -130,7 +163,9 @@ def _check_parts(response: Response, family: ExponentialFamily, reference: Any) 
         raise LimitError(f"cbind() has {count} columns; the limit on classes is {limits.CLASSES}.")
     if isinstance(family, VectorFamily):
         if count < 2 or len(set(response.parts)) < count:
-            raise GlmkitError(f"The {family._title} family needs a different column for each class: cbind(a, b, c) ~ x.")
+            raise GlmkitError(
+                f"The {family._title} family needs a different column for each class: cbind(a, b, c) ~ x."
+            )
     elif count != 2 or not family._takes_trials:
         raise GlmkitError(
             f"{response.name} does not suit the {family._title} family. cbind(successes, failures) "
@@ -138,14 +173,20 @@ def _check_parts(response: Response, family: ExponentialFamily, reference: Any) 
         )
 
 
-def _check_numeric(response: Response, scope: Scope, columns: Columns, family: ExponentialFamily) -> int:
+def _check_numeric(
+    response: Response, scope: Scope, columns: Columns, family: ExponentialFamily
+) -> int:
     value = scope.evaluate(response.expression, columns.take(slice(0, 2)))
-    if isinstance(value, Labels) and not any(char.isdigit() for level in value.levels[:50] for char in str(level)):
+    if isinstance(value, Labels) and not any(
+        char.isdigit() for level in value.levels[:50] for char in str(level)
+    ):
         better = "bernoulli" if len(value.levels) == 2 else "multinomial"
         raise DataError(
             f"Column {response.name!r} holds the labels {listing(value.levels)}, but the "
             f'{family._title} family needs numbers. Use family="{better}".'
         )
     if not isinstance(value, Labels) and value.ndim > 1:
-        raise DataError(f"{response.name} gives several columns, but the {family._title} family needs one.")
+        raise DataError(
+            f"{response.name} gives several columns, but the {family._title} family needs one."
+        )
     return 0

@@ -29,7 +29,10 @@ class ClusterScores:
         return cls(distinct, sparse.csr_array(members @ scores))
 
     def merge(self, other: "ClusterScores") -> "ClusterScores":
-        return ClusterScores.of(np.append(self.keys, other.keys), sparse.vstack([self.scores, other.scores], format="csr"))
+        return ClusterScores.of(
+            np.append(self.keys, other.keys),
+            sparse.vstack([self.scores, other.scores], format="csr"),
+        )
 
 
 def row_scores(training: Training, rows: Rows) -> tuple[Array, Array, Array | None]:
@@ -37,11 +40,21 @@ def row_scores(training: Training, rows: Rows) -> tuple[Array, Array, Array | No
     objective, theta = training.solution.objective, training.solution.theta
     parts = objective.derivatives(rows, objective.linear(rows, theta)[1], theta, observed=False)
     k, precision = objective.classes, rows.precision
-    shape = None if parts.shape is None or objective.family._shape_is_orthogonal else scaled(parts.shape.score, precision)
-    return scaled(parts.score, precision).reshape(-1, k), scaled(parts.weight, precision).reshape(-1, k, k), shape
+    shape = (
+        None
+        if parts.shape is None or objective.family._shape_is_orthogonal
+        else scaled(parts.shape.score, precision)
+    )
+    return (
+        scaled(parts.score, precision).reshape(-1, k),
+        scaled(parts.weight, precision).reshape(-1, k, k),
+        shape,
+    )
 
 
-def sandwich(model: Model, training: Training, bread: Array, kind: str, n_coef: int) -> tuple[Array, int | None]:
+def sandwich(
+    model: Model, training: Training, bread: Array, kind: str, n_coef: int
+) -> tuple[Array, int | None]:
     """The covariance, and the number of clusters. `bread` is the inverse information."""
     objective, nobs = training.solution.objective, training.dataset.census.nobs
     size = objective.n_coef + (objective.fits_shape and not objective.family._shape_is_orthogonal)
@@ -50,9 +63,13 @@ def sandwich(model: Model, training: Training, bread: Array, kind: str, n_coef: 
     if kind == "cluster":
         total = objective.rows.sum(lambda rows: _cluster_scores(training, rows))
         if (clusters := len(total.keys)) < 2:
-            raise DataError(f"Column {model.recipe.roles['cluster']!r} has only one cluster. Clustered errors need many.")
+            raise DataError(
+                f"Column {model.recipe.roles['cluster']!r} has only one cluster. Clustered errors need many."
+            )
         pieces = (total.scores[at : at + 20_000] for at in range(0, clusters, 20_000))
-        meat = sum(_outer(piece) for piece in pieces) * (clusters / (clusters - 1) * ratio * (nobs - 1) / nobs)
+        meat = sum(_outer(piece) for piece in pieces) * (
+            clusters / (clusters - 1) * ratio * (nobs - 1) / nobs
+        )
     else:
         power = {"HC2": 0.5, "HC3": 1.0}.get(kind)
         forms = model.expanded(bread) if power else {}
@@ -73,16 +90,26 @@ def _outer(scores: Any) -> Array:
     return np.asarray((scores.T @ scores).toarray())
 
 
-def _meat(model: Model, training: Training, power: float | None, forms: Any, rows: Rows) -> tuple[Any, ...]:
+def _meat(
+    model: Model, training: Training, power: float | None, forms: Any, rows: Rows
+) -> tuple[Any, ...]:
     objective = training.solution.objective
     score, weight, shape = row_scores(training, rows)
     if power:
         hat = weight @ model.row_forms(rows.matrix, forms)
-        values, vectors = (hat[:, 0], np.ones_like(hat)) if objective.classes == 1 else np.linalg.eig(hat)
+        values, vectors = (
+            (hat[:, 0], np.ones_like(hat)) if objective.classes == 1 else np.linalg.eig(hat)
+        )
         if (values.real > 1 - 1e-9).any():
             where = rows.origin.where(int(values.real.max(axis=1).argmax()))
-            raise GlmkitError(f'HC2 and HC3 divide by 1 − leverage, which is 0 for {where}. Use cov="HC1".')
-        own = score if objective.classes == 1 else np.linalg.solve(vectors, score[:, :, None])[:, :, 0]
+            raise GlmkitError(
+                f'HC2 and HC3 divide by 1 − leverage, which is 0 for {where}. Use cov="HC1".'
+            )
+        own = (
+            score
+            if objective.classes == 1
+            else np.linalg.solve(vectors, score[:, :, None])[:, :, 0]
+        )
         score = np.einsum("nab,nb->na", vectors, own / (1 - values) ** power).real
     matrix, repeated = objective.basis.prepare(rows.matrix), scaled(score, rows.frequencies)
     outer = repeated[:, :, None] * score[:, None, :]
@@ -100,7 +127,9 @@ def _cluster_scores(training: Training, rows: Rows) -> ClusterScores:
     labels = rows.origin[training.dataset.recipe.roles["cluster"]]
     if isinstance(labels, Labels):
         used, codes = np.unique(labels.codes, return_inverse=True)
-        keys = pd.util.hash_array(np.array([str(labels.levels[at]) for at in used], dtype=object))[codes]
+        keys = pd.util.hash_array(np.array([str(labels.levels[at]) for at in used], dtype=object))[
+            codes
+        ]
     else:
         keys = pd.util.hash_array(labels + 0.0 if labels.dtype.kind == "f" else labels)
     return ClusterScores.of(keys, sparse.hstack(blocks, format="csr"))

@@ -46,7 +46,11 @@ def deviance(solution: Solution) -> float:
     def block(rows: Rows) -> float:
         mu = objective.link.inverse(objective.linear(rows, solution.theta)[1])
         units = family.unit_deviance(rows.y, mu)
-        return float(rows.weigh(units if rows.closed is None else np.where(rows.closed[:, 0], 0, units)).sum())
+        return float(
+            rows.weigh(
+                units if rows.closed is None else np.where(rows.closed[:, 0], 0, units)
+            ).sum()
+        )
 
     return float(objective.rows.sum(block))
 
@@ -78,8 +82,12 @@ def log_likelihood(solution: Solution) -> float:
     def saturated(dispersion: float, block: Rows) -> float:
         if family.estimates_dispersion:
             own = dispersion if block.weights is None else dispersion / block.weights
-            return float(scaled(family._saturated_log_density(block.y, own), block.frequencies).sum())
-        terms = family._saturated_log_density(block.y, 1.0 if block.trials is None else 1 / block.trials)
+            return float(
+                scaled(family._saturated_log_density(block.y, own), block.frequencies).sum()
+            )
+        terms = family._saturated_log_density(
+            block.y, 1.0 if block.trials is None else 1 / block.trials
+        )
         return float(scaled(scaled(terms, block.weights), block.frequencies).sum())
 
     def at(dispersion: float) -> float:
@@ -88,7 +96,11 @@ def log_likelihood(solution: Solution) -> float:
     if not family.estimates_dispersion:
         return at(1.0)
     count = rows.sum(lambda block: scaled(block.ones(), block.frequencies).sum())
-    return np.inf if total == 0 else _highest(lambda log: at(np.exp(log)), float(np.log(total / count)))
+    return (
+        np.inf
+        if total == 0
+        else _highest(lambda log: at(np.exp(log)), float(np.log(total / count)))
+    )
 
 
 def _highest(function: Callable[[float], float], at: float) -> float:
@@ -111,7 +123,11 @@ def fingerprint(training: Training) -> str:
 
     def block(rows: Rows) -> int:
         ones = rows.ones()
-        parts = [rows.y.reshape(len(rows), -1), scaled(ones, rows.precision), scaled(ones, rows.frequencies)]
+        parts = [
+            rows.y.reshape(len(rows), -1),
+            scaled(ones, rows.precision),
+            scaled(ones, rows.frequencies),
+        ]
         frame = pd.DataFrame(np.column_stack(parts) + 0.0, index=rows.origin.index)
         return int(pd.util.hash_pandas_object(frame).to_numpy().sum())
 

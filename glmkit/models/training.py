@@ -28,12 +28,19 @@ class Training:
     def of(cls, dataset: Dataset, options: Options, link: Link) -> "Training":
         recipe = dataset.recipe
         if recipe.design.offsets and dataset.outputs:
-            raise GlmkitError(f"The {dataset.family._title} family has no single linear predictor to offset.")
+            raise GlmkitError(
+                f"The {dataset.family._title} family has no single linear predictor to offset."
+            )
         if recipe.response.parts and "trials" in recipe.roles:
             raise GlmkitError("cbind() already gives the trials. Leave out trials=.")
         problem = _problem(dataset, dataset.family, link)
         start = None if options.start is None else _start(options.start, dataset)
-        return cls(dataset, options, link, solve(replace(problem, firth=options.firth, start=start), options.settings))
+        return cls(
+            dataset,
+            options,
+            link,
+            solve(replace(problem, firth=options.firth, start=start), options.settings),
+        )
 
     @property
     def comparable_family(self) -> ExponentialFamily:
@@ -41,10 +48,16 @@ class Training:
         fitted = self.solution.family
         return fitted if fitted._shape_is_orthogonal else self.dataset.family
 
-    def submodel(self, dataset: Dataset, family: ExponentialFamily | None = None, basis: Basis | None = None) -> Solution:
+    def submodel(
+        self, dataset: Dataset, family: ExponentialFamily | None = None, basis: Basis | None = None
+    ) -> Solution:
         problem = _problem(dataset, family or self.comparable_family, self.link)
         if basis is not None:
-            problem = replace(problem, basis=basis, has_intercept=problem.has_intercept and basis.own_columns[0] == 0)
+            problem = replace(
+                problem,
+                basis=basis,
+                has_intercept=problem.has_intercept and basis.own_columns[0] == 0,
+            )
         return solve(problem, Settings())
 
 
@@ -64,5 +77,7 @@ def _start(start: Any, dataset: Dataset) -> Array:
     except (KeyError, TypeError, ValueError):
         values = np.array(np.nan)
     if values.shape != shape or not np.isfinite(values).all():
-        raise GlmkitError(f"start needs a finite value for each coefficient, in shape {shape}: {joined(names)}.")
+        raise GlmkitError(
+            f"start needs a finite value for each coefficient, in shape {shape}: {joined(names)}."
+        )
     return values

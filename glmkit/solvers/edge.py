@@ -58,7 +58,9 @@ def _follow_barrier(objective: Objective, start: Point, settings: Settings, jamm
         bare = objective.evaluate(theta)
         assert bare is not None
         losses.append(bare.loss)
-        path = replace(path, objective=objective, theta=theta, point=bare, losses=losses, factor=None)
+        path = replace(
+            path, objective=objective, theta=theta, point=bare, losses=losses, factor=None
+        )
         if path.status in ("drifting", "exhausted"):
             return path
         if len(gaps) > 1 and gaps[-1] > 0.9 * gaps[-2]:

@@ -54,7 +54,9 @@ def descend(objective: Objective, point: Point, settings: Settings) -> Path:
     return Path(objective, final.theta, final, status, step, losses)
 
 
-def _is_close(objective: Objective, point: Point, step: Array, noise: float, settings: Settings) -> bool:
+def _is_close(
+    objective: Objective, point: Point, step: Array, noise: float, settings: Settings
+) -> bool:
     gain = point.score @ step
     move = objective.length(step) / (reach(objective, point.theta) or 1.0)
     if settings.method == "sgd":  # within a tenth of a standard error, and 0.1% of the deviance
@@ -102,7 +104,9 @@ def _full_steps(objective: Objective, ascent: Ascent, settings: Settings) -> Upd
 def _epochs(objective: Objective, ascent: Ascent, settings: Settings) -> Update:
     blocks = objective.rows
     if not isinstance(blocks, MemoryBlocks):
-        raise GlmkitError('method="sgd" needs the rows in memory. Use "irls" or "gradient" on Dask.')
+        raise GlmkitError(
+            'method="sgd" needs the rows in memory. Use "irls" or "gradient" on Dask.'
+        )
     rng = np.random.default_rng(settings.seed)
     count = blocks.sum(len)
     size = settings.batch_size or int(np.clip(count // 200, 8, 1024))

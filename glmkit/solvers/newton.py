@@ -93,12 +93,18 @@ def newton(objective: Objective, point: Point, settings: Settings) -> Path:
     while True:
         factor, sound = curvature(objective, point)
         step = direction(objective, factor, point.score)
-        gain, length, scale = point.score @ step, objective.length(step), reach(objective, point.theta)
+        gain, length, scale = (
+            point.score @ step,
+            objective.length(step),
+            reach(objective, point.theta),
+        )
         move = length / scale if scale else (np.inf if length else 0.0)
         stalled = move > 0.7 * last_move
         lingering = lingering + 1 if stalled else 0
         progress.step(f"iteration {len(losses)}, deviance {point.loss:.8g}")
-        if gain < settings.enough or (sound and _is_done(objective, point, gain, move, stalled, settings)):
+        if gain < settings.enough or (
+            sound and _is_done(objective, point, gain, move, stalled, settings)
+        ):
             last = step if length < 1e-3 * point.gap and move < 1e-6 else 0.0
             return Path(objective, point.theta + last, point, "converged", step, losses, factor)
         if lingering >= 2 and gain < settings.drift:
@@ -141,7 +147,11 @@ def _search(
         if trial is not None:
             allowed = point.loss - 1e-4 * share * gain + 1e-13 * abs(point.loss)
             # The deviance cannot judge a step whose gain is below its own rounding error.
-            if trial.loss <= allowed or (move < 1e-6 and gain < 1e-6 * abs(point.loss)) or move < 1e-9:
+            if (
+                trial.loss <= allowed
+                or (move < 1e-6 and gain < 1e-6 * abs(point.loss))
+                or move < 1e-9
+            ):
                 return trial, invalid
         share /= 2 if attempt < 20 else 8
     return None, invalid

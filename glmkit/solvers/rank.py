@@ -39,7 +39,9 @@ class Rank:
 
 
 def _mean_gram(rows: Blocks[Rows], basis: Basis) -> Array:
-    gram, count = rows.sum(lambda block: (basis.prepare(block.matrix).gram(block.ones()), len(block)))
+    gram, count = rows.sum(
+        lambda block: (basis.prepare(block.matrix).gram(block.ones()), len(block))
+    )
     square = basis.reduce_square(gram.matrix())
     square /= count
     return square
@@ -76,7 +78,9 @@ def find_rank(rows: Blocks[Rows], basis: Basis) -> Rank:
             return Rank(basis, sizes[~dead], design_sizes, cleaned, gram)
         basis = basis.recombine(change, weak)
         gram = _mean_gram(rows, basis)
-    raise DataError("The design's columns are too nearly dependent to tell apart. Centre or drop some.")
+    raise DataError(
+        "The design's columns are too nearly dependent to tell apart. Centre or drop some."
+    )
 
 
 def without_noise(vectors: sparse.csc_array, sizes: Array) -> sparse.csc_array:

@@ -166,7 +166,9 @@ def _towards(margins: sparse.csr_array, found: Array, heading: Array) -> Array:
     return np.asarray(heading / (margins @ heading).min())
 
 
-def _confirmed(objective: Objective, direction: Array, pinned: Array, gram: Array) -> tuple[Array, int]:
+def _confirmed(
+    objective: Objective, direction: Array, pinned: Array, gram: Array
+) -> tuple[Array, int]:
     """Polish the direction on the rows; count its separated margins, or 0 if it fails on any."""
     basis, family = objective.basis, objective.family
 
@@ -184,7 +186,11 @@ def _confirmed(objective: Objective, direction: Array, pinned: Array, gram: Arra
 
     def verify(rows: Rows) -> tuple[int, int]:
         margins = _margins(objective, rows, direction)
-        size = basis.prepare(rows.matrix).absolute().dot(np.abs(basis.expand(objective.coef(direction))))
+        size = (
+            basis.prepare(rows.matrix)
+            .absolute()
+            .dot(np.abs(basis.expand(objective.coef(direction))))
+        )
         allowed = rounding + 1e-12 * size.reshape(len(rows), -1).sum(axis=1, keepdims=True)
         pushed = (margins > 0.5) & family._movable(objective.link, rows.y)
         return int(pushed.sum()), int((~pushed & (np.abs(margins) > allowed)).sum())

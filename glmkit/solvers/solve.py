@@ -234,7 +234,10 @@ def _fit_shape(path: Path, family: ExponentialFamily, settings: Settings) -> Pat
         mu = provisional.link.inverse(provisional.linear(rows, path.theta)[1])
         terms = family._shape_moments(rows.y, mu)
         if rows.closed is not None:
-            terms = (np.where(rows.closed[:, 0], 0, terms[0]), np.where(rows.closed[:, 0], 0, terms[1]))
+            terms = (
+                np.where(rows.closed[:, 0], 0, terms[0]),
+                np.where(rows.closed[:, 0], 0, terms[1]),
+            )
         return tuple(rows.weigh(term).sum() for term in terms)
 
     signal, excess = provisional.rows.sum(moments)

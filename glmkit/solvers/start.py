@@ -54,7 +54,13 @@ class Starts:
 
         def summarise(rows: Rows) -> tuple[object, ...]:
             y, offset, weights = family._modelled(rows.y), _offset(rows), rows.weigh(rows.ones())
-            return weights @ y, weights @ np.abs(y), weights @ offset, weights.sum(), Extent.of(offset)
+            return (
+                weights @ y,
+                weights @ np.abs(y),
+                weights @ offset,
+                weights.sum(),
+                Extent.of(offset),
+            )
 
         total, size, offset, weight, offsets = self.objective.rows.sum(summarise)
         mean, size = np.asarray(total / weight), size / weight
@@ -62,7 +68,9 @@ class Starts:
         if self.objective.outputs:
             mean = np.where(mean > 0, mean, 0.01)
         elif not low < mean < high or not np.isfinite(link(mean)):
-            mean = np.asarray((low + high) / 2 if high < np.inf else max(mean, low, 0) + (size or 0.5))
+            mean = np.asarray(
+                (low + high) / 2 if high < np.inf else max(mean, low, 0) + (size or 0.5)
+            )
         family._check_pieces(mean)
         return mean, offset / weight, offsets
 
@@ -125,7 +133,9 @@ class Starts:
                 yield theta
                 return
             worst += found
-            matrix = sparse.vstack([part for part, _ in worst]) @ sparse.diags_array(1 / objective.sizes)
+            matrix = sparse.vstack([part for part, _ in worst]) @ sparse.diags_array(
+                1 / objective.sizes
+            )
             offset = np.concatenate([offset for _, offset in worst])
             theta = deepest_point(matrix, (low - offset) / depth, (high - offset) / depth)
             theta = None if theta is None else theta * depth / objective.sizes

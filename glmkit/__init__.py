@@ -1,0 +1,80 @@
+"""Generalized linear models from R-style formulas: checked, fast, and ready to hand over."""
+
+from glmkit import datasets, links, plot
+from glmkit.comparison import Comparison, compare
+from glmkit.data.files import read
+from glmkit.errors import (
+    AliasingWarning,
+    ConvergenceWarning,
+    DataError,
+    DataWarning,
+    FormulaError,
+    GlmkitError,
+    GlmkitWarning,
+    LimitError,
+    SeparationWarning,
+)
+from glmkit.families import (
+    Bernoulli,
+    Beta,
+    Binomial,
+    Dirichlet,
+    Exponential,
+    ExponentialFamily,
+    Gamma,
+    Gaussian,
+    InverseGaussian,
+    Multinomial,
+    NegativeBinomial,
+    Poisson,
+    QuasiBinomial,
+    QuasiPoisson,
+    Tweedie,
+)
+from glmkit.fit import Fit, glm
+from glmkit.linear.absolute import lad
+from glmkit.linear.halfspaces import linear_separator, perceptron
+from glmkit.links import Link
+from glmkit.loading import load
+from glmkit.version import __version__
+
+__all__ = [
+    "AliasingWarning",
+    "Bernoulli",
+    "Beta",
+    "Binomial",
+    "Comparison",
+    "ConvergenceWarning",
+    "DataError",
+    "DataWarning",
+    "Dirichlet",
+    "Exponential",
+    "ExponentialFamily",
+    "Fit",
+    "FormulaError",
+    "Gamma",
+    "Gaussian",
+    "GlmkitError",
+    "GlmkitWarning",
+    "InverseGaussian",
+    "LimitError",
+    "Link",
+    "Multinomial",
+    "NegativeBinomial",
+    "Poisson",
+    "QuasiBinomial",
+    "QuasiPoisson",
+    "SeparationWarning",
+    "Tweedie",
+    "__version__",
+    "compare",
+    "datasets",
+    "glm",
+    "lad",
+    "linear_separator",
+    "links",
+    "load",
+    "perceptron",
+    "plot",
+    "read",
+]

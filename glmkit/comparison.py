@@ -1,0 +1,75 @@
+"""`compare`, and what it returns."""
+
+from collections.abc import Mapping, Sequence
+
+from glmkit.arrays import quiet
+from glmkit.atomic import PathLike
+from glmkit.errors import GlmkitError
+from glmkit.fit import Fit
+from glmkit.inference import comparison
+from glmkit.inference.subject import Subject
+from glmkit.results import Table, noted
+
+
+class Comparison:
+    """Fits side by side.
+
+    Attributes
+    ----------
+    coefficients : frame
+        An estimate and a standard error for each model.
+    statistics : frame
+        A row for each model: parameters, deviance, log-likelihood, AIC, BIC, and the test against
+        the model before it where one is nested in the other.
+    """
+
+    def __init__(self, fits: Mapping[str, Subject]) -> None:
+        comparison.require_same_rows(fits)
+        self._fits = dict(fits)
+        self.coefficients: Table = comparison.coefficients(fits)
+        self.statistics: Table = comparison.statistics(fits)
+
+    def _formulas(self) -> Table:
+        return noted(
+            {"formula": {name: fit.model.recipe.formula for name, fit in self._fits.items()}}
+        )
+
+    def __repr__(self) -> str:
+        return "\n\n".join(map(repr, (self._formulas(), noted(self.coefficients), self.statistics)))
+
+    def _repr_html_(self) -> str:
+        return "".join(
+            table._repr_html_() for table in (self._formulas(), self.coefficients, self.statistics)
+        )
+
+    def report(
+        self, path: PathLike, *, title: str | None = None, labels: Mapping[str, str] | None = None
+    ) -> None:
+        """Write the comparison as one self-contained HTML file."""
+        from glmkit.report.page import write_comparison
+
+        write_comparison(self._fits, self.statistics, path, title, labels or {})
+
+
+@quiet
+def compare(*fits: Fit, names: Sequence[str] | None = None) -> Comparison:
+    """Compare fits of the same rows. Each is tested against the one before, if they are nested.
+
+    Examples
+    --------
+    >>> import glmkit as gk
+    >>> doctors = gk.datasets.load("doctors")
+    >>> small = gk.glm("deaths ~ age", doctors, "poisson", exposure="person_years")
+    >>> gk.compare(small, small.refit(". ~ . + smoker")).statistics.statistic.round(2).tolist()
+    [nan, 11.86]
+    """
+    if len(fits) < 2 or not all(isinstance(fit, Fit) for fit in fits):
+        raise GlmkitError(
+            "compare() takes two or more fits made by gk.glm. Compare other models by their loss()."
+        )
+    names = (
+        [f"model {at + 1}" for at in range(len(fits))] if names is None else list(map(str, names))
+    )
+    if len(set(names)) != len(fits) or len(names) != len(fits):
+        raise GlmkitError(f"names must hold {len(fits)} different names, one for each fit.")
+    return Comparison({name: fit._subject for name, fit in zip(names, fits, strict=True)})

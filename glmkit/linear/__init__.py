@@ -1,0 +1,1 @@
+"""Linear predictors that are not likelihoods: halfspaces and least absolute deviations."""

@@ -1,0 +1,1 @@
+"""Fits in words and pictures: text, plots and HTML pages."""
