@@ -97,12 +97,7 @@ class Fit(Estimator):
     @property
     def event(self) -> Any:
         """The label whose probability a yes-or-no model gives; otherwise None."""
-        response = self._model.recipe.response
-        return (
-            response.classes[0 if response.parts else 1]
-            if self.family._outcome == "binary"
-            else None
-        )
+        return self._model.labels[1] if self.family._outcome == "binary" else None
 
     @property
     def separated(self) -> tuple[str, ...]:
@@ -325,13 +320,6 @@ class Fit(Estimator):
         return self._subject.table(
             quality.totals_by(outcomes, dataset.table.frame[by].iloc[used], bins)
         )
-
-    def _outcomes(self, data: Any) -> tuple[quality.Outcomes, list[str]]:
-        subject = self._subject
-        if data is not None:
-            dataset = self._bound(data, "")
-            subject = Subject(self._model, replace(self._facts, census=dataset.census), dataset)
-        return quality.Outcomes.of(self._model, subject.at_hand), subject.sample_notes
 
     @quiet
     def check(self) -> Table:

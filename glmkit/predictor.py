@@ -11,7 +11,7 @@ from glmkit.arrays import quiet
 from glmkit.atomic import PathLike
 from glmkit.inference import coefficients, quality
 from glmkit.inference.subject import Subject
-from glmkit.models.dataset import Dataset, bind
+from glmkit.models.dataset import Dataset
 from glmkit.models.predict import Query, predict
 from glmkit.report import text
 from glmkit.results import Table
@@ -113,9 +113,11 @@ class Predictor(ABC):
         save(self._subject, path)
 
     def _bound(self, data: Any, purpose: str) -> Dataset:
-        if data is None:
-            return self._subject.rows(purpose)
-        return bind(self._model.recipe, self._model.family, data)
+        return (self._subject if data is None else self._subject.on(data)).rows(purpose)
+
+    def _outcomes(self, data: Any) -> tuple[quality.Outcomes, list[str]]:
+        subject = self._subject if data is None else self._subject.on(data)
+        return quality.Outcomes.of(self._model, subject.at_hand), subject.sample_notes
 
     @quiet
     def _predict(self, data: Any, query: Query, finish: Any = lambda values: values) -> Any:

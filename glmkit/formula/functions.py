@@ -60,7 +60,18 @@ NUMERIC: dict[str, Callable[..., Any]] = {
     **{"*": np.multiply, "/": np.divide, "**": np.power, "%": np.mod, "//": np.floor_divide},
     **{
         name: getattr(np, name)
-        for name in ["log2", "log10", "log1p", "exp", "expm1", "sqrt", "abs", "sign", "floor", "trunc"]
+        for name in [
+            "log2",
+            "log10",
+            "log1p",
+            "exp",
+            "expm1",
+            "sqrt",
+            "abs",
+            "sign",
+            "floor",
+            "trunc",
+        ]
     },
     **{name: getattr(np, name) for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh"]},
     **{

@@ -63,7 +63,9 @@ def tokenize(formula: str) -> list[Token]:
             opened.append(token)
             if len(opened) > limits.NESTING:
                 raise LimitError(f"The formula nests more than {limits.NESTING} brackets deep.")
-        elif token.text in (")", "]") and (not opened or opened.pop().text + token.text not in ("()", "[]")):
+        elif token.text in (")", "]") and (
+            not opened or opened.pop().text + token.text not in ("()", "[]")
+        ):
             raise error_at(formula, token.span, "This bracket closes nothing.")
         tokens.append(token)
     if opened:

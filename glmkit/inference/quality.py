@@ -137,9 +137,7 @@ def confusion(model: Model, outcomes: Outcomes) -> pd.DataFrame:
     y, mean = outcomes.y, outcomes.mean
     predicted = mean.argmax(axis=1) if mean.ndim > 1 else (mean >= 0.5).astype(np.intp)
     shares = y.T if y.ndim > 1 else (1 - y, y)
-    classes = list(
-        model.recipe.response.classes[:: -1 if model.recipe.response.parts and y.ndim == 1 else 1]
-    )
+    classes = model.labels
     counts = [np.bincount(predicted, share * outcomes.weight, len(classes)) for share in shares]
     return pd.DataFrame(
         counts, pd.Index(classes, name="actual"), pd.Index(classes, name="predicted")
@@ -158,7 +156,7 @@ def loss(
         )
 
     def block(rows: Rows) -> tuple[float, float]:
-        weight = scaled(scaled(rows.ones(), rows.frequencies), rows.trials)
+        weight = rows.repeats
         return float(weight @ _row_losses(model, kind, rows)), float(weight.sum())
 
     total, count = dataset.rows.sum(block)

@@ -1,7 +1,7 @@
 """What inference needs of a fit."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +10,7 @@ import pandas as pd
 
 from glmkit.arrays import Array
 from glmkit.errors import GlmkitError
-from glmkit.models.dataset import Dataset
+from glmkit.models.dataset import Dataset, bind
 from glmkit.models.model import Model
 from glmkit.models.options import Options
 from glmkit.models.statistics import LAZY, Facts
@@ -43,6 +43,11 @@ class Subject:
         self.rows(purpose)
         assert self.training is not None
         return self.training
+
+    def on(self, data: Any) -> "Subject":
+        """The same model, to be judged on other rows."""
+        dataset = bind(self.model.recipe, self.model.family, data)
+        return Subject(self.model, replace(self.facts, census=dataset.census), dataset)
 
     def options(self) -> Options:
         options = self.call if self.training is None else self.training.options

@@ -37,6 +37,11 @@ class Rows:
     def total_weight(self) -> Array | None:
         return _product(self.precision, self.frequencies)
 
+    @property
+    def repeats(self) -> Array:
+        """How many single outcomes each row stands for."""
+        return scaled(scaled(self.ones(), self.frequencies), self.trials)
+
     def weigh(self, values: Array) -> Array:
         return scaled(values, self.total_weight)
 

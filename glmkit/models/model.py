@@ -43,6 +43,12 @@ class Model:
     def classes(self) -> int:
         return 1 if self.coef.ndim == 1 else int(self.coef.shape[1])
 
+    @property
+    def labels(self) -> list[Any]:
+        """The response's labels by their code, so a binary event is second even in cbind()."""
+        response = self.recipe.response
+        return list(response.classes[:: -1 if response.parts and self.coef.ndim == 1 else 1])
+
     @cached_property
     def estimates(self) -> Array:
         estimates = self.coef.copy()

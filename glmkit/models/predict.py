@@ -90,9 +90,7 @@ def most_likely(model: Model, predicted: Any) -> pd.Series:
     """The user's label for the likeliest class; of two, the event wins a tie."""
     chances = predicted.to_numpy()
     best = (chances >= 0.5).astype(int) if chances.ndim == 1 else chances.argmax(axis=1)
-    if chances.ndim == 1 and model.recipe.response.parts:  # cbind() puts the successes first
-        best = 1 - best
-    labels = pd.Series(list(model.recipe.response.classes)).take(best).set_axis(predicted.index)
+    labels = pd.Series(model.labels).take(best).set_axis(predicted.index)
     unknown = (
         np.isnan(chances).reshape(len(best), -1).any(axis=1)
         if len(best)

@@ -1,12 +1,17 @@
 """A model described in sentences."""
 
+import re
 from collections.abc import Mapping
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from glmkit.errors import counted, joined, quote
+from glmkit.formula.design import Design
+from glmkit.formula.terms import Term
 from glmkit.inference.subject import Subject
+from glmkit.inference.variables import wraps_column
 from glmkit.links import Identity, Logit
 from glmkit.results import number
 
@@ -69,6 +74,48 @@ def outcome(fit: Subject, labels: Mapping[str, str]) -> str:
     if "exposure" in roles:
         return f"the rate of {name} per unit of {labels.get(roles['exposure'], roles['exposure'])}"
     return f"the {'median' if fit.facts.method == 'lad' else 'mean'} of {name}"
+
+
+def predicted(fit: Subject, labels: Mapping[str, str]) -> str:
+    """A short name for what the model predicts."""
+    model, response = fit.model, fit.model.recipe.response
+    name = labels.get(response.name, response.name)
+    if model.coef.ndim > 1:
+        return "Share" if model.family._outcome == "shares" else "Probability"
+    if model.family._outcome == "binary":
+        return f"Probability of {model.labels[1] if response.labels or response.parts else name}"
+    if "exposure" in model.recipe.roles:
+        return f"{name}, rate"
+    return f"{name}, {'median' if fit.facts.method == 'lad' else 'mean'}"
+
+
+def term_label(design: Design, term: Term, labels: Mapping[str, str]) -> str:
+    def factor(name: str) -> str:
+        column = wraps_column(design.factors[name].expression.node)
+        return labels.get(name, labels.get(column or name, name))
+
+    return labels.get(":".join(term)) or " × ".join(map(factor, term)) or "Intercept"
+
+
+def column_parts(design: Design) -> list[str]:
+    """For each column, what sets it apart within its term: its levels, or its number in a spline."""
+    parts = []
+    for group in design.layout.groups:
+        each = [
+            [re.sub(r"^\[(T\.)?(.*)\]$", r"\2", suffix, flags=re.DOTALL) for suffix in c.suffixes]
+            for c in group.codings
+        ]
+        parts += [" × ".join(filter(None, chosen[::-1])) for chosen in product(*each[::-1])]
+    return parts
+
+
+def column_labels(design: Design, labels: Mapping[str, str]) -> list[str]:
+    parts, spans = column_parts(design), design.layout.spans
+    return [
+        ": ".join(filter(None, (term_label(design, term, labels), parts[at])))
+        for term in spans
+        for at in spans[term]
+    ]
 
 
 def progress(fit: Subject) -> str:

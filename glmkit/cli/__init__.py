@@ -1,0 +1,48 @@
+"""The `glmkit` command."""
+
+import warnings
+from typing import Any
+
+import click
+
+from glmkit import datasets
+from glmkit.cli.fit import fit
+from glmkit.cli.predict import predict
+from glmkit.errors import GlmkitError, GlmkitWarning
+from glmkit.version import __version__
+
+
+class _Commands(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        """A user's mistake is a message, and a warning is one line with no source code."""
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", GlmkitWarning)
+            warnings.showwarning = lambda message, *_: click.echo(f"Warning: {message}", err=True)  # type: ignore[assignment]
+            try:
+                return super().invoke(context)
+            except GlmkitError as error:
+                raise click.ClickException(str(error)) from None
+
+
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__)
+def main() -> None:
+    """Fit generalized linear models from R-style formulas.
+
+    \b
+    glmkit fit doctors "deaths ~ age + smoker" --family poisson --exposure person_years
+    """
+
+
+@main.command("datasets")
+def list_datasets() -> None:
+    """List the bundled data sets."""
+    for name, rows, columns, about in datasets.catalog().itertuples():
+        click.echo(f"{name:<10} {about}\n{'':<10} {rows:,} rows: {columns}")
+
+
+main.add_command(fit)
+main.add_command(predict)

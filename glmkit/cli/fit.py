@@ -1,0 +1,265 @@
+"""`glmkit fit`."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+import glmkit as gk
+from glmkit import atomic
+from glmkit.cli import inputs
+from glmkit.errors import GlmkitError, require_choice
+from glmkit.families import FAMILIES
+from glmkit.links import LINKS
+from glmkit.predictor import Estimator
+
+_MODELS: dict[str, Callable[..., Any]] = {
+    "glm": gk.glm,
+    "perceptron": gk.perceptron,
+    "separator": gk.linear_separator,
+    "lad": gk.lad,
+}
+_SHOWN = (
+    "exponentiate",
+    "ci",
+    "anova",
+    "drop1",
+    "wald_test",
+    "marginal_effects",
+    "contrasts",
+    "by",
+    "adjust",
+    "effect",
+    "vif",
+    "check",
+    "compare",
+)
+_FOR_ALL = ("event", "reference", "missing")
+_OWN = {"perceptron": ("learning_rate", "max_updates"), "separator": ("soft",), "lad": ()}
+
+
+@click.command()
+@click.argument("data")
+@click.argument("formula")
+@click.option(
+    "--model",
+    type=click.Choice(list(_MODELS)),
+    default="glm",
+    help="A GLM, or another linear predictor.",
+)
+@click.option("-f", "--family", help=f"{', '.join(FAMILIES)}. Default: gaussian.")
+@click.option("--link", help=f"{', '.join(list(LINKS)[:-1])}. Default: the family's.")
+@click.option("--power", type=float, help="The Tweedie power, between 1 and 2.")
+@click.option("--theta", type=float, help="Hold the negative binomial's theta fixed.")
+@click.option("--weights", metavar="COLUMN", help="Precision weights.")
+@click.option("--freq-weights", metavar="COLUMN", help="How many times each row counts.")
+@click.option("--offset", metavar="COLUMN", help="Added to the linear predictor.")
+@click.option("--exposure", metavar="COLUMN", help="Time or size at risk; its log is the offset.")
+@click.option("--trials", metavar="COLUMN", help="The trials behind each count of successes.")
+@click.option("--event", metavar="LABEL", help="Which of two labels is the success.")
+@click.option(
+    "--reference", metavar="COLUMN=LEVEL", multiple=True, help="A factor's reference level."
+)
+@click.option(
+    "--missing", type=click.Choice(["drop", "raise"]), help="What to do with incomplete rows."
+)
+@click.option("--cov", metavar="HC0|HC1|HC2|HC3", help="Robust standard errors.")
+@click.option("--cluster", metavar="COLUMN", help="Cluster-robust standard errors.")
+@click.option("--firth", is_flag=True, help="Bias reduction; finite estimates under separation.")
+@click.option("--method", metavar="irls|gradient|sgd", help="How to fit. Default: irls.")
+@click.option("--step", type=float, help="The step of a gradient method.")
+@click.option("--batch-size", type=int, help="Rows in each step of sgd.")
+@click.option("--seed", type=int, help="For sgd's shuffling.")
+@click.option("--max-iter", type=int, help="The most iterations.")
+@click.option("--tol", type=float, help="The step below which the fit has converged.")
+@click.option("--learning-rate", type=float, help="For the perceptron.")
+@click.option("--max-updates", type=int, help="The perceptron's cap.")
+@click.option("--soft", is_flag=True, help="Let the separator minimise its violations.")
+@click.option("--exponentiate", is_flag=True, help="Also print odds or rate ratios.")
+@click.option("--ci", type=click.Choice(["wald", "profile"]), help="Also print these intervals.")
+@click.option(
+    "--anova",
+    type=click.IntRange(1, 3),
+    is_flag=False,
+    flag_value=2,
+    metavar="[TYPE]",
+    help="Test each term; type 2 by default.",
+)
+@click.option("--drop1", is_flag=True, help="Test dropping each term.")
+@click.option(
+    "--wald-test", metavar="HYPOTHESIS", multiple=True, help="Test a hypothesis, such as 'x1 = x2'."
+)
+@click.option("--marginal-effects", is_flag=True, help="Print average marginal effects.")
+@click.option(
+    "--contrasts", metavar="FACTOR", multiple=True, help="Compare a factor's levels in pairs."
+)
+@click.option(
+    "--effect", metavar="VARIABLE", multiple=True, help="Print predictions along a variable."
+)
+@click.option("--by", metavar="VARIABLE", help="Split --contrasts and --effect by this variable.")
+@click.option(
+    "--adjust", metavar="holm|bonferroni|tukey|fdr", help="Adjust --contrasts for multiplicity."
+)
+@click.option("--vif", is_flag=True, help="Print variance inflation factors.")
+@click.option("--check", is_flag=True, help="Print findings, with remedies.")
+@click.option(
+    "--compare",
+    metavar="FORMULA",
+    multiple=True,
+    help="Compare with another formula, such as '. ~ . + x'.",
+)
+@click.option(
+    "--crosscheck/--no-crosscheck",
+    default=True,
+    help="Check the fit against statsmodels. Default: on.",
+)
+@click.option("--table", metavar="FILE", help="Write the coefficient table as .csv, .md or .tex.")
+@click.option("--report", metavar="FILE", help="Write an HTML report.")
+@click.option("--title", help="The report's title.")
+@click.option(
+    "--label", metavar="COLUMN=TEXT", multiple=True, help="Words for a column in the report."
+)
+@click.option("--test", metavar="DATA", help="Held-out rows for the report.")
+@click.option("--save", metavar="FILE", help="Save the model as JSON, for 'glmkit predict'.")
+@click.option("--scheduler", metavar="ADDRESS", help="Fit Parquet data on this Dask cluster.")
+@inputs.file_options
+def fit(
+    data: str, formula: str, model: str, scheduler: str | None, crosscheck: bool, **options: Any
+) -> None:
+    """Fit FORMULA to DATA, and print the coefficient table.
+
+    DATA is a CSV, TSV, Parquet or xlsx file, or the name of a bundled data set. A Parquet folder
+    or a quoted pattern is fitted through Dask, and need not fit in memory.
+
+    \b
+    glmkit fit election "vote ~ party + age" --family bernoulli --exponentiate --report vote.html
+    glmkit fit iris "species ~ petal_length" --family multinomial
+    glmkit fit engel "food ~ income" --model lad
+    """
+    reading = inputs.take_file_options(options)
+    given = {
+        name: value
+        for name, value in options.items()
+        if value is not None and value is not False and value != ()
+    }
+    shown = {name: given.pop(name) for name in _SHOWN if name in given}
+    outputs = {
+        name: given.pop(name)
+        for name in ("table", "report", "title", "label", "test", "save")
+        if name in given
+    }
+    _check_flags(model, given, shown, outputs, data)
+    with inputs.cluster(scheduler):
+        result = _MODELS[model](
+            formula, inputs.resolve(data, reading, scheduler is not None), **_arguments(given)
+        )
+        click.echo(result)
+        table = (
+            result.table(shown.get("exponentiate", False), shown.get("ci", "wald"))
+            if model == "glm"
+            else result.table()
+        )
+        for title, section in _sections(result, table, shown):
+            click.echo(f"\n{title}\n{section!r}")
+        if crosscheck and isinstance(result, Estimator):
+            outcome = result.crosscheck()
+            click.echo(
+                f"\n{outcome!r}"
+                if len(outcome.table) <= 60
+                else f"\nCross-check: {outcome.message}"
+            )
+        _write(result, table, outputs, reading)
+
+
+def _check_flags(
+    model: str, given: dict[str, Any], shown: dict[str, Any], outputs: dict[str, Any], data: str
+) -> None:
+    others = {name for names in _OWN.values() for name in names}
+    for name in (*given, *shown):
+        if name in others if model == "glm" else name not in (*_FOR_ALL, *_OWN[model]):
+            raise GlmkitError(f"--{name.replace('_', '-')} does not apply to --model {model}.")
+    needs = {
+        "title": ["report"],
+        "label": ["report"],
+        "test": ["report"],
+        "by": ["contrasts", "effect"],
+        "adjust": ["contrasts"],
+    }
+    for name, wanted in needs.items():
+        if name in (outputs | shown) and not set(wanted) & set(outputs | shown):
+            raise GlmkitError(f"--{name} goes with --{' or --'.join(wanted)}.")
+    if "table" in outputs:
+        require_choice(
+            "table format", Path(outputs["table"]).suffix.lower(), (".csv", ".md", ".tex")
+        )
+    for name in {"table", "report", "save"} & set(outputs):
+        if Path(outputs[name]).resolve() == Path(data).resolve():
+            raise GlmkitError(f"--{name} would overwrite the data, '{data}'. Give another name.")
+
+
+def _pairs(flag: str, texts: tuple[str, ...]) -> dict[str, str]:
+    if not all("=" in text for text in texts):
+        raise GlmkitError(f"--{flag} takes the form column=value.")
+    return dict(text.split("=", 1) for text in texts)
+
+
+def _arguments(given: dict[str, Any]) -> dict[str, Any]:
+    arguments, family = dict(given), given.get("family", "").lower()
+    if "reference" in given:
+        arguments["reference"] = _pairs("reference", given["reference"])
+    for flag, name in (("power", "tweedie"), ("theta", "negative_binomial")):
+        if flag in given and family != name:
+            raise GlmkitError(f"--{flag} goes with --family {name}.")
+        if flag in given:
+            arguments["family"] = FAMILIES[name](arguments.pop(flag))  # type: ignore[call-arg]
+    if family == "tweedie" and "power" not in given:
+        raise GlmkitError("--family tweedie needs --power, such as 1.5.")
+    return arguments
+
+
+def _sections(result: Any, table: Any, shown: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    if "exponentiate" in shown or "ci" in shown:
+        yield f"{table.attrs['scale'].capitalize()}, with intervals", table
+    if "anova" in shown:
+        yield "Term tests", result.anova(shown["anova"])
+    for hypothesis in shown.get("wald_test", ()):
+        yield "Hypothesis", result.wald_test(hypothesis)
+    for factor in shown.get("contrasts", ()):
+        ratios = shown.get("exponentiate", False)
+        yield (
+            f"Contrasts of {factor}",
+            result.contrasts(
+                factor, shown.get("by"), adjust=shown.get("adjust"), exponentiate=ratios
+            ),
+        )
+    for variable in shown.get("effect", ()):
+        yield f"Effect of {variable}", result.effect(variable, shown.get("by"))
+    titles = {
+        "drop1": "Dropping terms",
+        "marginal_effects": "Marginal effects",
+        "vif": "Collinearity",
+        "check": "Findings",
+    }
+    yield from ((title, getattr(result, name)()) for name, title in titles.items() if name in shown)
+    if "compare" in shown:
+        yield "Comparison", gk.compare(result, *map(result.refit, shown["compare"]))
+
+
+def _write(result: Any, table: Any, outputs: dict[str, Any], reading: dict[str, Any]) -> None:
+    if "table" in outputs:
+        export = {".csv": table.to_csv, ".md": table.to_markdown, ".tex": table.to_latex}
+        atomic.write_text(outputs["table"], export[Path(outputs["table"]).suffix.lower()]())
+    if "save" in outputs:
+        result.save(outputs["save"])
+    if "report" in outputs:
+        test = inputs.resolve(outputs["test"], reading) if "test" in outputs else None
+        result.report(
+            outputs["report"],
+            title=outputs.get("title"),
+            labels=_pairs("label", outputs.get("label", ())),
+            test=test,
+        )
+    for name in ("table", "save", "report"):
+        if name in outputs:
+            click.echo(f"Wrote {outputs[name]}", err=True)

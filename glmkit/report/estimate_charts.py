@@ -1,0 +1,266 @@
+"""Plots of what a model says: coefficients, effects, a decision boundary, and the path to them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import ticker
+from matplotlib.colors import ListedColormap
+
+from glmkit.data.columns import as_labels
+from glmkit.errors import GlmkitError, counted
+from glmkit.inference import effects
+from glmkit.inference.quality import Outcomes
+from glmkit.inference.subject import Subject
+from glmkit.inference.variables import Variable, as_floats, describe, grid
+from glmkit.report import style, words
+from glmkit.report.style import GREY, PALE
+
+MOST_ROWS = 40
+
+
+def forest(ax: Any, tables: Mapping[str, pd.DataFrame], ratio: str | None, legend: str = "") -> Any:
+    """Each table is a series of estimates with `lower` and `upper`, indexed by the labels to show."""
+    names = list(dict.fromkeys(name for table in tables.values() for name in table.index))[
+        :MOST_ROWS
+    ]
+    frames = [
+        table[~table.index.duplicated()]
+        .reindex(names)
+        .reindex(columns=["estimate", "lower", "upper"])
+        for table in tables.values()
+    ]
+    null, values = (
+        float(bool(ratio)),
+        np.concatenate([frame.to_numpy().ravel() for frame in frames]),
+    )
+    scaled = np.log(np.append(values, null)) if ratio else np.append(values, null)
+    scaled = scaled[np.isfinite(scaled) & (np.abs(scaled) < (200 if ratio else np.inf))]
+    ends = np.array([scaled.min(), scaled.max()]) + np.array([-1, 1]) * (
+        0.06 * np.ptp(scaled) or 1.0
+    )
+    low, high = np.exp(ends) if ratio else ends
+    if ratio:
+        ax.set_xscale("log")
+        style.log_axis(ax.xaxis, low, high)
+    ax.axvline(null, color=GREY, linewidth=0.8, linestyle="--")
+    for at, (label, frame) in enumerate(zip(tables, frames, strict=True)):
+        y = np.arange(len(names)) + (at - (len(tables) - 1) / 2) * 0.66 / len(tables)
+        colour, (estimate, lower, upper) = (
+            style.series(at)["color"],
+            frame.clip(low, high).to_numpy().T,
+        )
+        inside = (estimate > low) & (estimate < high)
+        ax.hlines(y, lower, upper, color=colour, linewidth=1.6)
+        ax.plot(
+            estimate[inside],
+            y[inside],
+            style.MARKERS[at % 7],
+            color=colour,
+            markersize=5,
+            **style.keyed(label),
+        )
+        for end, arrow in ((low, "<"), (high, ">")):  # an infinite estimate points off the axis
+            ax.plot(
+                estimate[estimate == end], y[estimate == end], arrow, color=colour, clip_on=False
+            )
+    ax.set_yticks(range(len(names)), [style.short(name) for name in names], **style.literal())
+    ax.set(xlim=(low, high), ylim=(max(len(names), 1) - 0.5, -0.5))
+    ax.grid(axis="y", color=PALE, linewidth=0.4)
+    style.finish(
+        ax,
+        f"{words.capital(ratio)} (log scale)" if ratio else "Coefficient",
+        "",
+        legend if len(tables) > 1 else None,
+    )
+    if box := ax.get_legend():
+        box.set_loc("lower right")
+        box.set_bbox_to_anchor((1, 1))
+    return ax
+
+
+def forest_series(
+    fit: Subject, table: pd.DataFrame, labels: Mapping[str, str]
+) -> dict[str, pd.DataFrame]:
+    """A coefficient table by class, in the formula's order, without the intercept."""
+    model = fit.model
+    design, named = model.design, words.column_labels(model.design, labels)
+    order = [
+        at for term in design.ordered_terms or design.terms for at in design.layout.spans[term]
+    ]
+    classes = model.recipe.response.classes[1:] if model.coef.ndim > 1 else [""]
+    return {
+        str(label): pd.DataFrame(table)
+        .iloc[[a * len(named) + at for at in order]]
+        .set_axis([named[at] for at in order])
+        for a, label in enumerate(classes)
+    }
+
+
+def effect(
+    ax: Any,
+    fit: Subject,
+    variables: Mapping[str, Variable],
+    name: str,
+    by: str | None,
+    labels: Mapping[str, str],
+) -> Any:
+    table = effects.effect(fit, name, by, None, "response", 0.05, variables)
+    frame, keys = pd.DataFrame(table), list(table.index.names)
+    variable = variables[keys[by is not None]]
+    others = [key for key in keys if key != variable.name]
+    groups = (
+        list(frame.groupby(level=others if others[1:] else others[0], sort=False))
+        if others
+        else [("", frame)]
+    )
+    for at, (key, part) in enumerate(groups[:8]):
+        look, x = style.series(at), part.index.get_level_values(variable.name).to_numpy()
+        tag = style.keyed(", ".join(map(str, key)) if isinstance(key, tuple) else key)
+        if variable.levels is None:
+            ax.fill_between(
+                x, part["lower"], part["upper"], color=look["color"], alpha=0.15, linewidth=0
+            )
+            ax.plot(x, part["estimate"], linewidth=1.8, **look, **tag)
+        else:
+            spot = np.arange(len(x)) + (at - (min(len(groups), 8) - 1) / 2) * 0.12
+            ax.vlines(
+                spot,
+                part["lower"],
+                part["upper"],
+                color=look["color"],
+                linewidth=1.6 if len(x) < 30 else 0.5,
+            )
+            ax.plot(
+                spot,
+                part["estimate"],
+                style.MARKERS[at % 7],
+                color=look["color"],
+                markersize=5 if len(x) < 30 else 2,
+                **tag,
+            )
+    _distribution(ax, fit, variable)
+    legend = (
+        ", ".join(labels.get(key, key) for key in others if key in variables) if others else None
+    )
+    return style.finish(
+        ax, labels.get(variable.name, variable.name), words.predicted(fit, labels), legend
+    )
+
+
+def _distribution(ax: Any, fit: Subject, variable: Variable) -> None:
+    """Where the data lies, as grey bars along the bottom."""
+    blocks = fit.at_hand.parts.sum(lambda columns: [columns[variable.name]])
+    if variable.levels is None:
+        values = np.concatenate([as_floats(block) for block in blocks])
+        counts, edges = np.histogram(values, 30)
+        x, width = variable.column((edges[1:] + edges[:-1]) / 2), 0.9 * (edges[1] - edges[0])
+    else:
+        labels = as_labels(blocks[0])
+        tally = dict(
+            zip(labels.levels, np.bincount(labels.codes, minlength=len(labels.levels)), strict=True)
+        )
+        counts, x, width = (
+            np.array([tally.get(level, 0) for level in variable.levels]),
+            np.arange(len(variable.levels)),
+            0.5,
+        )
+        names = [style.short(level, 20) for level in variable.levels]
+        shown = slice(None, None, -(-len(names) // 12))
+        tilt = (
+            {"rotation": 30, "ha": "right"} if len(names[shown]) * max(map(len, names)) > 44 else {}
+        )
+        ax.set_xticks(x[shown], names[shown], **tilt, **style.literal())
+    low, high = ax.get_ylim()
+    floor = low - 0.14 * (high - low)
+    ax.bar(
+        x,
+        0.12 * (high - low) * counts / counts.max(),
+        width,
+        floor,
+        color=PALE,
+        linewidth=0,
+        rasterized=len(counts) > 40,
+    )
+    least = max(low, min(fit.model.family.mean_range[0], high))
+    ax.set_yticks([tick for tick in ax.get_yticks() if least <= tick <= high])
+    ax.set_ylim(floor, high)
+
+
+def convergence(ax: Any, fits: Sequence[Subject], names: Sequence[str]) -> Any:
+    histories = [fit.history()["deviance"].to_numpy() for fit in fits]
+    best = min(history.min() for history in histories)
+    for at, (history, name) in enumerate(zip(histories, names, strict=True)):
+        left = np.maximum(history - best, 1e-12 * (abs(best) or 1))
+        ax.plot(
+            left,
+            marker="o" if len(left) < 30 else None,
+            markersize=4,
+            **style.series(at),
+            **style.keyed(name),
+        )
+    ax.set_yscale("log")
+    style.log_axis(ax.yaxis, *ax.get_ylim())
+    ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
+    return style.finish(
+        ax, "Iteration (epoch, for sgd)", "Deviance above the lowest", "" if len(fits) > 1 else None
+    )
+
+
+def boundary_axes(fit: Subject) -> list[Variable]:
+    variables = describe(fit, "A decision boundary")
+    numeric = [v for v in variables.values() if v.levels is None and not v.is_date]
+    if (
+        fit.model.family._outcome not in ("binary", "classes")
+        or len(numeric) != 2
+        or len(variables) != 2
+    ):
+        raise GlmkitError(
+            "A decision boundary needs a classifier with two numeric predictors; this model has "
+            f"{counted(len(variables), 'predictor')} and the {fit.model.family._title} family."
+        )
+    return numeric
+
+
+def boundary(ax: Any, fit: Subject, labels: Mapping[str, str]) -> Any:
+    model, axes = fit.model, boundary_axes(fit)
+    lines = {v.name: np.linspace(v.extent.low, v.extent.high, 300) for v in axes}
+    matrix = model.design.matrix(grid({v.name: v for v in axes}, lines))
+    mean = model.fitted(matrix, None)
+    region = (mean.argmax(axis=1) if mean.ndim > 1 else mean >= 0.5).reshape(300, 300).T.astype(int)
+    classes, response = model.labels, model.recipe.response
+    shades = ListedColormap([style.series(at)["color"] for at in range(len(classes))])
+    ax.pcolormesh(
+        *lines.values(),
+        region,
+        cmap=shades,
+        vmin=-0.5,
+        vmax=len(classes) - 0.5,
+        alpha=0.14,
+        rasterized=True,
+    )
+    sample = fit.at_hand.sample(3000)
+    y = Outcomes.of(model, sample).y
+    actual = y.argmax(axis=1) if y.ndim > 1 else (y >= 0.5).astype(int)
+    points = [
+        np.concatenate(sample.parts.sum(lambda columns, v=v: [columns[v.name]])) for v in axes
+    ]  # type: ignore[misc]
+    for at, label in enumerate(classes):
+        look = {
+            "color": style.series(at)["color"],
+            "marker": style.MARKERS[at % 7],
+            "linewidths": 0,
+            "alpha": 0.8,
+        }
+        ax.scatter(
+            *(values[actual == at] for values in points),
+            s=16,
+            rasterized=True,
+            clip_on=False,
+            **look,
+            **style.keyed(label),
+        )
+    return style.finish(
+        ax, *(labels.get(v.name, v.name) for v in axes), labels.get(response.name, response.name)
+    )

@@ -1,0 +1,246 @@
+"""Which plots a report shows, with their captions, as inline SVG."""
+
+import io
+import re
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import matplotlib
+from markupsafe import Markup
+from matplotlib.figure import Figure
+
+from glmkit import progress
+from glmkit.errors import GlmkitError, joined
+from glmkit.inference.quality import Outcomes
+from glmkit.inference.subject import Subject
+from glmkit.inference.variables import Variable, describe
+from glmkit.report import diagnostic_charts as charts
+from glmkit.report import estimate_charts, words
+from glmkit.results import number
+
+_MOST_EFFECTS = 10
+_DEFAULTS = {key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"}
+
+
+@dataclass(frozen=True)
+class Picture:
+    title: str
+    svg: Markup
+    caption: str
+
+
+@dataclass
+class Gallery:
+    """Draws pictures, and keeps the reasons for any that it cannot draw."""
+
+    drawn: int = 0
+    omitted: list[str] = field(default_factory=list)
+
+    def draw(
+        self,
+        title: str,
+        caption: str,
+        chart: Callable[..., Any],
+        *args: Any,
+        size: tuple[float, float] = (4.6, 3.2),
+    ) -> Iterator[Picture]:
+        progress.step(title)
+        self.drawn += 1
+        # Text stays text, so the browser's fonts show any script; the user's style stays out.
+        settings: Any = {**_DEFAULTS, "svg.fonttype": "none", "svg.hashsalt": f"figure{self.drawn}"}
+        with matplotlib.rc_context(settings), warnings.catch_warnings():
+            warnings.simplefilter("ignore", UserWarning)
+            figure, text = Figure(size, layout="constrained"), io.StringIO()
+            try:
+                chart(figure.add_subplot(), *args)
+            except GlmkitError as error:
+                self.omitted.append(f"{title} is not shown. {error}")
+                return
+            figure.savefig(
+                text,
+                format="svg",
+                dpi=170,
+                metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]),
+            )
+        yield Picture(title, Markup(_inline(text.getvalue())), caption)
+
+
+def _inline(svg: str) -> str:
+    """Without the prolog, the global style and the ids that would repeat on the page."""
+    svg = re.sub(r"<style.*?</style>", "", svg[svg.index("<svg") :], count=1, flags=re.DOTALL)
+    svg = re.sub(r"<svg[^>]*?(viewBox=\"[^\"]*\")[^>]*>", r'<svg \1 role="img">', svg, count=1)
+    return re.sub(r">\n\s*<", "><", re.sub(r"<g id=\"[^\"]*\"", "<g", svg))
+
+
+def forest(
+    gallery: Gallery, series: Mapping[str, Any], ratio: str | None, legend: str = ""
+) -> list[Picture]:
+    count = len({name for table in series.values() for name in table.index})
+    shown = min(count, estimate_charts.MOST_ROWS)
+    has_intervals = any("lower" in table for table in series.values())
+    caption = (
+        "Points are estimates, and lines 95% intervals. The dashed line is no effect."
+        if has_intervals
+        else ""
+    )
+    caption += f" Only the first {shown} of {count:,} are drawn." * (shown < count)
+    height = 0.9 + shown * (0.16 + 0.09 * len(series)) + 0.22 * len(series) * (len(series) > 1)
+    return (
+        list(
+            gallery.draw(
+                "Estimates",
+                caption,
+                estimate_charts.forest,
+                series,
+                ratio,
+                legend,
+                size=(5.6, height),
+            )
+        )
+        if count
+        else []
+    )
+
+
+def effects(gallery: Gallery, fit: Subject, labels: Mapping[str, str]) -> tuple[list[Picture], str]:
+    """A picture for each variable, and what the others are held at."""
+    if fit.dataset is None:
+        return [], ""
+    variables, pictures, names = describe(fit, ""), list[Picture](), fit.model.design.variables
+    if fit.facts.covariance != "none":
+        for name in names[:_MOST_EFFECTS]:
+            by = _partner(fit, variables, name)
+            title = labels.get(name, name) + (f", by {labels.get(by, by)}" if by else "")
+            pictures += gallery.draw(
+                title, "", estimate_charts.effect, fit, variables, name, by, labels
+            )
+    held = joined(
+        (
+            f"{labels.get(n, n)} {number(v.typical, 3)}"
+            for n, v in variables.items()
+            if not v.is_date
+        ),
+        12,
+    )
+    text = (
+        "Predictions with 95% confidence bands, as one variable changes and the others stay at their "
+        f"mean or commonest level ({held}). Grey bars show where the data lies."
+    )
+    text += f" Only the first {_MOST_EFFECTS} of {len(names)} variables are drawn." * (
+        len(names) > _MOST_EFFECTS
+    )
+    text = text if pictures else ""
+    if (
+        len(names) == 2
+        and fit.model.family._outcome in ("binary", "classes")
+        and all(v.levels is None for v in variables.values())
+    ):
+        caption = (
+            "Shading is the predicted class. A point on another colour's ground is misclassified."
+        )
+        pictures += gallery.draw(
+            "Decision boundary", caption, estimate_charts.boundary, fit, labels
+        )
+    return pictures, text
+
+
+def _partner(fit: Subject, variables: Mapping[str, Variable], name: str) -> str | None:
+    """A variable that this one interacts with, and that makes few enough curves."""
+    design = fit.model.design
+    for term in design.ordered_terms if fit.model.coef.ndim == 1 else ():
+        inputs = [
+            v for factor in term for v in design.scope.inputs(design.factors[factor].expression)
+        ]
+        for other in inputs if name in inputs else ():
+            if (
+                other != name
+                and len(variables[other].levels or ()) <= 6
+                and not variables[other].is_date
+            ):
+                return other
+    return None
+
+
+def quality(gallery: Gallery, fit: Subject, outcomes: Outcomes) -> Iterator[Picture]:
+    model, kind = fit.model, fit.model.family._outcome
+    is_halfspace = fit.facts.covariance == "none"
+    if kind == "binary" and not is_halfspace:
+        yield from gallery.draw(
+            "Calibration",
+            "Good: the points, each a tenth of the data, lie on the diagonal within their 95% intervals.",
+            charts.calibration,
+            outcomes,
+        )
+        yield from gallery.draw(
+            "ROC curve",
+            "The area is the chance that an event is ranked above a non-event: 0.5 is a coin toss, 1 is perfect.",
+            charts.roc,
+            outcomes,
+        )
+    if kind in ("binary", "classes"):
+        yield from gallery.draw(
+            "Confusion matrix",
+            "Each row of data goes to its likeliest class. Good: most counts lie on the diagonal.",
+            charts.confusion,
+            model,
+            outcomes,
+        )
+        return
+    if kind == "count" and model.family._has_likelihood and len(outcomes.y) >= 30:
+        yield from gallery.draw(
+            "Rootogram",
+            "Bars of observed frequency hang from the expected curve. Good: they end near the zero line.",
+            charts.rootogram,
+            model,
+            outcomes,
+        )
+    if model.coef.ndim == 1 and fit.facts.method != "lad":
+        yield from gallery.draw(
+            "Lift",
+            "Groups of about equal exposure. Good: actual follows expected; a steeper rise means sharper predictions.",
+            charts.lift,
+            outcomes,
+        )
+    yield from gallery.draw(
+        "Actual against expected",
+        "Good: the points scatter evenly about the diagonal.",
+        charts.actual_vs_expected,
+        outcomes,
+    )
+
+
+def residuals(gallery: Gallery, fit: Subject, outcomes: Outcomes) -> Iterator[Picture]:
+    if fit.facts.covariance == "none" or "saturated" in fit.facts.notes:
+        return
+    if fit.model.coef.ndim == 1:
+        values, name = charts.best_residuals(fit)
+        if fit.training is not None:
+            proviso = (
+                ""
+                if name.startswith("Quantile")
+                else " These residuals are only roughly normal, even under a right model."
+            )
+            caption = f"Good: the points follow the diagonal, mostly inside the grey band. Ends that bend away mean tails that the family misses.{proviso}"
+            yield from gallery.draw("Normal QQ plot", caption, charts.qq, values, name)
+        trend = " The orange line, their running median, should be flat." * (len(values) >= 60)
+        caption = f"Good: an even band about zero, with no curve or funnel.{trend}"
+        yield from gallery.draw(
+            f"{name}s against fitted values", caption, charts.residuals, outcomes, values, name
+        )
+    if fit.training is not None:
+        caption = "Good: no row has both high leverage and a large residual. The rows with the largest Cook's distance are named."
+        yield from gallery.draw("Influence", caption, charts.influence, fit)
+
+
+def history(gallery: Gallery, fit: Subject) -> Iterator[Picture]:
+    if len(fit.facts.history) > 2:
+        yield from gallery.draw(
+            "Iteration history",
+            f"{words.progress(fit)}.",
+            estimate_charts.convergence,
+            [fit],
+            [""],
+            size=(4.6, 2.6),
+        )

@@ -1,0 +1,1 @@
+"""Saved models, as versioned JSON. docs/saving.md gives the format."""
