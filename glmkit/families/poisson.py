@@ -10,6 +10,9 @@ from glmkit.families.power import PowerVariance
 from glmkit.links import Link, Log
 
 
+_PEAKS = special.xlogy(np.arange(256.0), np.arange(256.0) / np.e)
+
+
 class Poisson(PowerVariance):
     """Counts: p(y) = exp(y·log λ − λ) / y!."""
 
@@ -52,6 +55,9 @@ class Poisson(PowerVariance):
         if not self._is_canonical(link):
             return super()._row_derivatives(link, y, linear, observed)
         mu = self.mean(linear)
+        if y.max() < len(_PEAKS) < len(y) and np.array_equal(counts := y.astype(np.intp), y):
+            # Small counts lose no digits to η·y − a(η), and their logarithms are looked up.
+            return Derivatives(2 * (_PEAKS.take(counts) - y * linear + mu), y - mu, mu)
         loss = self.unit_deviance(y, mu)
         if linear.min() < -600:  # the mean underflows, but its logarithm is at hand
             loss = np.where(linear < -600, 2 * (special.xlogy(y, y) - y * linear - y), loss)

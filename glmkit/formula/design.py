@@ -68,10 +68,10 @@ class Design:
         vectors = sum(count * min(cells, 3) for count, cells in shapes)
         sizes = [count * cells for count, cells in shapes if cells > 1]
         tables = (sum(sizes) ** 2 - sum(size**2 for size in sizes)) // 2
-        floor = 32_768 if max(sizes, default=0) > 6 else 4096
+        floor = 50_000 if max(sizes, default=0) > 6 else 4096
         return int(
             min(
-                max(350_000 // max(vectors, 1), floor, tables // 2),
+                max(700_000 // max(vectors, 1), floor, tables // 2),
                 2**20,
                 max(4096, 2**23 // max(vectors, 1)),
             )

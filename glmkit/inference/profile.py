@@ -1,6 +1,7 @@
 """Profile-likelihood intervals: where the deviance, refitted with one coefficient held, crosses its cutoff."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -8,7 +9,8 @@ from glmkit import progress
 from glmkit.arrays import Array
 from glmkit.errors import GlmkitError
 from glmkit.inference.subject import Subject
-from glmkit.solvers.newton import Settings, curvature
+from glmkit.solvers.firth import FirthObjective
+from glmkit.solvers.newton import Settings, curvature, newton
 from glmkit.solvers.objective import Objective, Point
 from glmkit.solvers.solve import optimise
 
@@ -94,6 +96,9 @@ class _Profile:
         if stride is None:
             stride = float(np.sqrt(self.cutoff * self._tangent()[1]))
         seen = {near: self._excess_at(self.point)}
+        if self._guide.barrier and (inside := self._guide.evaluate(self.point.theta)) is not None:
+            self.point = newton(self._guide, inside, Settings(enough=1e-6 * self.cutoff)).point
+            stride = max(stride, float(np.sqrt(self.cutoff * self._tangent()[1])))
 
         def excess(value: float) -> float:
             if value not in seen:
@@ -110,7 +115,7 @@ class _Profile:
                         lambda v: np.nan_to_num(excess(v), nan=1.0),
                         near,
                         far,
-                        xtol=1e-8 * stride,
+                        xtol=1e-7 * stride,
                         rtol=1e-15,
                     )
                 )
@@ -138,18 +143,27 @@ class _Profile:
 
     def _excess(self, value: float) -> float:
         """Walk to `value` in steps that keep every mean valid. Beyond the edge it is excluded."""
-        share, settings = 1.0, Settings(enough=1e-10 * self.cutoff)
-        for _ in range(60):
+        share, settings, guide = 1.0, Settings(enough=1e-10 * self.cutoff), self._guide
+        for _ in range(40):
             move = share * (value - self._value(self.point))
-            trial = self.objective.evaluate(self.point.theta + move * self._tangent()[0])
+            trial = guide.evaluate(self.point.theta + move * self._tangent()[0])
             if trial is None or (share > 0.01 and trial.loss > self.point.loss + 100 * self.cutoff):
-                share /= 4
+                share /= 3
                 continue
-            path = optimise(self.objective, trial, settings)
-            if path.status in ("exhausted", "stuck") and self._excess_at(path.point) > 0:
-                return np.nan
+            path = (newton if guide.barrier else optimise)(guide, trial, settings)
             self.point = path.point
             if share == 1:
-                return self._excess_at(self.point)
+                if guide.barrier:
+                    path = optimise(self.objective, self.objective.evaluate(path.point.theta) or trial, settings)
+                unsure = path.status in ("exhausted", "stuck") and self._excess_at(path.point) > 0
+                return np.nan if unsure else self._excess_at(path.point)
             share = min(1.0, 4 * share)
         return 1.0
+
+    @cached_property
+    def _guide(self) -> Objective:
+        """What the walk follows: near an edge, a path that a barrier keeps clear of it."""
+        objective = self.objective
+        if not objective.is_bounded or isinstance(objective, FirthObjective):
+            return objective
+        return replace(objective, barrier=self.cutoff / objective.total_weight() / 4)

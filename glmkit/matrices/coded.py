@@ -136,14 +136,18 @@ class CodedMatrix:
 
     def gram(self, weights: Array) -> Gram:
         """XᵀWX."""
-        if not self.strands and weights.min() >= 0:
-            rooted = self.dense * np.sqrt(weights)  # numpy sees A·Aᵀ and does half the work
-            return Gram(self.width, [(self.dense_at, self.dense_at)], [rooted @ rooted.T])
-        weighted = self.dense * weights
-        places, tables = [(self.dense_at, self.dense_at)], [weighted @ self.dense.T]
+        places = [(self.dense_at, self.dense_at)]
+        if not self.strands:
+            return Gram(self.width, places, [_weighted_square(self.dense, weights)])
+        weighted = np.multiply(self.dense.T, weights[:, None], order="C")
+        tables = [self.dense @ weighted]
+        ones, starts = np.ones(len(self)), np.arange(len(self) + 1)
         for strand in self.strands if len(self.dense_at) else ():
-            places.append((self.dense_at, strand.at))
-            tables.append(np.array([strand.totals(strand.scale(row)) for row in weighted]))
+            # One sparse product does a bincount for every numeric column, and frees the GIL.
+            values = ones if strand.values is None else strand.values
+            levels = sparse.csc_array((values, strand.codes, starts), (len(strand.at) + 1, len(self)))
+            places.append((strand.at, self.dense_at))
+            tables.append((levels @ weighted)[1:])
         for left, right in combinations_with_replacement(self.strands, 2):
             values = left.scale(right.scale(weights))
             places.append((left.at, right.at))
@@ -185,3 +189,11 @@ class CodedMatrix:
         """Each row's column and value; the value is 0 where the row has no column."""
         columns = np.concatenate([strand.at[:1], strand.at])[strand.codes]
         return columns, strand.scale((strand.codes > 0).astype(float))
+
+
+def _weighted_square(columns: Array, weights: Array) -> Array:
+    """Where the weights have one sign, numpy sees A·Aᵀ and does half the work."""
+    if weights.min() < 0 < weights.max():
+        return np.asarray((columns * weights) @ columns.T)
+    rooted = columns * np.sqrt(np.abs(weights))
+    return np.asarray(rooted @ rooted.T * (-1.0 if weights.min() < 0 else 1.0))

@@ -45,7 +45,7 @@ def _follow_barrier(objective: Objective, start: Point, settings: Settings, jamm
     Step halving alone can jam against an edge that the optimum is not on. If the rows nearest
     the edge keep closing in as the barrier shrinks, the optimum is on it.
     """
-    total_weight = objective.rows.sum(lambda rows: rows.weigh(rows.ones()).sum())
+    total_weight = objective.total_weight()
     strength = abs(jammed.point.loss) / total_weight or abs(start.loss) / total_weight or 1.0
     theta, losses, gaps, path = start.theta, list(jammed.losses), [], jammed
     for barrier in strength * 10.0 ** -np.arange(1, 12):
@@ -61,7 +61,7 @@ def _follow_barrier(objective: Objective, start: Point, settings: Settings, jamm
         path = replace(
             path, objective=objective, theta=theta, point=bare, losses=losses, factor=None
         )
-        if path.status in ("drifting", "exhausted"):
+        if path.status in ("drifting", "exhausted") or barrier * total_weight < 1e4 * settings.enough:
             return path
         if len(gaps) > 1 and gaps[-1] > 0.9 * gaps[-2]:
             inside = _settle(objective, bare, settings)

@@ -112,7 +112,11 @@ def newton(objective: Objective, point: Point, settings: Settings) -> Path:
         elif cornered >= 6:
             status = "cornered"
         elif len(losses) <= settings.max_iter:
-            better, invalid = _search(objective, point, step, gain, move)
+            better, invalid = None, False
+            if sound and not stalled and objective.coasts:
+                better = _coast(objective, point, factor, step, settings, losses)
+            if better is None:
+                better, invalid = _search(objective, point, step, gain, move)
             if better is not None:
                 point, last_move = better, move
                 cornered += invalid and objective.is_bounded and not objective.barrier
@@ -132,6 +136,39 @@ def _is_done(
     at_rounding_error |= stalled and move <= 1e-11
     # Coefficients of exactly 0 give a link with units nothing else to measure against.
     return at_rounding_error or (not objective.link.unitless and gain <= 1e-28 * loss)
+
+
+def _coast(
+    objective: Objective, point: Point, factor: Cholesky, step: Array, settings: Settings, losses: list[float]
+) -> Point | None:
+    """Take BFGS steps from the last information, on scores alone, for as long as they shrink fast.
+
+    A score costs a fraction of the information. None if the first step does not simply work.
+    """
+    pairs: list[tuple[Array, Array]] = []
+    close = settings.tol * reach(objective, point.theta) / 2
+    while objective.length(step) > 30 * close and len(losses) < settings.max_iter:
+        trial = objective.evaluate(point.theta + step, None)
+        if trial is None or trial.loss > point.loss + 1e-13 * abs(point.loss) or not step @ (point.score - trial.score) > 0:
+            step = 0 * step
+            break
+        pairs.append((step, point.score - trial.score))
+        losses.append(trial.loss)
+        point, score, shares = trial, trial.score, []
+        for move, change in reversed(pairs):
+            shares.append(move @ score / (move @ change))
+            score = score - shares[-1] * change
+        step = direction(objective, factor, score)
+        for (move, change), share in zip(pairs, reversed(shares), strict=True):
+            step = step + move * (share - change @ step / (move @ change))
+        if objective.length(step) > 0.35 * objective.length(pairs[-1][0]):
+            break
+    if not pairs:
+        return None
+    final = objective.evaluate(point.theta + step)
+    if final is None or final.loss > point.loss + 1e-13 * abs(point.loss):
+        return objective.evaluate(point.theta)
+    return final
 
 
 def _search(

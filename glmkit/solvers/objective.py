@@ -11,7 +11,7 @@ from glmkit.arrays import Array, times
 from glmkit.families.base import Derivatives, ExponentialFamily
 from glmkit.links import Link
 from glmkit.matrices.basis import Basis
-from glmkit.matrices.blocks import Blocks, Extent
+from glmkit.matrices.blocks import Blocks, Extent, MemoryBlocks
 from glmkit.matrices.coded import CodedMatrix, Gram
 from glmkit.matrices.rows import Rows, scaled
 
@@ -70,6 +70,11 @@ class Objective:
     def is_bounded(self) -> bool:
         return self.bounds != (-np.inf, np.inf)
 
+    @property
+    def coasts(self) -> bool:
+        """Whether a pass is cheap without the information. On Dask, reading the rows is the cost."""
+        return isinstance(self.rows, MemoryBlocks) and len(self.rows.items) > 3
+
     @cached_property
     def is_canonical(self) -> bool:
         """Whether the observed information is the expected one."""
@@ -78,6 +83,9 @@ class Objective:
     @cached_property
     def theta_sizes(self) -> Array:
         return np.concatenate([*[self.sizes] * self.classes, [1.0] * self.fits_shape])
+
+    def total_weight(self) -> float:
+        return float(self.rows.sum(lambda rows: rows.weigh(rows.ones()).sum()))
 
     def length(self, theta: Array) -> float:
         """About how far θ moves the linear predictor, whatever the columns' units."""
@@ -181,4 +189,8 @@ class Objective:
             loss = loss - 2 * times(strength, np.log(np.abs(distance)))
             score = score + times(strength, 1 / distance)
             curve = curve + times(strength, distance**-2)
+            if self.link.unitless:  # level it off, or it would drive separated rows away for ever
+                beyond = distance + np.sign(distance)
+                loss = loss + 2 * times(strength, np.log(np.abs(beyond)))
+                score, curve = score - times(strength, 1 / beyond), curve - times(strength, beyond**-2)
         return loss, score, curve
