@@ -51,7 +51,12 @@ def glum(data, formula, family):
         x, y = data.drop(columns="y"), data.y.to_numpy()
         x = x.astype(dict.fromkeys(x.select_dtypes(exclude=["number", "category"]), "category"))
         errors = fit.fit(x, y).std_errors(x, y, robust=False)
-        return fit.coef_, errors, lambda: fit.family_instance.deviance(y, fit.predict(x)), lambda: fit.predict(x)
+        return (
+            fit.coef_,
+            errors,
+            lambda: fit.family_instance.deviance(y, fit.predict(x)),
+            lambda: fit.predict(x),
+        )
 
     return run
 
@@ -61,8 +66,14 @@ def rustystats(data, formula, family):
     import rustystats as rs
 
     frame = pl.from_pandas(data)  # its own input form, made outside the timing
-    kinds = {name: {"type": "linear" if data[name].dtype == float else "categorical"} for name in data}
-    crossed = [{name: kinds[name] for name in term.strip().split(":")} | {"include_main": False} for term in formula.split("+") if ":" in term]
+    kinds = {
+        name: {"type": "linear" if data[name].dtype == float else "categorical"} for name in data
+    }
+    crossed = [
+        {name: kinds[name] for name in term.strip().split(":")} | {"include_main": False}
+        for term in formula.split("+")
+        if ":" in term
+    ]
     terms = {name: kind for name, kind in kinds.items() if name != "y"}
 
     def run():

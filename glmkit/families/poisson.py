@@ -9,7 +9,6 @@ from glmkit.families.base import Derivatives, Notation, Violation, fractional
 from glmkit.families.power import PowerVariance
 from glmkit.links import Link, Log
 
-
 _PEAKS = special.xlogy(np.arange(256.0), np.arange(256.0) / np.e)
 
 

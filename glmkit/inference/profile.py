@@ -154,7 +154,9 @@ class _Profile:
             self.point = path.point
             if share == 1:
                 if guide.barrier:
-                    path = optimise(self.objective, self.objective.evaluate(path.point.theta) or trial, settings)
+                    path = optimise(
+                        self.objective, self.objective.evaluate(path.point.theta) or trial, settings
+                    )
                 unsure = path.status in ("exhausted", "stuck") and self._excess_at(path.point) > 0
                 return np.nan if unsure else self._excess_at(path.point)
             share = min(1.0, 4 * share)

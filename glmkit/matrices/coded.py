@@ -145,7 +145,9 @@ class CodedMatrix:
         for strand in self.strands if len(self.dense_at) else ():
             # One sparse product does a bincount for every numeric column, and frees the GIL.
             values = ones if strand.values is None else strand.values
-            levels = sparse.csc_array((values, strand.codes, starts), (len(strand.at) + 1, len(self)))
+            levels = sparse.csc_array(
+                (values, strand.codes, starts), (len(strand.at) + 1, len(self))
+            )
             places.append((strand.at, self.dense_at))
             tables.append((levels @ weighted)[1:])
         for left, right in combinations_with_replacement(self.strands, 2):

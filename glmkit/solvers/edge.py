@@ -61,7 +61,10 @@ def _follow_barrier(objective: Objective, start: Point, settings: Settings, jamm
         path = replace(
             path, objective=objective, theta=theta, point=bare, losses=losses, factor=None
         )
-        if path.status in ("drifting", "exhausted") or barrier * total_weight < 1e4 * settings.enough:
+        if (
+            path.status in ("drifting", "exhausted")
+            or barrier * total_weight < 1e4 * settings.enough
+        ):
             return path
         if len(gaps) > 1 and gaps[-1] > 0.9 * gaps[-2]:
             inside = _settle(objective, bare, settings)

@@ -139,7 +139,12 @@ def _is_done(
 
 
 def _coast(
-    objective: Objective, point: Point, factor: Cholesky, step: Array, settings: Settings, losses: list[float]
+    objective: Objective,
+    point: Point,
+    factor: Cholesky,
+    step: Array,
+    settings: Settings,
+    losses: list[float],
 ) -> Point | None:
     """Take BFGS steps from the last information, on scores alone, for as long as they shrink fast.
 
@@ -149,7 +154,11 @@ def _coast(
     close = settings.tol * reach(objective, point.theta) / 2
     while objective.length(step) > 30 * close and len(losses) < settings.max_iter:
         trial = objective.evaluate(point.theta + step, None)
-        if trial is None or trial.loss > point.loss + 1e-13 * abs(point.loss) or not step @ (point.score - trial.score) > 0:
+        if (
+            trial is None
+            or trial.loss > point.loss + 1e-13 * abs(point.loss)
+            or not step @ (point.score - trial.score) > 0
+        ):
             step = 0 * step
             break
         pairs.append((step, point.score - trial.score))

@@ -192,5 +192,8 @@ class Objective:
             if self.link.unitless:  # level it off, or it would drive separated rows away for ever
                 beyond = distance + np.sign(distance)
                 loss = loss + 2 * times(strength, np.log(np.abs(beyond)))
-                score, curve = score - times(strength, 1 / beyond), curve - times(strength, beyond**-2)
+                score, curve = (
+                    score - times(strength, 1 / beyond),
+                    curve - times(strength, beyond**-2),
+                )
         return loss, score, curve

@@ -1,0 +1,67 @@
+import matplotlib
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import HealthCheck, settings
+
+import glmkit as gk
+
+matplotlib.use("Agg")
+settings.register_profile(
+    "quick",
+    max_examples=40,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def voters():
+    return gk.datasets.load("election")
+
+
+@pytest.fixture
+def doctors():
+    return gk.datasets.load("doctors")
+
+
+@pytest.fixture
+def engel():
+    return gk.datasets.load("engel")
+
+
+@pytest.fixture
+def iris():
+    return gk.datasets.load("iris")
+
+
+@pytest.fixture
+def mixed():
+    """Numbers, factors and a response of every kind."""
+    rng = np.random.default_rng(0)
+    n = 240
+    x, z, g = rng.normal(size=n), rng.uniform(1, 5, n), rng.choice(list("abc"), n)
+    eta = 0.4 * x + 0.3 * (g == "b")
+    shares = rng.gamma(8 * np.exp(np.column_stack([0 * eta, eta, -eta])))
+    shares /= shares.sum(axis=1, keepdims=True)
+    return pd.DataFrame(
+        {
+            "x": x,
+            "z": z,
+            "g": g,
+            "h": rng.choice(["p", "q"], n),
+            "k": rng.integers(1, 4, n),
+            "id": np.arange(n) // 6,
+            "count": rng.poisson(np.exp(1 + eta)),
+            "spread": rng.poisson(np.exp(1 + eta) * rng.gamma(2, 0.5, n)),
+            "amount": rng.gamma(4, np.exp(eta)),
+            "yes": (rng.random(n) < 1 / (1 + np.exp(-eta))).astype(int),
+            "label": np.array(list("uvw"))[
+                (np.log(shares) + rng.gumbel(size=(n, 3))).argmax(axis=1)
+            ],
+            **dict(zip(["s1", "s2", "s3"], shares.T, strict=True)),
+        }
+    )

@@ -1,0 +1,139 @@
+import copy
+import hashlib
+import json
+import os
+import pickle
+import subprocess
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from models_of_mixed import MODELS, fit_to
+from numpy.testing import assert_allclose
+
+import glmkit as gk
+
+KEPT = Path(__file__).parent / "version-1"
+SPECIAL = {
+    "separated": lambda d: gk.glm("I(yes * (g != 'c')) ~ x + g", d, "bernoulli"),
+    "aliased": lambda d: gk.glm(
+        "amount ~ x + I(2 * x) + I((z + 2000)^2) + z + cr(x, df=3, constraints='center')", d
+    ),
+    "softmax_separated": lambda d: gk.glm("g ~ I(g == 'a') + x", d, "multinomial"),
+    "poisson_limit": lambda d: gk.glm("k ~ x + cut(z, c(0, 2, Inf))", d, "negative_binomial"),
+    "firth": lambda d: gk.glm(
+        "h ~ I(x - mean(x)) + g", d, "bernoulli", firth=True, event="p", reference={"g": "b"}
+    ),
+    "perceptron": lambda d: gk.perceptron("I(x > 0.5) ~ x + g", d),
+    "separator": lambda d: gk.linear_separator("h ~ x + z", d, soft=True),
+    "lad": lambda d: gk.lad("amount ~ x + g", d),
+}
+
+
+def make(kind, data):
+    with warnings.catch_warnings(action="ignore", category=gk.GlmkitWarning):
+        return SPECIAL[kind](data) if kind in SPECIAL else fit_to(data, kind)
+
+
+def predictions(fit, data):
+    return (
+        fit.predict(data, interval="confidence")
+        if hasattr(fit, "bse")
+        else fit.predict(data, scale="link")
+    )
+
+
+@pytest.mark.parametrize("kind", [*MODELS, *SPECIAL], ids=str)
+def test_a_saved_model_is_the_same_model(mixed, kind, tmp_path):
+    fit = make(kind, mixed)
+    fit.save(tmp_path / "model.json")
+    loaded = gk.load(tmp_path / "model.json")
+    for other in (
+        loaded,
+        pickle.loads(pickle.dumps(fit)),
+        copy.deepcopy(fit),
+        gk.load(tmp_path / "model.json", data=mixed),
+    ):
+        assert type(other) is type(fit) and str(other) == str(fit)
+        assert_allclose(other.table(), fit.table(), rtol=1e-9)
+        assert_allclose(predictions(other, mixed), predictions(fit, mixed), rtol=1e-9)
+    loaded.save(tmp_path / "again.json")
+    assert (tmp_path / "again.json").read_text() == (tmp_path / "model.json").read_text()
+
+
+@pytest.mark.parametrize("path", sorted(KEPT.glob("*.json")), ids=lambda path: path.stem)
+def test_files_of_version_one_still_open(path):
+    """Never regenerate these: they stand for the files that users hold."""
+    fit, expected = gk.load(path), np.load(KEPT / "expected.npz")
+    assert_allclose(fit.table(), expected[f"{path.stem}.table"], rtol=1e-9)
+    assert_allclose(
+        predictions(fit, pd.read_csv(KEPT / "rows.csv")),
+        expected[f"{path.stem}.predictions"],
+        rtol=1e-9,
+    )
+
+
+def test_a_fresh_process_predicts_the_same(mixed, tmp_path):
+    fit = make("gamma", mixed)
+    fit.save(tmp_path / "model.json")
+    code = (
+        "import glmkit, sys; print(glmkit.load(sys.argv[1]).predict({'x': [0.3], 'g': ['b']})[0])"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", code, tmp_path / "model.json"])
+    assert float(printed) == fit.predict({"x": [0.3], "g": ["b"]})[0]
+
+
+def test_what_needs_rows_says_so(mixed, tmp_path):
+    fit = gk.glm("count ~ twice(x)", mixed, "poisson", env={"twice": lambda x: 2 * x})
+    fit.save(path := tmp_path / "model.json")
+    assert path.stat().st_size < 3000
+    with pytest.raises(gk.GlmkitError, match="env={'twice': twice}"):
+        gk.load(path)
+    env = {"twice": lambda x: 2 * x}
+    with pytest.raises(gk.GlmkitError, match="data="):
+        gk.load(path, env=env).anova()
+    with pytest.raises(gk.DataError, match="not the 240 rows"):
+        gk.load(path, env=env, data=mixed.assign(x=mixed.z))
+    assert_allclose(gk.load(path, env=env, data=mixed).anova(), fit.anova())
+    gk.load(path, env=env).report(tmp_path / "report.html")
+    assert "loaded without its rows" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def with_code(text):
+    document = json.loads(text.replace('"text":"x"', '"text":"eval(x)"'))
+    document["sha256"] = hashlib.sha256(
+        json.dumps(document["model"], sort_keys=True, separators=(",", ":")).encode()
+    ).hexdigest()
+    return json.dumps(document)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda text: text[:-40], "truncated"),
+        (lambda text: text.replace('"nobs":240', '"nobs":241'), "edited"),
+        (lambda text: text.replace('"version": 1', '"version": 2'), "newer glmkit"),
+        (lambda text: "[]", "not a model"),
+        (with_code, "not allowed"),
+    ],
+)
+def test_a_spoilt_file_is_refused(mixed, tmp_path, spoil, words):
+    gk.glm("amount ~ x", mixed).save(path := tmp_path / "model.json")
+    path.write_text(spoil(path.read_text()))
+    with pytest.raises(gk.GlmkitError, match=words):
+        gk.load(path)
+
+
+@pytest.mark.parametrize("method", ["save", "report"])
+def test_a_failed_write_leaves_the_old_file_whole(doctors, tmp_path, monkeypatch, method):
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    (path := tmp_path / "old").write_text("precious")
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(gk.GlmkitError, match="No space"):
+        getattr(gk.glm("deaths ~ 1", doctors), method)(path)
+    assert path.read_text() == "precious" and list(tmp_path.iterdir()) == [path]

@@ -1,0 +1,93 @@
+import importlib
+import shlex
+
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+from numpy.testing import assert_allclose
+
+import glmkit as gk
+from glmkit.cli import main
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return lambda line: CliRunner().invoke(main, shlex.split(line), catch_exceptions=False)
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("datasets", ["doctors", "person_years"]),
+        (
+            "fit doctors 'deaths ~ age + smoker' -f poisson --exposure person_years --exponentiate --ci profile",
+            ["1.426", "Rate ratio", "agrees"],
+        ),
+        (
+            "fit election 'vote ~ party * age' -f bernoulli --event Clinton --reference party=Republican --anova --drop1 --check --vif",
+            ["'Clinton' (the event)", "party[T.Democrat]", "Type II"],
+        ),
+        (
+            "fit engel 'food ~ income' --cov HC3 --wald-test 'income = 0.5' --marginal-effects --effect income",
+            ["HC3", "Wald F test"],
+        ),
+        (
+            "fit visits 'visits ~ health' -f tweedie --power 1.5 --no-crosscheck --contrasts health --adjust holm --compare '. ~ 1'",
+            ["poor - fair", "F test"],
+        ),
+        (
+            "fit travel 'mode ~ income' -f multinomial --method gradient",
+            ["bus against car", "gradient ascent"],
+        ),
+        ("fit engel 'food ~ income' --model lad", ["81.48"]),
+        (
+            "fit election 'vote ~ age' --model perceptron --max-updates 20",
+            ["Warning: The perceptron did not converge"],
+        ),
+        ("fit election 'vote ~ conservatism' --model separator --soft", ["Soft linear separator"]),
+    ],
+)
+def test_the_command_reaches_every_model_and_tool(run, line, words):
+    result = run(line)
+    assert result.exit_code == 0 and all(word in result.output for word in words), result.output
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("fit doctor 'deaths ~ age'", "Did you mean 'doctors'"),
+        ("fit absent.csv 'y ~ x'", "no file 'absent.csv'"),
+        ("fit doctors 'deaths ~ agee'", "Did you mean 'age'"),
+        ("fit doctors 'deaths ~ age' --model lad --firth", "--firth does not apply"),
+        ("fit doctors 'deaths ~ age' -f tweedie", "needs --power"),
+        ("fit doctors 'deaths ~ age' --report nowhere/out.html", "Cannot write"),
+        ("predict absent.json doctors", "Cannot read"),
+    ],
+)
+def test_a_mistake_is_a_message_and_a_failure(run, line, words):
+    result = run(line)
+    assert result.exit_code == 1 and words in result.stderr and "Traceback" not in result.output
+
+
+@pytest.mark.parametrize("source", ["csv", "parquet"])
+@pytest.mark.parametrize("target", ["csv", "parquet"])
+def test_predict_streams_and_keeps_rows_and_columns(run, mixed, monkeypatch, source, target):
+    monkeypatch.setattr(importlib.import_module("glmkit.cli.predict"), "ROWS_AT_ONCE", 50)
+    data = mixed[["count", "x", "g"]].assign(code="007", x=mixed.x.mask(mixed.index == 70))
+    getattr(data, f"to_{source}")(f"in.{source}", index=False)
+    assert run(f"fit in.{source} 'count ~ x + g' -f poisson --save model.json").exit_code == 0
+    assert (
+        run(f"predict model.json in.{source} -o out.{target} --interval confidence").exit_code == 0
+    )
+    out = (
+        pd.read_csv("out.csv", dtype={"code": str})
+        if target == "csv"
+        else pd.read_parquet("out.parquet")
+    )
+    assert list(out) == [*data, "prediction", "prediction_lower", "prediction_upper"]
+    assert out.g.tolist() == data.g.tolist() and set(out.code) == {"007"}
+    assert_allclose(
+        out.iloc[:, -3:],
+        gk.glm("count ~ x + g", data, "poisson").predict(data, interval="confidence"),
+    )
