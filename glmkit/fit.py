@@ -260,7 +260,7 @@ class Fit(Estimator):
         scale: str = "response",
         alpha: float = 0.05,
     ) -> Table:
-        """Predictions with a band along one variable, the others at their mean or commonest level."""
+        """Predictions with a band along one variable, the others at their mean or mode."""
         return effects.effect(self._subject, variable, by, at, scale, alpha)
 
     # Diagnostics
@@ -272,7 +272,7 @@ class Fit(Estimator):
 
     @quiet
     def influence(self) -> Any:
-        """Each row's `leverage`, `cooks_distance` and standardized deviance residual, `std_resid`."""
+        """Each row's `leverage`, `cooks_distance` and standardized deviance `std_resid`."""
         return rowwise.influence(self._subject, self._subject.rows("influence()"))
 
     @quiet

@@ -57,7 +57,7 @@ class Link(ABC):
 
     def curvature(self, linear: Array) -> Array:
         """μ″/μ′."""
-        return derivative(self.inverse, linear, 2) / self.slope(linear)
+        return np.asarray(derivative(self.inverse, linear, 2) / self.slope(linear))
 
     def log_tails(self, linear: Array) -> tuple[Array, Array]:
         """log μ and log(1 − μ), for probabilities."""
@@ -189,7 +189,7 @@ class Probit(_Probability):
         return np.asarray(special.ndtr(linear))
 
     def slope(self, linear: Array) -> Array:
-        return np.exp(-(linear**2) / 2 - np.log(2 * np.pi) / 2)
+        return np.asarray(np.exp(-(linear**2) / 2 - np.log(2 * np.pi) / 2))
 
     def curvature(self, linear: Array) -> Array:
         return -linear
@@ -212,7 +212,7 @@ class CLogLog(_Probability):
         return -np.expm1(-np.exp(linear))
 
     def slope(self, linear: Array) -> Array:
-        return np.exp(linear - np.exp(linear))
+        return np.asarray(np.exp(linear - np.exp(linear)))
 
     def curvature(self, linear: Array) -> Array:
         return -np.expm1(linear)
@@ -237,10 +237,10 @@ class Cauchit(_Probability):
         return np.arctan2(1, -linear) / np.pi
 
     def slope(self, linear: Array) -> Array:
-        return 1 / (np.pi * (1 + linear**2))
+        return np.asarray(1 / (np.pi * (1 + linear**2)))
 
     def curvature(self, linear: Array) -> Array:
-        return -2 * linear / (1 + linear**2)
+        return np.asarray(-2 * linear / (1 + linear**2))
 
     def log_tails(self, linear: Array) -> tuple[Array, Array]:
         return np.log(self.inverse(linear)), np.log(self.inverse(-linear))

@@ -47,7 +47,7 @@ def load(path: PathLike, *, data: Any = None, env: Mapping[str, Any] | None = No
     >>> path = pathlib.Path(tempfile.mkdtemp()) / "engel.json"
     >>> gk.glm("food ~ log(income)", gk.datasets.load("engel"), "gamma", link="log").save(path)
     >>> round(gk.load(path).predict({"income": [1000]})[0].item())
-    641
+    644
     """
     saved = document.read(path)
     try:

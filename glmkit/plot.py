@@ -1,4 +1,4 @@
-"""The report's plots, one function each. Each draws on `ax`, or on a new figure, and returns the axes."""
+"""The report's plots. Each draws on `ax`, or on a new figure, and returns the axes."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -41,7 +41,8 @@ def _start(ax: Any) -> tuple[Any, Any, Any]:
 def _require(fit: Any, kind: type, plot: str) -> None:
     if not isinstance(fit, kind):
         raise GlmkitError(
-            f"The {plot} plot does not apply to a {type(fit).__name__}. It is for a fit made by gk.glm."
+            f"The {plot} plot does not apply to a {type(fit).__name__}. It is for a fit made by "
+            "gk.glm."
         )
 
 

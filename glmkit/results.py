@@ -23,7 +23,7 @@ _PLAIN_NUMBER = re.compile(r"[-+]?([\d.,]+([eE][-+]?\d+)?|inf)?")
 def number(value: Any, digits: int = 4) -> str:
     if not isinstance(value, float | np.floating):
         return str(value)
-    if np.isnan(value):
+    if np.isnan(value := float(value)):
         return ""
     if 10 ** (digits - 1) <= abs(value) < 1e9:
         return f"{value:.0f}"

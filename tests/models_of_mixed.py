@@ -10,7 +10,7 @@ MODELS = {
     "binomial": ("cbind(count, spread) ~ x + g", {}),
     "poisson": ("count ~ scale(x) + g", {"exposure": "z"}),
     "gamma": ("amount ~ bs(x, df=4) + g", {"link": "log", "cov": "HC3"}),
-    "exponential": ("amount ~ x + g", {}),
+    "exponential": ("amount ~ x + g", {"link": "log"}),
     "inverse_gaussian": ("amount ~ x + g", {"link": "log", "freq_weights": "k"}),
     "negative_binomial": ("spread ~ x + g + offset(log(z))", {}),
     "quasipoisson": ("spread ~ x * g", {"cluster": "id"}),

@@ -21,19 +21,23 @@ def run(tmp_path, monkeypatch):
     [
         ("datasets", ["doctors", "person_years"]),
         (
-            "fit doctors 'deaths ~ age + smoker' -f poisson --exposure person_years --exponentiate --ci profile",
+            "fit doctors 'deaths ~ age + smoker' -f poisson --exposure person_years "
+            "--exponentiate --ci profile",
             ["1.426", "Rate ratio", "agrees"],
         ),
         (
-            "fit election 'vote ~ party * age' -f bernoulli --event Clinton --reference party=Republican --anova --drop1 --check --vif",
+            "fit election 'vote ~ party * age' -f bernoulli --event Clinton --reference "
+            "party=Republican --anova --drop1 --check --vif",
             ["'Clinton' (the event)", "party[T.Democrat]", "Type II"],
         ),
         (
-            "fit engel 'food ~ income' --cov HC3 --wald-test 'income = 0.5' --marginal-effects --effect income",
+            "fit engel 'food ~ income' --cov HC3 --wald-test 'income = 0.5' --marginal-effects "
+            "--effect income",
             ["HC3", "Wald F test"],
         ),
         (
-            "fit visits 'visits ~ health' -f tweedie --power 1.5 --no-crosscheck --contrasts health --adjust holm --compare '. ~ 1'",
+            "fit visits 'visits ~ health' -f tweedie --power 1.5 --no-crosscheck --contrasts "
+            "health --adjust holm --compare '. ~ 1'",
             ["poor - fair", "F test"],
         ),
         (

@@ -64,9 +64,7 @@ def test_statsmodels_agrees(family, theirs, link, name, formula, extra):
 
 @every_family
 def test_every_family_is_checked_or_says_that_it_is_not(mixed, family):
-    result = fit_to(
-        mixed, family, **({"link": "log"} if family == "exponential" else {})
-    ).crosscheck()
+    result = fit_to(mixed, family).crosscheck()
     assert result.status == ("unavailable" if family == "dirichlet" else "agrees"), result
 
 

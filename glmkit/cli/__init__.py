@@ -17,7 +17,7 @@ class _Commands(click.Group):
         """A user's mistake is a message, and a warning is one line with no source code."""
         with warnings.catch_warnings():
             warnings.simplefilter("default", GlmkitWarning)
-            warnings.showwarning = lambda message, *_: click.echo(f"Warning: {message}", err=True)  # type: ignore[assignment]
+            warnings.showwarning = lambda message, *_: click.echo(f"Warning: {message}", err=True)
             try:
                 return super().invoke(context)
             except GlmkitError as error:

@@ -144,7 +144,7 @@ def fit(
         if value is not None and value is not False and value != ()
     }
     shown = {name: given.pop(name) for name in _SHOWN if name in given}
-    outputs = {
+    outputs: dict[str, Any] = {
         name: given.pop(name)
         for name in ("table", "report", "title", "label", "test", "save")
         if name in given

@@ -51,7 +51,8 @@ def resolve(name: str, reading: dict[str, Any], on_dask: bool = False) -> Any:
         if not path.exists() and not path.suffix:
             hint = nearest(name, datasets._ABOUT)
             raise DataError(
-                f"'{name}' is neither a file nor a bundled data set.{hint} 'glmkit datasets' lists them."
+                f"'{name}' is neither a file nor a bundled data set.{hint} 'glmkit datasets' "
+                "lists them."
             )
         return File(path, **reading)
     with _needing_dask():

@@ -1,4 +1,4 @@
-"""Fitting a model in statsmodels, from its own start, and restating the result in our conventions."""
+"""A model fitted in statsmodels, from its own start, and restated in our conventions."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -24,7 +24,7 @@ _LINKS = {
     links.InverseSquared: "InverseSquared",
     links.Sqrt: "Sqrt",
 }
-_FAMILIES = {
+_FAMILIES: dict[Any, str] = {
     **dict.fromkeys([families.Bernoulli, families.Binomial, families.QuasiBinomial], "Binomial"),
     **dict.fromkeys([families.Poisson, families.QuasiPoisson], "Poisson"),
     **dict.fromkeys([families.Gamma, families.Exponential], "Gamma"),
@@ -68,11 +68,8 @@ def fit_reference(
 
 
 def _glm(matrix: Array, rows: Rows, family: ExponentialFamily, link: Any) -> Reference:
-    names = {
-        "power": ("var_power", lambda power: power),
-        "theta": ("alpha", lambda theta: 1 / theta),
-    }
-    extra = {names[name][0]: names[name][1](value) for name, value in vars(family).items()}
+    extra = {"var_power": family.power} if isinstance(family, families.Tweedie) else {}
+    extra |= {"alpha": 1 / family._shape} if family._shape else {}
     theirs = getattr(sm.families, _FAMILIES[type(family)])(link=link, check_link=False, **extra)
     y, precision, frequencies = (
         rows.y,

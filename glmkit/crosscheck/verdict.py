@@ -89,7 +89,8 @@ def crosscheck(fit: Subject) -> Crosscheck:
             )
             if sample.census.used < dataset.census.used:
                 remarks.append(
-                    f"Both were fitted to a random sample of {sample.census.used:,} of the {dataset.census.used:,} rows."
+                    f"Both were fitted to a random sample of {sample.census.used:,} of the "
+                    f"{dataset.census.used:,} rows."
                 )
             fit = Subject(*build(training), sample, training)
     except GlmkitError as error:
@@ -104,7 +105,8 @@ def crosscheck(fit: Subject) -> Crosscheck:
     except Exception as error:  # whatever goes wrong there is the finding
         return _without_table(
             "failed",
-            f"statsmodels failed to fit the model ({type(error).__name__}: {str(error).strip()}), so nothing is confirmed.",
+            f"statsmodels failed to fit the model ({type(error).__name__}: {str(error).strip()}), "
+            "so nothing is confirmed.",
         )
     return _judge(fit, theirs, remarks)
 
@@ -187,8 +189,11 @@ def _judge(fit: Subject, theirs: Reference, remarks: list[str]) -> Crosscheck:
     remarks += ["Aliased columns were left out of both."] * bool(model.aliases)
     table = noted(frame, warnings=fit.facts.notes.values())
     if frame["agrees"].all():
-        message = f"statsmodels, from its own start, agrees to {-np.log10(tolerance):.0f} digits on every quantity."
-        return Crosscheck("agrees", " ".join([message, *remarks]), table)
+        agreement = (
+            f"statsmodels, from its own start, agrees to {-np.log10(tolerance):.0f} digits on "
+            "every quantity."
+        )
+        return Crosscheck("agrees", " ".join([agreement, *remarks]), table)
     if not np.isfinite(theirs.params).all():
         return Crosscheck(
             "failed", "statsmodels failed to fit the model: its estimates are not numbers.", table
@@ -203,8 +208,8 @@ def _judge(fit: Subject, theirs: Reference, remarks: list[str]) -> Crosscheck:
     if model.direction is not None:
         finite = frame["agrees"][np.isfinite(frame["glmkit"])].all()
         message.append(
-            "The data is separated: where an estimate is infinite, statsmodels shows where it stopped."
-            + " All finite quantities agree." * bool(finite)
+            "The data is separated: where an estimate is infinite, statsmodels shows where it "
+            "stopped." + " All finite quantities agree." * bool(finite)
         )
     return Crosscheck("differs", " ".join([*message, *remarks]), table)
 

@@ -63,7 +63,6 @@ def as_labels(values: Any) -> Labels:
 def clean(series: pd.Series, name: str) -> tuple[Value, Array | None]:
     """The column's values, and where they are missing. Plain numbers are not copied."""
     dtype = series.dtype
-    values: Value
     if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
         values = series.to_numpy()
         has_gaps = dtype.kind == "f" and len(values) and np.isnan(values.min())

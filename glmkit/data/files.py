@@ -110,7 +110,6 @@ class File:
                 skipinitialspace=True,
                 keep_default_na=False,
                 na_values=tidy.MISSING,
-                float_precision="round_trip",
                 low_memory=False,
                 **options,
             )
@@ -138,7 +137,11 @@ class File:
             options = {"header": None, "dtype": object, "keep_default_na": False}
             found = {}
             for name in names if self.sheet is None else [self.sheet]:
-                top = book.parse(name, nrows=layout.TOP_LINES, **options).astype(str).to_numpy()
+                top = (
+                    pd.read_excel(book, name, nrows=layout.TOP_LINES, **options)
+                    .astype(str)
+                    .to_numpy()
+                )
                 if (at := layout.header_row(top.tolist(), wanted)) is not None:
                     found[name] = (layout.matches(top[at], wanted), at, top[at].tolist())
             if not found:
@@ -150,7 +153,7 @@ class File:
                     f"the sheets {listing(best)} could each be meant. Choose with the sheet option"
                 )
             _, at, header = found[best[0]]
-            cells = book.parse(best[0], **options).iloc[at + 1 :]
+            cells = pd.read_excel(book, best[0], **options).iloc[at + 1 :]
         return cells.set_axis(cells.index + 1), header + [""] * (cells.shape[1] - len(header))
 
     @contextmanager

@@ -108,9 +108,9 @@ def _choose(
     if column.name not in wanted:
         return None
     raise DataError(
-        f"Column {column.name!r} has {quote(example)} in line {(column == example).idxmax()}, where "
-        "the mark could be a decimal point or separate thousands. Say which with the decimal or "
-        "thousands option."
+        f"Column {column.name!r} has {quote(example)} in line {(column == example).idxmax()}, "
+        "where the mark could be a decimal point or separate thousands. Say which with the "
+        "decimal or thousands option."
     )
 
 

@@ -122,7 +122,7 @@ class ExponentialFamily(ABC):
 
     def variance(self, eta: Array) -> Array:
         """Var[T]/φ = a″(η)."""
-        return 1 / derivative(self.eta, self.mean(eta))
+        return np.asarray(1 / derivative(self.eta, self.mean(eta)))
 
     @property
     def canonical_link(self) -> Link:
@@ -134,7 +134,7 @@ class ExponentialFamily(ABC):
 
     def unit_deviance(self, y: Array, mu: Array) -> Array:
         t, eta = self.T(y), self.eta(mu)
-        return 2 * (self._peak(t) - (eta * t - self.a(eta)))
+        return np.asarray(2 * (self._peak(t) - (eta * t - self.a(eta))))
 
     def cdf(self, y: Array, mu: Array, dispersion: float | Array = 1.0) -> Array:
         """P(Y ≤ y)."""
@@ -174,11 +174,11 @@ class ExponentialFamily(ABC):
 
     def _deviation(self, mu: Array) -> Array:
         """√V(μ). It overflows much later than V."""
-        return np.sqrt(1 / derivative(self.eta, mu))
+        return np.asarray(np.sqrt(1 / derivative(self.eta, mu)))
 
     def _variance_growth(self, mu: Array) -> Array:
         """V′(μ)/V(μ)."""
-        return -derivative(self.eta, mu, 2) / derivative(self.eta, mu)
+        return np.asarray(-derivative(self.eta, mu, 2) / derivative(self.eta, mu))
 
     # What the solver asks
 
@@ -189,7 +189,8 @@ class ExponentialFamily(ABC):
         parts = self._row_derivatives(link, y, linear, observed)
         if closed is None:
             return parts
-        return Derivatives(*(np.where(closed[:, 0], 0.0, part) for part in parts[:3]))
+        loss, score, weight = (np.where(closed[:, 0], 0.0, part) for part in parts[:3])
+        return Derivatives(loss, score, weight)
 
     def _row_derivatives(self, link: Link, y: Array, linear: Array, observed: bool) -> Derivatives:
         mu = link.inverse(linear)

@@ -27,7 +27,7 @@ class Beta(Simplex):
         return np.stack([np.log(y), np.log1p(-y)], axis=-1)
 
     def eta(self, mu: Array) -> Array:
-        return self._precision * np.stack([mu, 1 - mu], axis=-1)
+        return np.asarray(self._precision * np.stack([mu, 1 - mu], axis=-1))
 
     def cdf(self, y: Array, mu: Array, dispersion: float | Array = 1.0) -> Array:
         precision = self._precision

@@ -60,10 +60,10 @@ class Binomial(ExponentialFamily):
         return np.asarray(special.xlogy(t, t) + special.xlog1py(1 - t, -t))
 
     def _deviation(self, mu: Array) -> Array:
-        return np.sqrt(mu * (1 - mu))
+        return np.asarray(np.sqrt(mu * (1 - mu)))
 
     def _variance_growth(self, mu: Array) -> Array:
-        return 1 / mu - 1 / (1 - mu)
+        return np.asarray(1 / mu - 1 / (1 - mu))
 
     def _row_derivatives(self, link: Link, y: Array, linear: Array, observed: bool) -> Derivatives:
         """Written without 1 − μ, which has no digits left in the upper tail."""
@@ -100,5 +100,5 @@ class Binomial(ExponentialFamily):
             )
 
     def _ratio_name(self, link: Link) -> str | None:
-        names = {Logit: "odds ratio", CLogLog: "hazard ratio"}
+        names: dict[type, str] = {Logit: "odds ratio", CLogLog: "hazard ratio"}
         return names.get(type(link)) or super()._ratio_name(link)

@@ -17,7 +17,7 @@ class Gaussian(ExponentialFamily):
     _notation = Notation("exp(−y²/2φ) / √(2πφ)", "y", "μ", "η²/2")
 
     def log_b(self, y: Array, dispersion: float | Array = 1.0) -> Array:
-        return self._saturated_log_density(y, dispersion) - y**2 / (2 * dispersion)
+        return np.asarray(self._saturated_log_density(y, dispersion) - y**2 / (2 * dispersion))
 
     def T(self, y: Array) -> Array:
         return y
@@ -26,7 +26,7 @@ class Gaussian(ExponentialFamily):
         return mu
 
     def a(self, eta: Array) -> Array:
-        return eta**2 / 2
+        return np.asarray(eta**2 / 2)
 
     def mean(self, eta: Array) -> Array:
         return eta
@@ -35,7 +35,7 @@ class Gaussian(ExponentialFamily):
         return np.ones_like(eta, dtype=float)
 
     def unit_deviance(self, y: Array, mu: Array) -> Array:
-        return np.square(y - mu)
+        return np.asarray(np.square(y - mu))
 
     def cdf(self, y: Array, mu: Array, dispersion: float | Array = 1.0) -> Array:
         return np.asarray(special.ndtr((y - mu) / np.sqrt(dispersion)))
@@ -44,7 +44,7 @@ class Gaussian(ExponentialFamily):
         return rng.normal(mu, np.sqrt(dispersion))
 
     def _saturated_log_density(self, y: Array, dispersion: float | Array) -> Array:
-        return np.zeros_like(y, dtype=float) - np.log(2 * np.pi * dispersion) / 2
+        return np.asarray(np.zeros_like(y, dtype=float) - np.log(2 * np.pi * dispersion) / 2)
 
     def _deviation(self, mu: Array) -> Array:
         return np.ones_like(mu)

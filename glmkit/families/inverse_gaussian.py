@@ -22,13 +22,13 @@ class InverseGaussian(PowerVariance):
         return self._saturated_log_density(y, dispersion) - 1 / (2 * dispersion * y)
 
     def eta(self, mu: Array) -> Array:
-        return -0.5 / mu**2
+        return np.asarray(-0.5 / mu**2)
 
     def a(self, eta: Array) -> Array:
-        return -np.sqrt(-2 * eta)
+        return np.asarray(-np.sqrt(-2 * eta))
 
     def mean(self, eta: Array) -> Array:
-        return 1 / np.sqrt(-2 * eta)
+        return np.asarray(1 / np.sqrt(-2 * eta))
 
     def unit_deviance(self, y: Array, mu: Array) -> Array:
         return np.asarray(((y - mu) / mu) ** 2 / y)

@@ -50,7 +50,7 @@ class Multinomial(VectorFamily):
         return np.asarray(self.log_b(y, dispersion) - special.entr(y).sum(axis=-1) / dispersion)
 
     def _deviation(self, mu: Array) -> Array:
-        return np.sqrt(mu * (1 - mu))
+        return np.asarray(np.sqrt(mu * (1 - mu)))
 
     def _derivatives(
         self, link: Link, y: Array, linear: Array, observed: bool, closed: Array | None = None

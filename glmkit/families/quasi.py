@@ -1,4 +1,4 @@
-"""Families that keep a mean and variance function but free the dispersion, and so have no density."""
+"""Families that keep a variance function but free the dispersion, and so have no density."""
 
 from glmkit.families.base import ExponentialFamily
 from glmkit.families.binomial import Binomial

@@ -48,7 +48,7 @@ class Simplex(ExponentialFamily):
 
     def unit_deviance(self, y: Array, mu: Array) -> Array:
         t = self.T(y)
-        return 2 * (self._peak(t) - self._exponent(t, self.eta(mu)))
+        return np.asarray(2 * (self._peak(t) - self._exponent(t, self.eta(mu))))
 
     def _exponent(self, t: Array, eta: Array) -> Array:
         return np.asarray((eta * t).sum(axis=-1) - self.a(eta))
@@ -70,7 +70,7 @@ class Simplex(ExponentialFamily):
         return self.log_b(y) + self._peak(self.T(y))
 
     def _deviation(self, mu: Array) -> Array:
-        return np.sqrt(mu * (1 - mu) / (1 + self._precision))
+        return np.asarray(np.sqrt(mu * (1 - mu) / (1 + self._precision)))
 
     def _check_pieces(self, mu: Array) -> None:
         """Here `eta` takes the mean of y rather than of T(y), so the usual identity is not due."""

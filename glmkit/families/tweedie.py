@@ -60,7 +60,7 @@ class Tweedie(PowerVariance):
     def unit_deviance(self, y: Array, mu: Array) -> Array:
         one, two, logs = 1 - self.power, 2 - self.power, log_ratio(y, mu)
         scaled = times(y, np.expm1(one * logs) / (one * mu)) - np.expm1(two * logs) / two
-        return 2 * np.power(mu, two) * np.where(y > 0, scaled, 1 / two)
+        return np.asarray(2 * np.power(mu, two) * np.where(y > 0, scaled, 1 / two))
 
     def cdf(self, y: Array, mu: Array, dispersion: float | Array = 1.0) -> Array:
         rate, scale = self._claims(mu, dispersion)

@@ -164,7 +164,8 @@ def _coding(factor: Factor, full: bool) -> Coding:
         return Coding(factor, [f"[T.{x}]" for at, x in enumerate(levels) if at != omitted], omitted)
     if len(levels) > limits.CONTRAST_LEVELS:
         raise LimitError(
-            f"{factor.name} has {len(levels):,} levels; contrasts other than Treatment allow {limits.CONTRAST_LEVELS:,}."
+            f"{factor.name} has {len(levels):,} levels; contrasts other than Treatment allow "
+            f"{limits.CONTRAST_LEVELS:,}."
         )
     assert factor.contrast is not None
     kind, argument = factor.contrast["kind"], factor.contrast["argument"]
@@ -180,7 +181,8 @@ def _coding(factor: Factor, full: bool) -> Coding:
         raise FormulaError(f"Cannot code {factor.name}: {error.message}.") from None
     if len(coded.matrix) != len(levels) or not np.isfinite(coded.matrix).all():
         raise FormulaError(
-            f"The contrast of {factor.name} needs a finite row for each of its {len(levels)} levels."
+            f"The contrast of {factor.name} needs a finite row for each of its {len(levels)} "
+            "levels."
         )
     return Coding(factor, coded.column_suffixes, matrix=coded.matrix)
 

@@ -119,7 +119,7 @@ class Design:
 
     @cached_property
     def _plan(self) -> tuple[Array, list[tuple[list[str], list[Coding], list[Array]]]]:
-        plan, dense_at = [], []
+        plan, dense_at = [], list[int]()
         for group in self.layout.groups:
             numeric = [c.factor.name for c in group.codings if c.factor.levels is None]
             categorical = [c for c in group.codings if c.factor.levels is not None]
@@ -176,7 +176,7 @@ def _cells(codings: list[Coding], values: Values) -> Array:
     """One code for a combination of levels: 0 if any of them is omitted, else from 1 up."""
     if len(codings) == 1 and codings[0].omitted == 0:
         return values[codings[0].factor.name]
-    cells, present, stride = np.intp(1), np.True_, 1
+    cells, present, stride = np.ones(1, dtype=np.intp), np.ones(1, dtype=bool), 1
     for coding in codings:
         codes = values[coding.factor.name].astype(np.intp)
         if coding.omitted is not None:

@@ -47,7 +47,8 @@ class Sighting:
         if not isinstance(value, Labels) and value.dtype != bool and not as_factor:
             if value.dtype.kind in "Mm":
                 raise DataError(
-                    f"Column {name!r} holds dates or times, which cannot be used bare. {text.date_advice(name)}"
+                    f"Column {name!r} holds dates or times, which cannot be used bare. "
+                    f"{text.date_advice(name)}"
                 )
             return cls(name, width=1 if value.ndim == 1 else value.shape[1])
         labels = as_labels(value)
@@ -67,7 +68,8 @@ class Sighting:
     def merge(self, other: "Sighting") -> "Sighting":
         if self.width != other.width:
             raise DataError(
-                f"{self.name!r} is text in some partitions and numbers in others. Give it one dtype."
+                f"{self.name!r} is text in some partitions and numbers in others. Give it one "
+                "dtype."
             )
         order = None
         if self.order is not None and other.order is not None:
@@ -93,7 +95,7 @@ class Sighting:
 
 def find_level(wanted: Any, levels: Sequence[Level], name: str) -> Level:
     """The command line and R both spell a level as text."""
-    if (at := level_positions([plain(wanted)], levels)[0]) >= 0:
+    if (at := int(level_positions([plain(wanted)], levels)[0])) >= 0:
         return levels[at]
     raise DataError(
         f"{name!r} has no level {quote(wanted)} in the rows used.{nearest(wanted, levels)} "
@@ -107,7 +109,7 @@ def level_positions(found: Sequence[Level], known: Sequence[Level]) -> Array:
     positions = np.array([exact.get(level, -1) for level in found], dtype=np.intp)
     if (positions < 0).any():
         spelt = {_spelling(level): at for at, level in enumerate(known)}
-        for at in np.flatnonzero(positions < 0):
+        for at in np.flatnonzero(positions < 0).tolist():
             positions[at] = spelt.get(_spelling(found[at]), -1)
     return positions
 
@@ -146,7 +148,8 @@ def learn_factors(
         contrast = (sighting.coding or {}).get("contrast")
         if keys and contrast is not None:
             raise DataError(
-                f"{expression.name} has its own contrast, so reference= cannot apply. Give just one."
+                f"{expression.name} has its own contrast, so reference= cannot apply. Give just "
+                "one."
             )
         factors[expression.name] = Factor(expression, levels, contrast=contrast)
         unused = {key: level for key, level in unused.items() if key not in keys}
@@ -169,7 +172,8 @@ def _require_rowwise(expression: Expression, scope: Scope, columns: Columns, val
         if not np.allclose(again, value[half], rtol=1e-9, atol=0, equal_nan=True):
             raise DataError(
                 f"{expression.name} gives a row another value when the other rows change, so "
-                "predictions would be wrong. Use center(), scale() or mean(), or make a column first."
+                "predictions would be wrong. Use center(), scale() or mean(), or make a column "
+                "first."
             )
 
 
@@ -194,7 +198,8 @@ def _check_levels(expression: Expression, sighting: Sighting, parts: Blocks[Colu
         )
     if len(levels) < 2:
         raise DataError(
-            f"{name!r} has only the level {listing(levels)} in the rows used. Leave it out of the formula."
+            f"{name!r} has only the level {listing(levels)} in the rows used. Leave it out of the "
+            "formula."
         )
     warn_of_look_alikes(name, levels)
 

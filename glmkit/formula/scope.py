@@ -23,7 +23,7 @@ from glmkit.formula.transforms import TRANSFORMS, State
 from glmkit.matrices.blocks import Blocks
 
 _STATEFUL = {**TRANSFORMS, **SPLINES}
-_ON_DATES = ("days", "year", "month", "weekday", "hour")
+ON_DATES = ("days", "year", "month", "weekday", "hour")
 
 
 @dataclass(frozen=True)
@@ -85,13 +85,12 @@ class Scope:
         if isinstance(node, Name):
             return columns[node.name]
         value = self._value(expression, node, columns)
-        if not isinstance(value, np.ndarray | Labels) or np.shape(getattr(value, "codes", value))[
-            :1
-        ] != (len(columns),):
+        cells = value.codes if isinstance(value, Labels) else value
+        if not isinstance(cells, np.ndarray) or cells.shape[:1] != (len(columns),):
             raise error_at(
                 expression.source, node.span, "This does not give one value for each row."
             )
-        return value
+        return value if isinstance(value, Labels) else cells
 
     def undefined(
         self, expression: Expression, columns: Columns, position: int, result: str
@@ -100,7 +99,8 @@ class Scope:
         where, inputs = columns.where(position), self.inputs(expression)
         if isinstance(expression.node, Name):
             return DataError(
-                f"Column {expression.name!r} has {result} in {where}. Correct the value, or make it missing."
+                f"Column {expression.name!r} has {result} in {where}. Correct the value, or make "
+                "it missing."
             )
         causes = joined(f"{name!r} is {columns.show(name, position)}" for name in inputs)
         return DataError(
@@ -174,7 +174,7 @@ class Scope:
             args = [self._value(expression, argument, columns) for argument in node.args]
             if callable(own := self.env.get(node.function)):
                 return _call_users(own, args, options, expression.name)
-            if node.function in _ON_DATES and args and isinstance(args[0], Labels):
+            if node.function in ON_DATES and args and isinstance(args[0], Labels):
                 args[0] = parse_dates(args[0], self.inputs(expression)[0])
             return GENERAL[node.function](*args, **options)
 
@@ -261,5 +261,6 @@ def _no_function(expression: Expression, node: Call, env: Mapping[str, Any]) -> 
     return error_at(
         expression.source,
         (node.span[0], node.span[0] + len(node.function)),
-        f"{node.function}() is not allowed in a formula.{hint} Pass a function of your own in env=.",
+        f"{node.function}() is not allowed in a formula.{hint} Pass a function of your own in "
+        "env=.",
     )

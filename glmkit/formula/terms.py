@@ -196,7 +196,8 @@ def _expanded(formula: str, others: tuple[str, ...]) -> Formula:
             )
         if len(term) > limits.INTERACTION_ORDER:
             raise LimitError(
-                f"The term {':'.join(term)} crosses {len(term)} factors; the limit is {limits.INTERACTION_ORDER}."
+                f"The term {':'.join(term)} crosses {len(term)} factors; the limit is "
+                f"{limits.INTERACTION_ORDER}."
             )
     kept = [*([] if result.intercept_removed else [()]), *(t for t in terms if t[0] not in offsets)]
     used = {name: factors[name] for term in kept for name in term}
@@ -210,7 +211,10 @@ def _is_offset(node: Node) -> bool:
 
 def _reworded(message: str) -> str:
     if "numbers besides" in message:
-        return "A number other than 0 or 1 cannot be a term. Write arithmetic inside I(), as in I(2 * x)."
+        return (
+            "A number other than 0 or 1 cannot be a term. Write arithmetic inside I(), as in I(2 "
+            "* x)."
+        )
     return f"{message[:1].upper()}{message[1:]}.".replace("a noun", "a term")
 
 
@@ -230,7 +234,8 @@ def _patsy_tokens(formula: str, pieces: Sequence[Token | Expression]) -> Iterato
             raise error_at(
                 formula,
                 span,
-                f"Outside a call, {piece.text} crosses terms. For a power, write I({before.text}^2).",
+                f"Outside a call, {piece.text} crosses terms. For a power, write "
+                f"I({before.text}^2).",
             )
         kind = kinds.get(piece.text, "NUMBER" if piece.kind == "number" else piece.text)
         extra = None if piece.text == "." else piece.text
@@ -238,7 +243,7 @@ def _patsy_tokens(formula: str, pieces: Sequence[Token | Expression]) -> Iterato
 
 
 class _Algebra(Evaluator):  # type: ignore[misc]
-    """patsy's evaluator, with factors as names, no recursion, and a limit checked before each step."""
+    """patsy's evaluator, with factors as names, no recursion, and a limit on each step."""
 
     def __init__(self, others: Sequence[str], synonyms: dict[str, str]) -> None:
         super().__init__()

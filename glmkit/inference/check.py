@@ -1,4 +1,4 @@
-"""Findings about a fit, each with its evidence and its remedy. docs/inference.md gives the rules."""
+"""Findings about a fit, with evidence and remedies. docs/inference.md gives the rules."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -129,7 +129,8 @@ def _overdispersion(fit: Subject, outcomes: Outcomes) -> Iterator[Finding]:
                 if robust
                 else f", so standard errors are about {np.sqrt(ratio):.1f} times too small."
             ),
-            f"Look for a missing term, or use {better.get(family._outcome, 'a family with a dispersion')}"
+            "Look for a missing term, or use "
+            f"{better.get(family._outcome, 'a family with a dispersion')}"
             + ("." if robust else ', or cov="HC1".'),
         )
 
@@ -168,7 +169,8 @@ def _events(fit: Subject, outcomes: Outcomes) -> Iterator[Finding]:
         yield Finding(
             "too few events",
             "note" if fit.facts.firth else "warning",
-            f"The rarest outcome occurs {counted(rarest, 'time')} for {counted(slopes, 'coefficient')}: under 5 each.",
+            f"The rarest outcome occurs {counted(rarest, 'time')} for "
+            f"{counted(slopes, 'coefficient')}: under 5 each.",
             "Use fewer terms"
             + (" or firth=True" if model.family._allows_firth and not fit.facts.firth else "")
             + ", and profile intervals.",
@@ -180,7 +182,8 @@ def _clusters(fit: Subject) -> Iterator[Finding]:
         yield Finding(
             "too few clusters",
             "warning",
-            f"With {count} clusters for {fit.facts.n_coef} coefficients, clustered errors tend to be too small.",
+            f"With {count} clusters for {fit.facts.n_coef} coefficients, clustered errors tend to "
+            "be too small.",
             "Read borderline p-values with caution, or analyse the clusters' totals.",
         )
 
@@ -206,7 +209,8 @@ def _collinearity(fit: Subject) -> Iterator[Finding]:
         yield Finding(
             "collinearity",
             "warning",
-            f"Other predictors make the intervals wider for {joined(f'{t} ({x:.1f} times)' for t, x in inflated.items())}.",
+            "Other predictors make the intervals wider for "
+            f"{joined(f'{t} ({x:.1f} times)' for t, x in inflated.items())}.",
             "Drop or combine overlapping predictors, unless only predictions matter.",
         )
 
@@ -221,6 +225,7 @@ def _influential(fit: Subject) -> Iterator[Finding]:
         yield Finding(
             "influential rows",
             "warning",
-            f"Cook's distance is above 1 for row{'s' * (len(worst) > 1)} {listing(worst.index)}, and reaches {worst.max():.3g}.",
+            f"Cook's distance is above 1 for row{'s' * (len(worst) > 1)} {listing(worst.index)}, "
+            f"and reaches {worst.max():.3g}.",
             "Check those rows for errors, and see whether the conclusions hold without them.",
         )

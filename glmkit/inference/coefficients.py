@@ -88,7 +88,7 @@ def wald_chi_square(model: Model, weights: Array, constants: Any = 0.0) -> float
     orthonormal, triangle = np.linalg.qr((working * scale).T)
     spread = orthonormal.T @ (model.covariance / scale[:, None] / scale) @ orthonormal
     factor = Cholesky.of(spread)
-    if factor is None or factor.least_pivot < 1e-11:
+    if factor is None or factor.independence < 1e-13:
         return np.nan
     distance = np.linalg.solve(triangle.T, distance)
     return float(distance @ factor.solve(distance))
@@ -108,7 +108,8 @@ def wald_test(fit: Subject, hypothesis: str | Sequence[str]) -> Table:
         or weights[:, np.isnan(fit.model.estimates.T.ravel())].any()
     ):
         raise GlmkitError(
-            "The hypothesis involves an aliased or infinite coefficient, so it has no Wald test. Use anova() or gk.compare()."
+            "The hypothesis involves an aliased or infinite coefficient, so it has no Wald test. "
+            "Use anova() or gk.compare()."
         )
     statistic, p = tail(model, wald_chi_square(model, weights, constants), len(weights))
     row = {"df": len(weights), "statistic": float(statistic), "p_value": float(p)}

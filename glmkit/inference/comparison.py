@@ -20,12 +20,14 @@ def require_same_rows(fits: Mapping[str, Subject]) -> None:
         sizes = (first.facts.census.used, fit.facts.census.used)
         if sizes[0] != sizes[1]:
             raise GlmkitError(
-                f"{first_name} was fitted on {sizes[0]:,} rows and {name} on {sizes[1]:,}, so they "
-                "cannot be compared. Drop the rows that are incomplete for either, and fit both again."
+                f"{first_name} was fitted on {sizes[0]:,} rows and {name} on {sizes[1]:,}, so "
+                "they cannot be compared. Drop the rows that are incomplete for either, and fit "
+                "both again."
             )
         if fit.statistic("fingerprint") != first.statistic("fingerprint"):
             raise GlmkitError(
-                f"{first_name} and {name} differ in their rows, response or weights, so they cannot be compared."
+                f"{first_name} and {name} differ in their rows, response or weights, so they "
+                "cannot be compared."
             )
 
 
@@ -72,7 +74,8 @@ def statistics(fits: Mapping[str, Subject]) -> Table:
         > 1
     ):
         notes.append(
-            "A probability and a density are in different units, so AIC and BIC do not compare them."
+            "A probability and a density are in different units, so AIC and BIC do not compare "
+            "them."
         )
     return noted(frame, notes, _warnings(fits))
 
@@ -126,7 +129,7 @@ def _why_no_test(small: Subject, large: Subject) -> str | None:
 
 
 def _spans(small: Subject, large: Subject) -> bool:
-    """Whether the larger design reproduces a generic linear predictor of the smaller, offset and all."""
+    """Whether the larger design reproduces a generic predictor of the smaller, offset and all."""
     rng = np.random.default_rng(0)
     sizes = small.solved("A test of nesting").solution.objective.sizes
     generic = small.model.basis.expand(rng.uniform(1, 2, len(sizes)) / sizes)

@@ -59,7 +59,7 @@ def effect(
     values = with_confidence(
         model, query, model.expanded(model.covariance), matrix, linear, model.push(matrix)
     )
-    values[model.not_estimable(matrix)] = np.nan
+    values[model.not_estimable(matrix) | model.is_outside(linear, model.push(matrix))] = np.nan
     shown = {
         key: variables[key].column(x) if variables[key].is_date else x for key, x in varied.items()
     }
@@ -96,7 +96,8 @@ def contrasts(
     factor, within = pick(fit, variables, name), None if by is None else pick(fit, variables, by)
     if factor.levels is None or within is factor:
         raise GlmkitError(
-            f"contrasts() compares the levels of a factor, by another variable. Write C({name}) in the formula, or use marginal_effects()."
+            f"contrasts() compares the levels of a factor, by another variable. Write C({name}) "
+            "in the formula, or use marginal_effects()."
         )
     groups = [None] if within is None else _by_values(within)
     if len(groups) * math.comb(len(factor.levels), 2) > limits.COMPARISONS:
@@ -137,7 +138,7 @@ def contrasts(
 def _level_means(
     model: Model, variables: dict[str, Variable], factor: Variable, within: Variable | None
 ) -> Array:
-    """The design row of each level, averaged over the factors that it interacts with: (group, level, column)."""
+    """Design rows by group and level, averaged over the factors that the level meets."""
     design = model.design
     inputs = [
         {v for key in term for v in design.scope.inputs(design.factors[key].expression)}
@@ -152,7 +153,8 @@ def _level_means(
     }
     if (size := math.prod(map(len, varied.values()))) > 2_000_000:
         raise LimitError(
-            f"{factor.name!r} interacts with more than 2,000,000 cells of other factors, too many to average."
+            f"{factor.name!r} interacts with more than 2,000,000 cells of other factors, too many "
+            "to average."
         )
     averaging = sparse.kron(sparse.eye_array(count), np.full((1, size // count), count / size))
     means = averaging @ design.basis.to_sparse(design.matrix(grid(variables, varied)))

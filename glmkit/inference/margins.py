@@ -55,7 +55,8 @@ def marginal_effects(fit: Subject, chosen: Any, alpha: float) -> Table:
         index,
     )
     notes = [
-        f"Average change in the mean response, per unit or against the reference level; {level(alpha)} intervals."
+        "Average change in the mean response, per unit or against the reference level; "
+        f"{level(alpha)} intervals."
     ]
     if model.direction is not None:
         notes.append(
@@ -68,7 +69,7 @@ def marginal_effects(fit: Subject, chosen: Any, alpha: float) -> Table:
 
 @dataclass(frozen=True)
 class _Averages:
-    """Means over the fitted rows of: the prediction, its gradient, and whether it is not estimable."""
+    """Means over the fitted rows of the prediction, its gradient, and its being inestimable."""
 
     model: Model
     rows: Any
@@ -90,7 +91,8 @@ class _Averages:
                 found[name] = self._total(lambda rows: self._slope(rows, variable, smooth))
             except DataError as error:
                 warn(
-                    f"{name!r} has no marginal effect, since a small change of it is not defined: {error}",
+                    f"{name!r} has no marginal effect, since a small change of it is not defined: "
+                    f"{error}",
                     GlmkitWarning,
                 )
         for key, factor in users.items():  # a step such as I(age > 40) has a jump, not a slope

@@ -1,4 +1,4 @@
-"""Profile-likelihood intervals: where the deviance, refitted with one coefficient held, crosses its cutoff."""
+"""Profile intervals: where the deviance, refitted with one coefficient held, meets its cutoff."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -41,7 +41,7 @@ def profile_limits(fit: Subject, alpha: float) -> Array:
     if not cutoff > 1e-25 * abs(fit.statistic("null_deviance") if model.df < np.inf else 0):
         return limits if np.isnan(cutoff) else np.column_stack([estimates, estimates])
     with progress.showing("Profiling", training.options.progress):
-        for at in np.flatnonzero(~np.isnan(estimates)):
+        for at in np.flatnonzero(~np.isnan(estimates)).tolist():
             normal = np.zeros(len(theta))
             normal[: objective.n_coef] = _row(fit, at)
             if np.isfinite(estimates[at]):
@@ -66,7 +66,7 @@ def _row(fit: Subject, at: int) -> Array:
 def _from_infinity(
     fit: Subject, reduced: Objective, best: Point, normal: Array, cutoff: float, side: int
 ) -> float:
-    """The finite end of a one-sided interval, approached from far along the separating direction."""
+    """The finite end of a one-sided interval, approached along the separating direction."""
     model = fit.model
     assert model.direction is not None
     rows = fit.rows("A profile interval").rows

@@ -57,9 +57,11 @@ def require_binary(model: Model, what: str) -> None:
 
 
 def _bins(values: Array, weight: Array, count: int) -> Array:
-    """Groups of about equal weight in rising order. Ties stay together."""
+    """Groups of about equal weight in rising order. Ties stay together, to rounding error."""
     require_positive("bins", count, whole=True)
-    position = np.unique(values, return_inverse=True)[1]
+    position = np.unique(
+        np.log(values).round(10) if (values > 0).all() else values, return_inverse=True
+    )[1]
     totals = np.bincount(position, weight)
     group = ((np.cumsum(totals) - totals / 2) / totals.sum() * count).astype(np.intp)
     return np.unique(group, return_inverse=True)[1][position]
@@ -108,7 +110,8 @@ def totals(outcomes: Outcomes, group: Array) -> pd.DataFrame:
 def require_single(model: Model, what: str) -> None:
     if model.coef.ndim > 1:
         raise GlmkitError(
-            f"{what} needs one mean per row, and the {model.family._title} family has several. See loss()."
+            f"{what} needs one mean per row, and the {model.family._title} family has several. "
+            "See loss()."
         )
 
 

@@ -10,10 +10,12 @@ import pandas as pd
 
 from glmkit.arrays import Array
 from glmkit.data.columns import Columns, Labels, Level, Value, as_labels, sort_levels
+from glmkit.data.text import parse_dates
 from glmkit.errors import GlmkitError, listing, nearest
 from glmkit.formula.coding import reference_position
-from glmkit.formula.expression import Call, Name, Node
+from glmkit.formula.expression import Call, Name, Node, walk
 from glmkit.formula.factors import level_positions
+from glmkit.formula.scope import ON_DATES
 from glmkit.inference.subject import Subject
 from glmkit.matrices.blocks import Extent
 from glmkit.matrices.rows import scaled
@@ -44,7 +46,9 @@ class Variable:
 
 
 def as_floats(values: Any) -> Array:
-    """Dates count in days."""
+    """Dates, even as text, count in days."""
+    if isinstance(values, Labels):
+        values = parse_dates(values, "of dates")
     if values.dtype.kind == "M":
         return np.asarray((values - np.datetime64("1970-01-01")) / np.timedelta64(1, "D"))
     return np.asarray(
@@ -67,15 +71,28 @@ def describe(fit: Subject, purpose: str) -> dict[str, Variable]:
     """The predictors' columns, then those that only an offset reads."""
     dataset, design, roles = fit.rows(purpose), fit.model.design, fit.model.recipe.roles
     coded = {wraps_column(f.expression.node): f for f in design.factors.values() if f.levels}
+    calls = (
+        node
+        for f in design.factors.values()
+        for node in walk(f.expression.node)
+        if isinstance(node, Call)
+    )
+    dated = {
+        wraps_column(call.args[0])
+        for call in calls
+        if call.function in ON_DATES and call.function not in design.scope.env
+    }
     shifts = [name for offset in design.offsets for name in design.scope.inputs(offset)]
     names = list(dict.fromkeys([*design.variables, *shifts, *filter(None, [roles.get("offset")])]))
 
     def summarise(columns: Columns) -> tuple[Any, ...]:
         counts = scaled(np.ones(len(columns)), role_values(roles, "freq_weights", columns))
-        found = []
+        found: list[Any] = []
         for name in names:
             value = columns[name]
-            if isinstance(value, Labels) or value.dtype == bool or name in coded:
+            if name in coded or (
+                name not in dated and (isinstance(value, Labels) or value.dtype == bool)
+            ):
                 labels = as_labels(value)
                 totals = np.bincount(labels.codes, counts, len(labels.levels))
                 found.append(
@@ -89,7 +106,12 @@ def describe(fit: Subject, purpose: str) -> dict[str, Variable]:
             else:
                 numbers = as_floats(value)
                 found.append(
-                    (Counter(), counts @ numbers, Extent.of(numbers), value.dtype.kind in "Mm")
+                    (
+                        Counter(),
+                        counts @ numbers,
+                        Extent.of(numbers),
+                        name in dated or np.asarray(value).dtype.kind in "Mm",
+                    )
                 )
         return tuple(found)
 

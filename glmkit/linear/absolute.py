@@ -79,7 +79,7 @@ def lad(formula: str, data: Any, **options: Any) -> MedianFit:
 
 
 def _density_at_zero(residuals: Array, y: Array, rank: int) -> float:
-    """Epanechnikov's kernel at Hall and Sheather's bandwidth. NaN with too few rows or no spread."""
+    """Epanechnikov's kernel at Hall and Sheather's bandwidth. NaN if there is no spread."""
     count = len(y)
     share = (special.ndtri(0.975) ** 2 * 1.5 / (2 * np.pi * count)) ** (1 / 3)
     spread = min(np.std(y), np.subtract(*np.percentile(residuals, [75, 25])) / 1.34)

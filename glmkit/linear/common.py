@@ -1,6 +1,6 @@
-"""What the perceptron, the separator and `lad` share: a dense design, and a model without a likelihood."""
+"""What the perceptron, the separator and `lad` share: a dense design, and no likelihood."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -56,14 +56,16 @@ class Dense:
             given, ["reference", "missing", "env", *["event"] * (family._outcome == "binary")]
         )
         options = Options(family, **given)
-        dataset = prepare(formula, data, family, options.request)
+        dataset = prepare(formula, data, family, replace(options.request, labelled=True))
         design = dataset.recipe.design
         if not dataset.table.in_memory:
             raise GlmkitError(
                 "Only gk.glm runs on Dask. Pass a sample: data.sample(frac=0.01).compute()."
             )
-        if design.offsets or not design.names:
-            raise GlmkitError("This model needs at least one term, and takes no offset().")
+        if design.offsets or dataset.recipe.response.parts or not design.names:
+            raise GlmkitError(
+                "This model needs at least one term, and takes no offset() or cbind()."
+            )
         rank = find_rank(dataset.rows, design.basis) if drop_aliased else None
         basis, sizes = (
             (rank.basis, rank.sizes) if rank else (design.basis, np.ones(len(design.names)))

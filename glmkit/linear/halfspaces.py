@@ -123,9 +123,10 @@ def perceptron(
         None
         if separated
         else (
-            f"The perceptron did not converge in {count:,} updates: the classes are not separable, or "
-            f"only narrowly. It keeps its best weights, which get {computed['training_error']:.1%} of the "
-            "rows wrong. Raise max_updates, or use gk.linear_separator(soft=True) or gk.glm."
+            f"The perceptron did not converge in {count:,} updates: the classes are not "
+            "separable, or only narrowly. It keeps its best weights, which get "
+            f"{computed['training_error']:.1%} of the rows wrong. Raise max_updates, or use "
+            "gk.linear_separator(soft=True) or gk.glm."
         )
     )
     return Perceptron(

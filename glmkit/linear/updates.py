@@ -1,4 +1,4 @@
-"""The perceptron's updates, and the bound on their number. Rows come multiplied by their ±1 label."""
+"""The perceptron's updates, and their bound. Rows come multiplied by their ±1 label."""
 
 import numpy as np
 

@@ -46,9 +46,9 @@ class Cholesky:
         return None if failed or np.isnan(lower[-1, -1]) else cls(scale, block, rest, cross, lower)
 
     @property
-    def least_pivot(self) -> float:
-        """The smallest share of a column's squared length that the others leave unexplained."""
-        return float(self.lower.diagonal().min(initial=1.0) ** 2)
+    def independence(self) -> float:
+        """About the smallest eigenvalue of the scaled matrix. Pivots alone can overstate it."""
+        return float(lapack.dpocon(self.lower, 1.0, uplo="L")[0]) if self.lower.size else 1.0
 
     @property
     def log_determinant(self) -> float:

@@ -33,6 +33,8 @@ class Request:
     reference: Mapping[str, Any] | None = None
     missing: str = "drop"
     env: Mapping[str, Any] | None = None
+    #: Whether any two numbers, such as −1 and 1, may be the labels of the response.
+    labelled: bool = False
 
     def __post_init__(self) -> None:
         require_choice("missing", self.missing, ("drop", "raise"))
@@ -128,14 +130,16 @@ def prepare(formula: str, data: Any, family: ExponentialFamily, request: Request
         if family._outcome in ("binary", "classes")
         else None
     )
-    response = learn_response(parsed.response, scope, parts, family, request.event, first)
+    response = learn_response(
+        parsed.response, scope, parts, family, request.event, first, request.labelled
+    )
     factors = learn_factors(list(parsed.factors.values()), scope, parts, reference)
     design = Design(scope, factors, parsed.terms, parsed.offsets)
     dataset = Dataset(table, Recipe(formula, design, response, roles), family, census, parts)
     if (count := len(design.names) * max(dataset.outputs, default=1)) > limits.COEFFICIENTS:
         raise LimitError(
-            f"With the classes of {response.name!r}, the model has {count:,} coefficients; the limit "
-            f"is {limits.COEFFICIENTS:,}. Pool classes or levels."
+            f"With the classes of {response.name!r}, the model has {count:,} coefficients; the "
+            f"limit is {limits.COEFFICIENTS:,}. Pool classes or levels."
         )
     return dataset
 
@@ -146,7 +150,8 @@ def bind(recipe: Recipe, family: ExponentialFamily, data: Any) -> Dataset:
     for role, name in recipe.roles.items():
         if name == f"({role})" and name not in table.names:
             raise DataError(
-                f"The model's {role} were given as values. Put these rows' {role} in a column named {name!r}."
+                f"The model's {role} were given as values. Put these rows' {role} in a column "
+                f"named {name!r}."
             )
     table.require(recipe.columns, "the model needs")
     return Dataset(table, recipe, family, *_survey(recipe, table, "drop"))
@@ -201,5 +206,5 @@ def _weighty(recipe: Recipe, columns: Columns) -> Columns:
             some = (y != 0).reshape(len(columns), -1).any(axis=1)
             found["trials"] = some if found["trials"] is None else some | (found["trials"] > 0)
     masks = [values > 0 for values in found.values() if values is not None]
-    keep = np.logical_and.reduce(masks) if masks else np.True_
+    keep = np.logical_and.reduce(masks) if masks else np.ones(1, dtype=bool)
     return columns if keep.all() else columns.take(keep)

@@ -31,10 +31,10 @@ def convergence(training: Training) -> str | None:
         return None
     if solution.status == "edge":
         return (
-            f"The optimum is on the edge (boundary) of the valid region: under the {training.link.name} "
-            "link some fitted means are at the limit of what the family allows. The estimates are "
-            "the constrained optimum, but standard errors and p-values do not hold there. "
-            "Consider the default link."
+            "The optimum is on the edge (boundary) of the valid region: under the "
+            f"{training.link.name} link some fitted means are at the limit of what the family "
+            "allows. The estimates are the constrained optimum, but standard errors and p-values "
+            "do not hold there. Consider the default link."
         )
     remedy = (
         "Raise max_iter" if solution.status == "exhausted" else "Try another link or fewer terms"
@@ -109,7 +109,7 @@ def _outcome_names(model: Model) -> list[str]:
 
 
 def _cells(model: Model, training: Training, terms: Sequence[Term]) -> tuple[list[str], int]:
-    """Levels, or cells of levels, all of whose rows are separated; and how many margins that covers."""
+    """The levels or cells whose rows are all separated, and how many margins that covers."""
     design = model.design
     terms = [term for term in terms if all(design.factors[name].width == 1 for name in term)][:20]
     levels = [[design.factors[name].levels or (0, 1) for name in term] for term in terms]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
@@ -126,6 +127,15 @@ class Model:
     def fitted(self, matrix: CodedMatrix, offset: Array | None) -> Array:
         return self.mean(self.finite_linear(matrix, offset), self.push(matrix))
 
+    def is_outside(self, linear: Array, push: Array | None) -> Array:
+        """The rows whose linear predictor gives no valid mean."""
+        low, high = self.family._bounds(self.link)
+        if (low, high) == (-np.inf, np.inf):
+            return np.zeros(len(linear), dtype=bool)
+        return np.asarray(
+            ((linear < low) | (linear > high)) & (True if push is None else push == 0)
+        )
+
     def not_estimable(self, matrix: CodedMatrix) -> Array:
         """The rows whose prediction would change with the choice of which column to drop."""
         if not self.aliases:
@@ -156,7 +166,7 @@ class Model:
         """A working-basis matrix, by pair of classes, ready for `row_forms`."""
         rank = self.basis.rank
         forms = {}
-        for a, b in zip(*np.triu_indices(self.classes), strict=True):
+        for a, b in combinations_with_replacement(range(self.classes), 2):
             block = square[a * rank : (a + 1) * rank, b * rank : (b + 1) * rank]
             forms[a, b] = self.basis.expand_square(block if a == b else (block + block.T) / 2)
         return forms
@@ -196,4 +206,4 @@ class Model:
         return estimates, np.asarray(working).reshape(len(weights), -1)
 
     def standard_errors(self, working: Array) -> Array:
-        return np.sqrt(np.abs(((working @ self.covariance) * working).sum(axis=1)))
+        return np.asarray(np.sqrt(np.abs(((working @ self.covariance) * working).sum(axis=1))))

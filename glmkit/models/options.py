@@ -114,8 +114,8 @@ class Options:
             )
         if self.exposure is not None and not isinstance(link, Log | CLogLog):
             raise GlmkitError(
-                f"exposure= multiplies a rate, which needs the log or cloglog link, not {link.name}. "
-                'Pass link="log", or use offset=.'
+                "exposure= multiplies a rate, which needs the log or cloglog link, not "
+                f'{link.name}. Pass link="log", or use offset=.'
             )
         if self.firth and (not family._allows_firth or self.method != "irls"):
             raise GlmkitError(

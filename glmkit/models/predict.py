@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -30,6 +30,8 @@ from glmkit.models.predictive import prediction_limits
 from glmkit.models.recipe import SHIFTS, role_values
 
 LIMITS = ["estimate", "lower", "upper"]
+#: Its kind, the position of its first row, how many rows it touches, and the first in words.
+Doubt: TypeAlias = tuple[str, int, int, str]
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Query:
 def predict(
     model: Model, source: Any, query: Query, finish: Callable[[Any], Any] = lambda x: x
 ) -> Any:
-    """`source` is new data, or the Dataset of the fitted rows. `finish` acts on each block's result."""
+    """`source` is new data, or the fitted Dataset. `finish` acts on each block's result."""
     forms = model.expanded(model.covariance) if query.interval else {}
     if isinstance(source, Dataset):
         if any(value is not None for value in query.given.values()):
@@ -69,12 +71,13 @@ def predict(
         table, names, roles = model.recipe.new_rows(source, needed, query.given)
         parts = table.columns(names)
     blocks = parts.split(partial(Columns.cut, size=model.design.block_size()))
-    doubts: list[tuple[str, int, int, str]] = []
+    doubts: list[Doubt] = []
+    at_once = table.in_memory  # a lazy result can only warn block by block
 
     def block(columns: Columns) -> Any:
-        found: list[tuple[str, int, int, str]] = []
+        found: list[Doubt] = []
         values = _block(model, query, roles, forms, columns, found)
-        if table.in_memory:
+        if at_once:
             doubts.extend(found)
         else:
             _warn(model, found)
@@ -126,7 +129,7 @@ def _block(
     roles: Mapping[str, str],
     forms: Any,
     columns: Columns,
-    doubts: list[tuple[str, int, int, str]],
+    doubts: list[Doubt],
 ) -> Array:
     rows, design = columns.complete(), model.design
     result = np.full((len(columns), _width(model, query)), np.nan)
@@ -139,10 +142,7 @@ def _block(
             values[name] = np.where(values[name] < 0, reference_position(factor) or 0, values[name])
     matrix = design.matrix(rows, values)
     linear, push = model.finite_linear(matrix, model.recipe.offset(rows, roles)), model.push(matrix)
-    low, high = model.family._bounds(model.link)
-    outside = np.zeros(len(rows), dtype=bool)
-    if (low, high) != (-np.inf, np.inf) and query.scale == "response":
-        outside = ((linear < low) | (linear > high)) & (True if push is None else push == 0)
+    outside = model.is_outside(linear, push) & (query.scale == "response")
     for kind, mask in (("aliased", model.not_estimable(matrix)), ("outside", outside)):
         if (mask := mask & ~unseen).any():
             at = int(mask.argmax())
@@ -194,7 +194,8 @@ def _with_prediction(
     family = model.family
     if linear.ndim > 1:
         raise GlmkitError(
-            'Classes and shares have no single range to predict. Use interval="confidence", or simulate().'
+            'Classes and shares have no single range to predict. Use interval="confidence", or '
+            "simulate()."
         )
     size = role_values(roles, "trials" if family._takes_trials else "weights", rows)
     if family._takes_trials and size is None:
@@ -216,15 +217,16 @@ def _with_prediction(
     return np.column_stack([model.mean(linear, push), ends])
 
 
-def _warn(model: Model, doubts: list[tuple[str, int, int, str]]) -> None:
+def _warn(model: Model, doubts: list[Doubt]) -> None:
     for kind in sorted({doubt[0] for doubt in doubts}):
         found = sorted(doubt[1:] for doubt in doubts if doubt[0] == kind)
         rows = f"{counted(sum(count for _, count, _ in found), 'row')}, first {found[0][2]},"
         if kind == "aliased":
             names = joined(model.design.names[at] for at in model.aliases)
             warn(
-                f"The prediction for {rows} is not estimable: the fitted data could not tell {names} "
-                "from other columns. It takes those coefficients as 0, which is arbitrary.",
+                f"The prediction for {rows} is not estimable: the fitted data could not tell "
+                f"{names} from other columns. It takes those coefficients as 0, which is "
+                "arbitrary.",
                 AliasingWarning,
             )
         else:

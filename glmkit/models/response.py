@@ -90,7 +90,8 @@ class Response:
             at = int((codes < 0).argmax())
             raise DataError(
                 f"Column {self.name!r} has {quote(labels.levels[labels.codes[at]])} in "
-                f"{columns.where(at)}, but the model knows only {listing(self.labels)}. Correct the row."
+                f"{columns.where(at)}, but the model knows only {listing(self.labels)}. Correct "
+                "the row."
             )
         return np.asarray(codes)
 
@@ -112,6 +113,7 @@ def learn_response(
     family: ExponentialFamily,
     event: Any,
     reference: Any,
+    labelled: bool,
 ) -> Response:
     response, kind = Response(expression), family._outcome
     if event is not None and (kind != "binary" or response.parts):
@@ -124,7 +126,7 @@ def learn_response(
     if kind not in ("binary", "classes"):
         parts.sum(lambda columns: _check_numeric(response, scope, columns, family))
         return response
-    as_factor = kind == "classes" or event is not None or reference is not None
+    as_factor = labelled or kind == "classes" or event is not None or reference is not None
     sighting = parts.sum(
         lambda columns: Sighting.of(response.name, scope.evaluate(expression, columns), as_factor)
     )
@@ -133,8 +135,8 @@ def learn_response(
     labels = sighting.levels(reference)
     if len(labels) > limits.CLASSES:
         raise LimitError(
-            f"{response.name!r} has more than {limits.CLASSES} distinct values, the limit on classes. "
-            "Pool them, or use a family for numbers."
+            f"{response.name!r} has more than {limits.CLASSES} distinct values, the limit on "
+            "classes. Pool them, or use a family for numbers."
         )
     if len(labels) < 2 or (kind == "binary" and len(labels) > 2):
         advice = (
@@ -164,7 +166,8 @@ def _check_parts(response: Response, family: ExponentialFamily, reference: Any) 
     if isinstance(family, VectorFamily):
         if count < 2 or len(set(response.parts)) < count:
             raise GlmkitError(
-                f"The {family._title} family needs a different column for each class: cbind(a, b, c) ~ x."
+                f"The {family._title} family needs a different column for each class: cbind(a, b, "
+                "c) ~ x."
             )
     elif count != 2 or not family._takes_trials:
         raise GlmkitError(

@@ -64,7 +64,8 @@ def sandwich(
         total = objective.rows.sum(lambda rows: _cluster_scores(training, rows))
         if (clusters := len(total.keys)) < 2:
             raise DataError(
-                f"Column {model.recipe.roles['cluster']!r} has only one cluster. Clustered errors need many."
+                f"Column {model.recipe.roles['cluster']!r} has only one cluster. Clustered errors "
+                "need many."
             )
         pieces = (total.scores[at : at + 20_000] for at in range(0, clusters, 20_000))
         meat = sum(_outer(piece) for piece in pieces) * (

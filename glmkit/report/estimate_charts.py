@@ -21,7 +21,7 @@ MOST_ROWS = 40
 
 
 def forest(ax: Any, tables: Mapping[str, pd.DataFrame], ratio: str | None, legend: str = "") -> Any:
-    """Each table is a series of estimates with `lower` and `upper`, indexed by the labels to show."""
+    """Each table is a series of estimates and limits, indexed by the labels to show."""
     names = list(dict.fromkeys(name for table in tables.values() for name in table.index))[
         :MOST_ROWS
     ]
@@ -81,14 +81,13 @@ def forest(ax: Any, tables: Mapping[str, pd.DataFrame], ratio: str | None, legen
 
 
 def forest_series(
-    fit: Subject, table: pd.DataFrame, labels: Mapping[str, str]
+    fit: Subject, table: pd.DataFrame, labels: Mapping[str, str], curves: bool = False
 ) -> dict[str, pd.DataFrame]:
     """A coefficient table by class, in the formula's order, without the intercept."""
     model = fit.model
     design, named = model.design, words.column_labels(model.design, labels)
-    order = [
-        at for term in design.ordered_terms or design.terms for at in design.layout.spans[term]
-    ]
+    plain = [term for term in design.ordered_terms if curves or not words.is_curve(design, term)]
+    order = [at for term in plain or design.terms for at in design.layout.spans[term]]
     classes = model.recipe.response.classes[1:] if model.coef.ndim > 1 else [""]
     return {
         str(label): pd.DataFrame(table)
@@ -204,7 +203,10 @@ def convergence(ax: Any, fits: Sequence[Subject], names: Sequence[str]) -> Any:
     style.log_axis(ax.yaxis, *ax.get_ylim())
     ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
     return style.finish(
-        ax, "Iteration (epoch, for sgd)", "Deviance above the lowest", "" if len(fits) > 1 else None
+        ax,
+        "Iteration or epoch" if any(fit.facts.method == "sgd" for fit in fits) else "Iteration",
+        "Deviance above the lowest",
+        "" if len(fits) > 1 else None,
     )
 
 
@@ -243,9 +245,11 @@ def boundary(ax: Any, fit: Subject, labels: Mapping[str, str]) -> Any:
     sample = fit.at_hand.sample(3000)
     y = Outcomes.of(model, sample).y
     actual = y.argmax(axis=1) if y.ndim > 1 else (y >= 0.5).astype(int)
-    points = [
-        np.concatenate(sample.parts.sum(lambda columns, v=v: [columns[v.name]])) for v in axes
-    ]  # type: ignore[misc]
+    points = list(
+        map(
+            np.concatenate, sample.parts.sum(lambda columns: tuple([columns[v.name]] for v in axes))
+        )
+    )
     for at, label in enumerate(classes):
         look = {
             "color": style.series(at)["color"],
@@ -261,6 +265,5 @@ def boundary(ax: Any, fit: Subject, labels: Mapping[str, str]) -> Any:
             **look,
             **style.keyed(label),
         )
-    return style.finish(
-        ax, *(labels.get(v.name, v.name) for v in axes), labels.get(response.name, response.name)
-    )
+    across, up, legend = (labels.get(name, name) for name in (*lines, response.name))
+    return style.finish(ax, across, up, legend)

@@ -118,19 +118,20 @@ def effects(gallery: Gallery, fit: Subject, labels: Mapping[str, str]) -> tuple[
             )
     held = joined(
         (
-            f"{labels.get(n, n)} {number(v.typical, 3)}"
+            f"{labels.get(n, n)} = {number(v.typical, 3)}"
             for n, v in variables.items()
             if not v.is_date
         ),
         12,
     )
     text = (
-        "Predictions with 95% confidence bands, as one variable changes and the others stay at their "
-        f"mean or commonest level ({held}). Grey bars show where the data lies."
+        "Predictions with 95% confidence bands, as one variable changes and the others stay at "
+        f"their mean or commonest level: {held}. Grey bars show where the data lies."
     )
     text += f" Only the first {_MOST_EFFECTS} of {len(names)} variables are drawn." * (
         len(names) > _MOST_EFFECTS
     )
+    text += " Rates are per unit of exposure." * ("exposure" in fit.model.recipe.roles)
     text = text if pictures else ""
     if (
         len(names) == 2
@@ -169,13 +170,15 @@ def quality(gallery: Gallery, fit: Subject, outcomes: Outcomes) -> Iterator[Pict
     if kind == "binary" and not is_halfspace:
         yield from gallery.draw(
             "Calibration",
-            "Good: the points, each a tenth of the data, lie on the diagonal within their 95% intervals.",
+            "Good: the points, each a tenth of the data, lie on the diagonal within their 95% "
+            "intervals.",
             charts.calibration,
             outcomes,
         )
         yield from gallery.draw(
             "ROC curve",
-            "The area is the chance that an event is ranked above a non-event: 0.5 is a coin toss, 1 is perfect.",
+            "The area is the chance that an event is ranked above a non-event: 0.5 is a coin "
+            "toss, 1 is perfect.",
             charts.roc,
             outcomes,
         )
@@ -191,7 +194,8 @@ def quality(gallery: Gallery, fit: Subject, outcomes: Outcomes) -> Iterator[Pict
     if kind == "count" and model.family._has_likelihood and len(outcomes.y) >= 30:
         yield from gallery.draw(
             "Rootogram",
-            "Bars of observed frequency hang from the expected curve. Good: they end near the zero line.",
+            "Bars of observed frequency hang from the expected curve. Good: they end near the "
+            "zero line.",
             charts.rootogram,
             model,
             outcomes,
@@ -199,7 +203,8 @@ def quality(gallery: Gallery, fit: Subject, outcomes: Outcomes) -> Iterator[Pict
     if model.coef.ndim == 1 and fit.facts.method != "lad":
         yield from gallery.draw(
             "Lift",
-            "Groups of about equal exposure. Good: actual follows expected; a steeper rise means sharper predictions.",
+            "Groups of about equal exposure. Good: actual follows expected; a steeper rise means "
+            "sharper predictions.",
             charts.lift,
             outcomes,
         )
@@ -222,7 +227,10 @@ def residuals(gallery: Gallery, fit: Subject, outcomes: Outcomes) -> Iterator[Pi
                 if name.startswith("Quantile")
                 else " These residuals are only roughly normal, even under a right model."
             )
-            caption = f"Good: the points follow the diagonal, mostly inside the grey band. Ends that bend away mean tails that the family misses.{proviso}"
+            caption = (
+                "Good: the points follow the diagonal, mostly inside the grey band. Ends that "
+                f"bend away mean tails that the family misses.{proviso}"
+            )
             yield from gallery.draw("Normal QQ plot", caption, charts.qq, values, name)
         trend = " The orange line, their running median, should be flat." * (len(values) >= 60)
         caption = f"Good: an even band about zero, with no curve or funnel.{trend}"
@@ -230,7 +238,10 @@ def residuals(gallery: Gallery, fit: Subject, outcomes: Outcomes) -> Iterator[Pi
             f"{name}s against fitted values", caption, charts.residuals, outcomes, values, name
         )
     if fit.training is not None:
-        caption = "Good: no row has both high leverage and a large residual. The rows with the largest Cook's distance are named."
+        caption = (
+            "Good: no row has both high leverage and a large residual. The rows with the largest "
+            "Cook's distance are named."
+        )
         yield from gallery.draw("Influence", caption, charts.influence, fit)
 
 

@@ -67,21 +67,20 @@ def journal(fit: Subject, labels: Mapping[str, str]) -> Journal:
     ratio = model.family._ratio_name(model.link) if fit.facts.method not in words.LINEAR else None
     tests = _tests(fit, notes)
     counts = _counts(fit) if fit.dataset is not None else {}
-    cells, parts = (
-        [_cells(row, ratio) for row in table.to_dict("records")],
-        words.column_parts(design),
-    )
+    records, parts = table.to_dict("records"), words.column_parts(design)
     sections = {}
     for a, name in enumerate(model.labels[1:] if model.coef.ndim > 1 else [None]):
         blocks = []
         for term in [*[()] * design.has_intercept, *design.ordered_terms]:
             span = design.layout.spans[term]
-            lines = [Line(parts[at], *cells[a * len(parts) + at]) for at in span]
+            lines = [Line(parts[at], *_cells(records[a * len(parts) + at], ratio)) for at in span]
+            for line in lines if ratio and words.is_curve(design, term) else ():
+                line.cells |= {"ratio": "", "interval": ""}
             lines = _with_levels(fit, term, lines, counts.get(term), a)
             head = Line(words.term_label(design, term, labels))
             if len(lines) == 1 and not lines[0].label:
                 head, lines = Line(head.label, lines[0].cells, lines[0].remark), []
-            if term and tests is not None and not a:
+            if term and tests is not None:
                 head.cells["test"] = p_text(tests["p_value"][":".join(term)])
             if len(lines) > (room := max(_MOST_LINES // (len(design.terms) * model.classes), 300)):
                 lines[room:] = [Line("…", remark=f"{len(lines) - room:,} more, in fit.table()")]
@@ -94,7 +93,11 @@ def journal(fit: Subject, labels: Mapping[str, str]) -> Journal:
         "error": "SE",
         "ratio": words.capital(ratio or ""),
     }
-    titles |= {"interval": f"95% CI{' of ratio' if ratio else ''}", "p": "p", "test": "Term p"}
+    titles |= {
+        "interval": f"95% CI{' of ratio' if ratio else ''}",
+        "p": "p",
+        "test": "Term p" + ", all classes" * (model.classes > 1),
+    }
     every = [
         line
         for blocks in sections.values()
@@ -121,15 +124,20 @@ def journal(fit: Subject, labels: Mapping[str, str]) -> Journal:
 def _estimates(fit: Subject) -> tuple[pd.DataFrame, str, list[str]]:
     facts = fit.facts
     if facts.covariance == "none":
-        note = "A halfspace has no likelihood, and so no standard errors. Only the weights' signs and ratios matter."
+        note = (
+            "A halfspace has no likelihood, and so no standard errors. Only the weights' signs "
+            "and ratios matter."
+        )
         return pd.DataFrame({"estimate": fit.model.estimates}), "", [note]
     possible = fit.training is not None and why_no_profile(fit) is None
     cheap = facts.n_coef <= 30 and facts.census.used * facts.n_coef * fit.model.classes <= 150_000
+    cheap &= facts.status == "converged" and (fit.model.direction is None or fit.model.classes == 1)
     profile = possible and cheap and fit.rows("").table.in_memory
     interval = "profile-likelihood" if profile else "Wald"
-    why = ", since profiles would be slow at this size" if possible and not profile else ""
+    why = ", since profiles would be slow for this fit" if possible and not profile else ""
     notes = [
-        f"CI: {interval} confidence interval{why}. SE: standard error, {fit.errors_in_words}. p: Wald test."
+        f"CI: {interval} confidence interval{why}. SE: standard error, {fit.errors_in_words}. p: "
+        "Wald test."
     ]
     return (
         pd.DataFrame(coefficient_table(fit, False, "profile" if profile else "wald", 0.05)),
@@ -152,7 +160,8 @@ def _tests(fit: Subject, notes: list[str]) -> pd.DataFrame | None:
     )
     across = ", across all classes" if fit.model.coef.ndim > 1 else ""
     notes.append(
-        f"Term p: {tests.attrs['test']} test of the whole term{across}, after all terms that do not contain it.{why}"
+        f"Term p: {tests.attrs['test']} test of the whole term{across}, after all terms that do "
+        f"not contain it.{why}"
     )
     return tests
 

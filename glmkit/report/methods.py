@@ -83,7 +83,10 @@ def paragraph(fit: Subject, table: Journal, labels: Mapping[str, str], confirmed
             if model.family._has_likelihood
             else "quasi-likelihood"
         )
-        how = f"with a generalized linear model ({words.family(fit)}), fitted by {criterion} through{how[2:]}"
+        how = (
+            f"with a generalized linear model ({words.family(fit)}), fitted by {criterion} "
+            f"through{how[2:]}"
+        )
     sentences = [f"We modelled {words.outcome(fit, labels)} {how}."]
     sentences += [f"The terms were {joined(terms, 30)}."] * bool(terms)
     sentences += [
@@ -103,7 +106,8 @@ def paragraph(fit: Subject, table: Journal, labels: Mapping[str, str], confirmed
         sentences.append("The dispersion was estimated from Pearson's statistic.")
     if table.interval:
         sentences.append(
-            f"Standard errors are {fit.errors_in_words}, and 95% confidence intervals are {table.interval} intervals."
+            f"Standard errors are {fit.errors_in_words}, and 95% confidence intervals are "
+            f"{table.interval} intervals."
         )
     sentences += [f"Terms were tested by type II {table.test} tests."] * bool(table.test)
     sentences += [

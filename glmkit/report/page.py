@@ -177,7 +177,7 @@ def write_comparison(
     labels, series = _checked_labels(labels, list(fits.values())), {}
     for name, fit in fits.items():
         for label, part in estimate_charts.forest_series(
-            fit, coefficient_table(fit, False, "wald", 0.05), labels
+            fit, coefficient_table(fit, False, "wald", 0.05), labels, curves=True
         ).items():
             series[f"{name} {label}".strip()] = part[~part.index.duplicated()]
 
@@ -199,7 +199,10 @@ def write_comparison(
         .get_template("comparison.html")
         .render(
             title=title or f"Comparison of {counted(len(fits), 'model')}",
-            sentence=f"Each model gives {words.outcome(first, labels)}. Rows: {first.facts.census.describe()}.",
+            sentence=(
+                f"Each model gives {words.outcome(first, labels)}. Rows: "
+                f"{first.facts.census.describe()}."
+            ),
             models={
                 name: (fit.model.recipe.formula, words.family(fit), fit.errors_in_words)
                 for name, fit in fits.items()

@@ -80,4 +80,7 @@ def summary_html(fit: Subject, table: Table) -> str:
     )
     below = "<br>".join(map(html.escape, _footing(fit)))
     title = html.escape(words.kind(fit))
-    return f'<div class="tex2jax_ignore mathjax_ignore"><h4>{title}</h4><p>{above}</p>{table._repr_html_()}<p>{below}</p></div>'
+    return (
+        '<div class="tex2jax_ignore '
+        f'mathjax_ignore"><h4>{title}</h4><p>{above}</p>{table._repr_html_()}<p>{below}</p></div>'
+    )

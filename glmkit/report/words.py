@@ -70,7 +70,10 @@ def outcome(fit: Subject, labels: Mapping[str, str]) -> str:
                 f"the probability of {name}, out of {labels.get(roles['trials'], roles['trials'])}"
             )
         asked = "whether" if fit.facts.method in LINEAR else "the probability that"
-        return f"{asked} {name} = {quote(response.classes[1])} (the event), not {quote(response.classes[0])}"
+        return (
+            f"{asked} {name} = {quote(response.classes[1])} (the event), not "
+            f"{quote(response.classes[0])}"
+        )
     if "exposure" in roles:
         return f"the rate of {name} per unit of {labels.get(roles['exposure'], roles['exposure'])}"
     return f"the {'median' if fit.facts.method == 'lad' else 'mean'} of {name}"
@@ -98,15 +101,22 @@ def term_label(design: Design, term: Term, labels: Mapping[str, str]) -> str:
 
 
 def column_parts(design: Design) -> list[str]:
-    """For each column, what sets it apart within its term: its levels, or its number in a spline."""
+    """What sets each column apart in its term: its levels, or its number in a spline."""
     parts = []
     for group in design.layout.groups:
         each = [
             [re.sub(r"^\[(T\.)?(.*)\]$", r"\2", suffix, flags=re.DOTALL) for suffix in c.suffixes]
+            if c.factor.levels
+            else [f"basis {at + 1}" if suffix else "" for at, suffix in enumerate(c.suffixes)]
             for c in group.codings
         ]
         parts += [" × ".join(filter(None, chosen[::-1])) for chosen in product(*each[::-1])]
     return parts
+
+
+def is_curve(design: Design, term: Term) -> bool:
+    """A spline's or polynomial's coefficients mean nothing one by one."""
+    return any(design.factors[name].width > 1 for name in term)
 
 
 def column_labels(design: Design, labels: Mapping[str, str]) -> list[str]:

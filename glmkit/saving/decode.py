@@ -39,9 +39,13 @@ def decode(saved: Mapping[str, Any], env: Mapping[str, Any]) -> Subject:
     asked = type(family)() if family._shape_name and facts.n_params > facts.n_coef else family
     if family._shape == np.inf:
         asked = FAMILIES[family.name]()
-    given = {**saved["options"], "reference": dict(saved["options"]["reference"]) or None}
+    given = {
+        **recipe.roles,
+        **saved["options"],
+        "reference": dict(saved["options"]["reference"]) or None,
+    }
     link = None if model.link == family.default_link else model.link
-    options = Options(asked, link, **recipe.roles, **given, env=recipe.design.scope.env or None)
+    options = Options(asked, link, **given, env=recipe.design.scope.env or None)
     return Subject(model, facts, None, call=options)
 
 

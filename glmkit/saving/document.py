@@ -45,7 +45,8 @@ def read(path: PathLike) -> dict[str, Any]:
         raise GlmkitError(f"Cannot read '{path}': {error.strerror}.") from None
     except (ValueError, RecursionError):
         raise GlmkitError(
-            f"'{path}' is not a whole saved model: it is truncated, damaged or not JSON. Save it again."
+            f"'{path}' is not a whole saved model: it is truncated, damaged or not JSON. Save it "
+            "again."
         ) from None
     if not ours or not isinstance(version := document.get("version"), int) or version < 1:
         raise GlmkitError(f"'{path}' is not a model that glmkit saved.")
@@ -56,7 +57,8 @@ def read(path: PathLike) -> dict[str, Any]:
         )
     if checksum != document.get("sha256"):
         raise GlmkitError(
-            f"'{path}' was edited or damaged after it was saved: its checksum is wrong. Save it again."
+            f"'{path}' was edited or damaged after it was saved: its checksum is wrong. Save it "
+            "again."
         )
     model: dict[str, Any] = document["model"]
     return model

@@ -6,9 +6,7 @@ import numpy as np
 
 from glmkit.solvers.newton import Path, Settings, newton, reach
 from glmkit.solvers.objective import Objective, Point
-from glmkit.solvers.rank import rebased
-
-_ILL_CONDITIONED = 1e-7
+from glmkit.solvers.rank import ILL_CONDITIONED, rebased
 
 
 def minimise(objective: Objective, point: Point, settings: Settings) -> Path:
@@ -24,7 +22,7 @@ def _settle(objective: Objective, point: Point, settings: Settings) -> Path:
     """Newton's method, in a new basis whenever the working weights spoil the present one."""
     path = newton(objective, point, settings)
     for _ in range(3):
-        spoilt = path.factor is None or path.factor.least_pivot < _ILL_CONDITIONED
+        spoilt = path.factor is None or path.factor.independence < ILL_CONDITIONED
         if not spoilt or path.status in ("drifting", "cornered") or settings.enough:
             break
         assert path.point.information is not None

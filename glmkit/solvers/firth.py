@@ -44,7 +44,7 @@ class FirthObjective(Objective):
 
 def solve_adjusted(objective: Objective, point: Point, settings: Settings) -> Path:
     """Scoring steps, sped up by Anderson's method, since they leave out how the leverages move."""
-    losses, seen = [point.loss], []
+    losses, seen = [point.loss], list[tuple[Array, Array]]()
     while True:
         step = direction(objective, curvature(objective, point)[0], point.score)
         scale = 1.0 if objective.link.unitless else objective.length(point.theta)

@@ -88,13 +88,14 @@ def reach(objective: Objective, theta: Array) -> float:
 
 def newton(objective: Objective, point: Point, settings: Settings) -> Path:
     """Stop when the step is negligible. No rescaling of y, X or the weights changes that."""
-    losses, status = [point.loss], "exhausted"
+    losses = [point.loss]
+    status: Status = "exhausted"
     last_move, lingering, cornered = np.inf, 0, 0
     while True:
         factor, sound = curvature(objective, point)
         step = direction(objective, factor, point.score)
         gain, length, scale = (
-            point.score @ step,
+            float(point.score @ step),
             objective.length(step),
             reach(objective, point.theta),
         )
@@ -123,7 +124,7 @@ def newton(objective: Objective, point: Point, settings: Settings) -> Path:
                 losses.append(point.loss)
                 continue
             status = "stuck"
-        return Path(objective, point.theta, point, status, step, losses, factor if sound else None)  # type: ignore[arg-type]
+        return Path(objective, point.theta, point, status, step, losses, factor if sound else None)
 
 
 def _is_done(

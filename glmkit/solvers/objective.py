@@ -72,7 +72,7 @@ class Objective:
 
     @property
     def coasts(self) -> bool:
-        """Whether a pass is cheap without the information. On Dask, reading the rows is the cost."""
+        """Whether a pass is cheap without the information. On Dask, reading is the cost."""
         return isinstance(self.rows, MemoryBlocks) and len(self.rows.items) > 3
 
     @cached_property

@@ -19,8 +19,11 @@ from glmkit.matrices.cholesky import Cholesky, dependent_columns
 from glmkit.matrices.rows import Rows
 from glmkit.solvers.objective import Objective
 
-# Shares of a column's squared length that must be new: to skip the test, and to pass it.
-_PLAINLY_INDEPENDENT = 1e-4
+# The smallest eigenvalue of a scaled Gram matrix: above which it needs no test, and below which
+# it costs digits that matter.
+_PLAINLY_INDEPENDENT = 1e-5
+ILL_CONDITIONED = 1e-8
+# The share of a column's squared length that must be new.
 _WEAK = 1e-3
 # A residual this small beside the terms that made it is rounding error.
 _ALIASED = 1e-13
@@ -49,9 +52,17 @@ def _mean_gram(rows: Blocks[Rows], basis: Basis) -> Array:
 
 def is_well_conditioned(gram: Array) -> bool:
     factor = Cholesky.of(gram)
-    # Eliminating a large factor first leaves the intercept only its reference level's share.
-    slack = 1e-2 if factor is not None and factor.block.stop else 1.0
-    return factor is not None and factor.least_pivot > slack * _PLAINLY_INDEPENDENT
+    return factor is not None and factor.independence > _PLAINLY_INDEPENDENT
+
+
+def _weak_columns(gram: Array) -> tuple[Array, sparse.csc_array]:
+    """A chain of mild dependences can be as bad as one strong one, so then all are taken."""
+    weak, change = dependent_columns(gram, _WEAK)
+    if not len(weak) and (
+        (factor := Cholesky.of(gram)) is None or factor.independence < ILL_CONDITIONED
+    ):
+        return dependent_columns(gram, 0.3)
+    return weak, change
 
 
 def find_rank(rows: Blocks[Rows], basis: Basis) -> Rank:
@@ -72,7 +83,7 @@ def find_rank(rows: Blocks[Rows], basis: Basis) -> Rank:
             basis, gram = basis.select(alive), gram[np.ix_(alive, alive)]
         weak = np.zeros(0)
         if not is_well_conditioned(gram):
-            weak, change = dependent_columns(gram, _WEAK)
+            weak, change = _weak_columns(gram)
         if not len(weak):
             cleaned = {j: without_noise(aliases[j], design_sizes) for j in sorted(aliases)}
             return Rank(basis, sizes[~dead], design_sizes, cleaned, gram)
@@ -108,7 +119,7 @@ def rebased(
     inner = information[np.ix_(free, free)]
     if not (inner.diagonal() > 0).all() or not np.isfinite(inner).all():
         return None
-    weak, inner_change = dependent_columns(inner, _WEAK)
+    weak, inner_change = _weak_columns(inner)
     if not len(weak):
         return None
     identity = sparse.eye_array(objective.n_coef, format="csc")

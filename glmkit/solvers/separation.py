@@ -8,6 +8,7 @@ A linear program over that space and the suspects decides, and one more pass che
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -36,8 +37,7 @@ class Separation:
 
     def reduce(self, objective: Objective, theta: Array) -> tuple[Objective, Array]:
         """The model of what is left to fit, and θ with its pinned part taken out."""
-        rule = partial(_pushed, objective, self.direction)
-        rows = objective.rows.map(lambda block: replace(block, closed=rule(block)))
+        rows = objective.rows.map(partial(_with_closed, objective, self.direction)).stored()
         rest = theta - self.null_space @ theta[self.pinned]
         return replace(objective, rows=rows, pinned=self.pinned), rest
 
@@ -53,6 +53,10 @@ def _margins(objective: Objective, rows: Rows, theta: Array) -> Array:
 
 def _pushed(objective: Objective, direction: Array, rows: Rows) -> Array:
     return _margins(objective, rows, direction) > 0.5
+
+
+def _with_closed(objective: Objective, direction: Array, rows: Rows) -> Rows:
+    return replace(rows, closed=_pushed(objective, direction, rows))
 
 
 def _unit_margins(objective: Objective, rows: Rows) -> Array:
@@ -132,9 +136,9 @@ def _suspect_margins(objective: Objective, rule: Rule, space: sparse.csc_array) 
         matrix = objective.basis.to_sparse(part.matrix)
         units = _unit_margins(objective, part)[np.arange(len(at)), margin]
         terms = [sparse.diags_array(units[:, a]) @ matrix for a in range(objective.classes)]
-        values = sum(term @ vectors for term, vectors in zip(terms, by_class, strict=True))
+        values: Any = sum(term @ vectors for term, vectors in zip(terms, by_class, strict=True))
         sizes = sum(abs(term) @ abs(vectors) for term, vectors in zip(terms, by_class, strict=True))
-        return [_distinct(sparse.csr_array(values.multiply(abs(values) > 1e-12 * sizes)))]  # type: ignore[attr-defined]
+        return [_distinct(sparse.csr_array(values.multiply(abs(values) > 1e-12 * sizes)))]
 
     parts = objective.rows.sum(collect)
     if sum(part.nnz for part in parts) > _MOST_ENTRIES:

@@ -203,7 +203,7 @@ def _separating(whole: Objective, point: Point, settings: Settings) -> tuple[Pat
             known = found
             objective, theta = found.reduce(whole, theta)
         elif path.status == "drifting":
-            settings = replace(settings, drift=1e-4 * path.point.score @ path.step)
+            settings = replace(settings, drift=1e-4 * float(path.point.score @ path.step))
         else:
             break
         if (restart := objective.evaluate(theta)) is None:

@@ -40,7 +40,7 @@ class Starts:
     def constant(self) -> Array | None:
         """The coefficients that give 1 on every row, if the design spans a constant."""
         if self.has_intercept:
-            return np.eye(1, self.objective.basis.rank)[0]
+            return np.eye(1, self.objective.basis.rank).ravel()
         basis, coef = self.objective.basis, self._project(Rows.ones)
         miss = self.objective.rows.sum(
             lambda rows: Extent.of(np.abs(basis.prepare(rows.matrix).dot(basis.expand(coef)) - 1))
@@ -69,7 +69,7 @@ class Starts:
             mean = np.where(mean > 0, mean, 0.01)
         elif not low < mean < high or not np.isfinite(link(mean)):
             mean = np.asarray(
-                (low + high) / 2 if high < np.inf else max(mean, low, 0) + (size or 0.5)
+                (low + high) / 2 if high < np.inf else max(float(mean), low, 0) + (size or 0.5)
             )
         family._check_pieces(mean)
         return mean, offset / weight, offsets
@@ -88,7 +88,7 @@ class Starts:
         alone = replace(self.objective, rows=rows, basis=Basis(1), sizes=np.ones(1))
         midway = (low - offsets.low + high - offsets.high) / 2
         shifts = (typical, offsets.high, offsets.low)
-        for guess in (*(self._centre - shift for shift in shifts), midway):
+        for guess in (*(float(self._centre) - shift for shift in shifts), midway):
             if np.isfinite(guess) and (point := alone.evaluate(np.array([guess]))) is not None:
                 return np.asarray(newton(alone, point, Settings(tol=0.03, max_iter=60)).theta[0])
         return self._centre - typical

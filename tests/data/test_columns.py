@@ -64,7 +64,7 @@ def test_event_and_reference_choose(voters):
         fit.params["Intercept"], np.log(share["Republican"] / (1 - share["Republican"]))
     )
     assert fit.event == "Clinton" and "vote = 'Clinton' (the event)" in str(fit)
-    assert fit.predict_class({"party": ["Democrat", None]}).tolist() == ["Clinton", np.nan]
+    assert fit.predict_class({"party": ["Democrat", None]}).fillna("?").tolist() == ["Clinton", "?"]
 
 
 def test_unseen_levels_follow_the_option(mixed):

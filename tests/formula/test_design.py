@@ -26,7 +26,22 @@ DATA = pd.DataFrame(
     }
 )
 ATOMS = [
-    *["x", "z", "a", "b", "m", "flag", "C(k)", "np.log(x)", "I(x**2)", "center(z)", "standardize(x)", "I(x>2)", "bs(x,df=4)", "cr(z,df=3)"],
+    *[
+        "x",
+        "z",
+        "a",
+        "b",
+        "m",
+        "flag",
+        "C(k)",
+        "np.log(x)",
+        "I(x**2)",
+        "center(z)",
+        "standardize(x)",
+        "I(x>2)",
+        "bs(x,df=4)",
+        "cr(z,df=3)",
+    ],
     *[
         "C(b, Sum)",
         "C(m, Helmert)",
@@ -35,7 +50,7 @@ ATOMS = [
         "C(m, Treatment('C'))",
         "C(b, levels=['t', 'r', 's'])",
     ],
-    *["cc(x, df=3, constraints='center')", "te(cr(x, df=3), cr(z, df=2), constraints='center')"],
+    *["cc(x, df=3, constraints='center')", "te(cr(x, df=3), cr(z, df=3), constraints='center')"],
 ]
 sides = st.recursive(
     st.sampled_from(ATOMS),

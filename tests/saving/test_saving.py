@@ -90,7 +90,7 @@ def test_what_needs_rows_says_so(mixed, tmp_path):
     fit = gk.glm("count ~ twice(x)", mixed, "poisson", env={"twice": lambda x: 2 * x})
     fit.save(path := tmp_path / "model.json")
     assert path.stat().st_size < 3000
-    with pytest.raises(gk.GlmkitError, match="env={'twice': twice}"):
+    with pytest.raises(gk.GlmkitError, match=r"env=\{'twice': twice\}"):
         gk.load(path)
     env = {"twice": lambda x: 2 * x}
     with pytest.raises(gk.GlmkitError, match="data="):
