@@ -105,6 +105,11 @@ def require_positive(option: str, value: object, *, whole: bool = False) -> None
         raise GlmkitError(f"{option} must be a positive {kind}, not {quote(value)}.")
 
 
+def require_seed(seed: object) -> None:
+    if seed is not None and (not isinstance(seed, int | np.integer) or seed < 0):
+        raise GlmkitError(f"seed must be a whole number from 0 up, not {quote(seed)}.")
+
+
 def require_alpha(alpha: float) -> None:
     if not isinstance(alpha, float) or not 0 < alpha < 1:
         raise GlmkitError(

@@ -1,5 +1,7 @@
 """The `glmkit` command."""
 
+import io
+import sys
 import warnings
 from typing import Any
 
@@ -15,6 +17,8 @@ from glmkit.version import __version__
 class _Commands(click.Group):
     def invoke(self, context: click.Context) -> Any:
         """A user's mistake is a message, and a warning is one line with no source code."""
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a console may lack a label's letters
+            sys.stdout.reconfigure(errors="backslashreplace")
         with warnings.catch_warnings():
             warnings.simplefilter("default", GlmkitWarning)
             warnings.showwarning = lambda message, *_: click.echo(f"Warning: {message}", err=True)

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import statsmodels.api as sm
 from scipy.optimize import minimize_scalar
-from statsmodels.othermod.betareg import BetaModel
+from statsmodels.genmod import families as their_families
+from statsmodels.genmod.generalized_linear_model import GLM
 
 from glmkit import families, links
 from glmkit.arrays import Array
@@ -59,7 +59,7 @@ def fit_reference(
         raise NoSuchModel(f"the {family._title} family")
     if type(link) not in _LINKS:
         raise NoSuchModel(f"the {link.name} link with this family")
-    their_link = getattr(sm.families.links, _LINKS[type(link)])()
+    their_link = getattr(their_families.links, _LINKS[type(link)])()
     if isinstance(family, families.Beta):
         return _beta(matrix, rows, family, their_link)
     if family._needs_shape:
@@ -70,13 +70,13 @@ def fit_reference(
 def _glm(matrix: Array, rows: Rows, family: ExponentialFamily, link: Any) -> Reference:
     extra = {"var_power": family.power} if isinstance(family, families.Tweedie) else {}
     extra |= {"alpha": 1 / family._shape} if family._shape else {}
-    theirs = getattr(sm.families, _FAMILIES[type(family)])(link=link, check_link=False, **extra)
+    theirs = getattr(their_families, _FAMILIES[type(family)])(link=link, check_link=False, **extra)
     y, precision, frequencies = (
         rows.y,
         scaled(rows.ones(), rows.precision),
         scaled(rows.ones(), rows.frequencies),
     )
-    model = sm.GLM(
+    model = GLM(
         y, matrix, theirs, offset=rows.offset, var_weights=precision, freq_weights=frequencies
     )
     result = model.fit(maxiter=300, tol_criterion="params", atol=1e-11, rtol=1e-10, scale=1.0)
@@ -128,8 +128,10 @@ def _copies(counts: Array) -> Array:
 
 
 def _multinomial(matrix: Array, rows: Rows) -> Reference:
+    from statsmodels.discrete.discrete_model import MNLogit
+
     row, label = np.divmod(_copies(rows.weigh(rows.y)), rows.y.shape[1])
-    result = sm.MNLogit(label, matrix[row]).fit(method="newton", maxiter=200, tol=1e-11, disp=False)
+    result = MNLogit(label, matrix[row]).fit(method="newton", maxiter=200, tol=1e-11, disp=False)
     # Its likelihood is of single trials, so it lacks what the saturated model of counts has.
     saturated = np.log(rows.y[row, label]).sum()
     statistics = {"deviance": 2 * float(saturated - result.llf)}
@@ -144,6 +146,8 @@ def _multinomial(matrix: Array, rows: Rows) -> Reference:
 
 
 def _beta(matrix: Array, rows: Rows, family: families.Beta, link: Any) -> Reference:
+    from statsmodels.othermod.betareg import BetaModel
+
     if rows.offset is not None or family.precision is not None:
         raise NoSuchModel("an offset or a fixed precision with the beta family")
     row = _copies(rows.weigh(rows.ones()))
@@ -164,7 +168,9 @@ def _beta(matrix: Array, rows: Rows, family: families.Beta, link: Any) -> Refere
 
 
 def median_reference(matrix: Array, y: Array) -> Reference:
-    result = sm.QuantReg(y, matrix).fit(q=0.5, max_iter=5000, p_tol=1e-10)
+    from statsmodels.regression.quantile_regression import QuantReg
+
+    result = QuantReg(y, matrix).fit(q=0.5, max_iter=5000, p_tol=1e-10)
     return Reference(
         result.params, result.bse, {"mean_absolute_error": float(np.abs(result.resid).mean())}
     )

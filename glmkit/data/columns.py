@@ -53,7 +53,10 @@ def as_labels(values: Any) -> Labels:
     if values.dtype == bool:
         return Labels(np.asarray(values).view(np.int8), (False, True), ordered=True)
     codes, uniques = pd.factorize(values)
-    found = [plain(level) for level in pd.Index(uniques).tolist()]
+    found = [
+        plain(level)
+        for level in (pd.Index(uniques) if uniques.dtype.kind in "Mm" else uniques).tolist()
+    ]
     levels = sort_levels({level for level in found if not isinstance(level, str) or level.strip()})
     position = {level: at for at, level in enumerate(levels)}
     recode = np.array([*(position.get(level, -1) for level in found), -1])

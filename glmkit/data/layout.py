@@ -19,7 +19,7 @@ class Header(NamedTuple):
 
 
 def fold(name: object) -> str:
-    return " ".join(str(name).split()).casefold()
+    return " ".join(str(name).replace("_", " ").split()).casefold()
 
 
 def matches(cells: Sequence[object], wanted: Collection[str]) -> int:

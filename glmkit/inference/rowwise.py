@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import special
 
 from glmkit.arrays import Array, times
-from glmkit.errors import GlmkitError, require_choice, require_positive
+from glmkit.errors import GlmkitError, require_choice, require_positive, require_seed
 from glmkit.inference.subject import Subject
 from glmkit.matrices.rows import Rows, scaled
 from glmkit.models.dataset import Dataset
@@ -45,6 +45,7 @@ def row_dispersion(model: Model, rows: Rows) -> Array:
 
 def _generator(seed: int | None, rows: Rows) -> np.random.Generator:
     """Blocks, which may run in any order, each get a stream of their own."""
+    require_seed(seed)
     if seed is None:
         return np.random.default_rng()
     first = pd.util.hash_pandas_object(rows.origin.index[:1]).to_numpy()[0]

@@ -46,7 +46,12 @@ class Subject:
 
     def on(self, data: Any) -> "Subject":
         """The same model, to be judged on other rows."""
-        dataset = bind(self.model.recipe, self.model.family, data)
+        recipe = self.model.recipe
+        unneeded = {"cluster"} | (
+            {"weights"} if recipe.roles.get("weights") == "(weights)" else set()
+        )
+        roles = {role: name for role, name in recipe.roles.items() if role not in unneeded}
+        dataset = bind(replace(recipe, roles=roles), self.model.family, data)
         return Subject(self.model, replace(self.facts, census=dataset.census), dataset)
 
     def options(self) -> Options:
@@ -94,7 +99,9 @@ class Subject:
         if kind == "cluster":
             column = self.model.recipe.roles["cluster"].strip("()")
             return f"cluster-robust, {self.facts.clusters:,} clusters of {column}"
-        return {"model": "model-based", "kernel": "kernel sandwich"}.get(kind, f"robust ({kind})")
+        return {"model": "model-based", "kernel": "based on a kernel density estimate"}.get(
+            kind, f"robust ({kind})"
+        )
 
     def table(self, frame: Any, notes: Iterable[str] = (), **attrs: Any) -> Table:
         """A result, with everything that every table of this fit must say."""

@@ -21,7 +21,7 @@ from glmkit.formula.terms import mentioned_names, parse_formula
 from glmkit.matrices.blocks import Blocks, MemoryBlocks
 from glmkit.matrices.rows import Rows
 from glmkit.models.recipe import Recipe, role_values, with_roles
-from glmkit.models.response import Response, learn_response
+from glmkit.models.response import Response, learn_response, with_shares
 
 
 @dataclass(frozen=True)
@@ -133,6 +133,8 @@ def prepare(formula: str, data: Any, family: ExponentialFamily, request: Request
     response = learn_response(
         parsed.response, scope, parts, family, request.event, first, request.labelled
     )
+    if family._takes_trials and "weights" in roles and "trials" not in roles:
+        response = with_shares(response, scope, parts)
     factors = learn_factors(list(parsed.factors.values()), scope, parts, reference)
     design = Design(scope, factors, parsed.terms, parsed.offsets)
     dataset = Dataset(table, Recipe(formula, design, response, roles), family, census, parts)
@@ -158,15 +160,6 @@ def bind(recipe: Recipe, family: ExponentialFamily, data: Any) -> Dataset:
 
 
 def _survey(recipe: Recipe, table: Table, missing: str) -> tuple[Census, Blocks[Columns]]:
-    def with_usable(columns: Columns) -> tuple[Columns, int, Columns]:
-        for name, gaps in columns.missing.items() if missing == "raise" else ():
-            raise DataError(
-                f"Column {name!r} is missing in {columns.where(int(gaps.argmax()))}, and "
-                'missing="raise". Fill it in, or pass missing="drop".'
-            )
-        complete = columns.complete()
-        return columns, len(complete), _weighty(recipe, complete)
-
     def count(stages: tuple[Columns, int, Columns]) -> tuple[Any, ...]:
         columns, complete, used = stages
         frequencies = role_values(recipe.roles, "freq_weights", used) if len(used) else None
@@ -174,7 +167,7 @@ def _survey(recipe: Recipe, table: Table, missing: str) -> tuple[Census, Blocks[
         nobs = len(used) if frequencies is None else round(frequencies.sum())
         return len(columns), len(columns) - complete, len(used), nobs, gaps
 
-    staged = table.columns(recipe.columns).map(with_usable).stored()
+    staged = table.columns(recipe.columns).map(partial(_stages, recipe, missing)).stored()
     supplied, incomplete, used, nobs, gaps = staged.sum(count)
     census = Census(
         supplied, incomplete, used, nobs, {n: gaps[n] for n in recipe.columns if n in gaps}
@@ -188,7 +181,7 @@ def _survey(recipe: Recipe, table: Table, missing: str) -> tuple[Census, Blocks[
         raise DataError(
             f"No rows are left to fit: {why}. Fill in or leave out the columns at fault."
         )
-    return census, staged.split(lambda stages: [stages[2]] if len(stages[2]) else [])
+    return census, staged.split(_used)
 
 
 def _weighty(recipe: Recipe, columns: Columns) -> Columns:
@@ -208,3 +201,18 @@ def _weighty(recipe: Recipe, columns: Columns) -> Columns:
     masks = [values > 0 for values in found.values() if values is not None]
     keep = np.logical_and.reduce(masks) if masks else np.ones(1, dtype=bool)
     return columns if keep.all() else columns.take(keep)
+
+
+def _stages(recipe: Recipe, missing: str, columns: Columns) -> tuple[Columns, int, Columns]:
+    """All the rows, how many are complete, and those that are used."""
+    for name, gaps in columns.missing.items() if missing == "raise" else ():
+        raise DataError(
+            f"Column {name!r} is missing in {columns.where(int(gaps.argmax()))}, and "
+            'missing="raise". Fill it in, or pass missing="drop".'
+        )
+    complete = columns.complete()
+    return columns, len(complete), _weighty(recipe, complete)
+
+
+def _used(stages: tuple[Columns, int, Columns]) -> list[Columns]:
+    return [stages[2]] if len(stages[2]) else []

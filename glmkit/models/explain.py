@@ -166,15 +166,20 @@ def _in_general(model: Model, training: Training, terms: Sequence[Term], count: 
     )
     if not factors:
         return f"{name} takes the same extreme value on every row"
-    first = model.design.factors[factors[0]]
-    if len(factors) == 1 and first.levels is None and first.width == 1 and model.coef.ndim == 1:
-        spans = training.solution.objective.rows.sum(partial(_spans, model, first.name))
-        return " and ".join(
-            f"all rows with {first.name} from {span.low:g} to {span.high:g} have {outcome}"
-            for span, outcome in zip(spans, _outcome_names(model), strict=True)
-            if span.low <= span.high
-        )
-    subject = first.name if len(factors) == 1 else f"a combination of {joined(factors)}"
+    every_row = count == training.dataset.census.used
+    for factor in map(model.design.factors.__getitem__, factors[:50]):
+        if factor.levels is None and factor.width == 1 and model.coef.ndim == 1:
+            low, high = spans = training.solution.objective.rows.sum(
+                partial(_spans, model, factor.name)
+            )
+            apart = low.high < high.low or high.high < low.low
+            if len(factors) == 1 or (every_row and apart):
+                return " and ".join(
+                    f"all rows with {factor.name} from {span.low:g} to {span.high:g} have {outcome}"
+                    for span, outcome in zip(spans, _outcome_names(model), strict=True)
+                    if span.low <= span.high
+                )
+    subject = factors[0] if len(factors) == 1 else f"a combination of {joined(factors)}"
     verb = f"rules out a class of {name}" if model.coef.ndim > 1 else f"predicts {name} perfectly"
     return f"{subject} {verb} in {counted(count, 'row')}"
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from glmkit.errors import GlmkitError, require_choice, require_positive
+from glmkit.errors import GlmkitError, require_choice, require_positive, require_seed
 from glmkit.families import as_family
 from glmkit.families.base import ExponentialFamily
 from glmkit.families.vector import VectorFamily
@@ -87,8 +87,7 @@ class Options:
         ):
             if getattr(self, name) is not None:
                 require_positive(name, getattr(self, name), whole=whole)
-        if self.seed is not None and (not hasattr(self.seed, "__index__") or self.seed < 0):
-            raise GlmkitError(f"seed must be a whole number from 0 up, not {self.seed!r}.")
+        require_seed(self.seed)
         if (self.step is not None and self.method == "irls") or (
             self.batch_size is not None and self.method != "sgd"
         ):

@@ -66,7 +66,8 @@ def predict(
             )
         table, parts, roles = source.table, source.parts, dict(model.recipe.roles)
     else:
-        sized = ("trials", "weights")[: 1 + model.family.estimates_dispersion]
+        weighted = model.family.estimates_dispersion or model.recipe.response.weighted_shares
+        sized = ("trials", "weights")[: 1 + (weighted and query.given.get("trials") is None)]
         needed = SHIFTS + (sized if query.interval == "prediction" else ())
         table, names, roles = model.recipe.new_rows(source, needed, query.given)
         parts = table.columns(names)
@@ -200,11 +201,13 @@ def _with_prediction(
     size = role_values(roles, "trials" if family._takes_trials else "weights", rows)
     if family._takes_trials and size is None:
         response = model.recipe.response
-        if response.parts and set(model.design.scope.inputs(response.expression)) <= set(
+        if response.weighted_shares and "weights" in roles:
+            size = role_values(roles, "weights", rows)
+        elif response.parts and set(model.design.scope.inputs(response.expression)) <= set(
             rows.values
         ):
             size = np.asarray(model.design.scope.evaluate(response.expression, rows)).sum(axis=1)
-        elif response.parts or "weights" in model.recipe.roles:
+        elif response.parts or response.weighted_shares:
             raise GlmkitError(
                 "A prediction interval for a share depends on its trials. Give trials=."
             )

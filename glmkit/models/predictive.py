@@ -4,7 +4,16 @@ import numpy as np
 from scipy import special
 
 from glmkit.arrays import Array
+from glmkit.links import Identity
 from glmkit.models.model import Model
+
+
+def _quadrature(ratio: float) -> tuple[Array, Array]:
+    """Standard normal nodes, closer together than the noise, which is 1/ratio wide."""
+    if ratio < 0.2:
+        return np.polynomial.hermite_e.hermegauss(5)
+    nodes = np.linspace(-7, 7, int(min(20 * (ratio + 1), 401)))
+    return nodes, np.exp(-(nodes**2) / 2)
 
 
 def prediction_limits(
@@ -18,10 +27,9 @@ def prediction_limits(
     mean = link.inverse(linear)
     noise = np.sqrt(dispersion) * family._deviation(mean)
     drift = np.abs(link.slope(linear)) * error
-    # The nodes must be closer together than the noise is wide.
-    ratio = np.nanmax(np.append(drift / noise, 0.0))
-    nodes = np.linspace(-7, 7, int(np.clip(20 * (ratio + 1), 25, 401)))
-    chances = np.exp(-(nodes**2) / 2)
+    if isinstance(link, Identity) and family._is_canonical(link):  # a sum of two normals
+        return mean[:, None] + np.outer(np.hypot(noise, drift), [-1, 1]) * model.critical(alpha)
+    nodes, chances = _quadrature(float(np.nanmax(np.append(drift / noise, 0.0))))
     low, high = family._bounds(link)
     inside = np.clip(
         linear[:, None] + error[:, None] * nodes,
@@ -45,7 +53,7 @@ def prediction_limits(
             if not (too_high | too_low).any():
                 break
             below, above, reach = below - reach * too_high, above + reach * too_low, 2 * reach
-        for _ in range(50):
+        for _ in range(40):
             middle = (below + above) / 2
             reached = cdf(middle) >= share
             below, above = np.where(reached, below, middle), np.where(reached, middle, above)

@@ -1,6 +1,6 @@
 """The left side of a formula, coded as its family needs it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,8 @@ class Response:
     expression: Expression
     #: The labels of a categorical response. Of two, the second is the event.
     labels: tuple[Level, ...] | None = None
+    #: R's other form of binomial: shares, whose weights are their trials.
+    weighted_shares: bool = False
 
     @property
     def name(self) -> str:
@@ -68,13 +70,7 @@ class Response:
             if not isinstance(family, VectorFamily):
                 self._refuse(columns, shown, y < 0, "a count cannot be negative", "")
                 y = y[:, 0]
-        elif (
-            trials is None
-            and weights is not None
-            and family._takes_trials
-            and np.any(y * (1 - y) > 0)
-        ):
-            # R's other form: shares, weighted by their trials.
+        elif self.weighted_shares and weights is not None:
             self._refuse(
                 columns, shown, y > 1, "a share cannot exceed 1", "give trials= for counts"
             )
@@ -155,6 +151,18 @@ def learn_response(
     if event is not None and find_level(event, labels, response.name) != labels[1]:
         labels = labels[::-1]
     return Response(expression, labels)
+
+
+def with_shares(response: Response, scope: Scope, parts: Blocks[Columns]) -> Response:
+    """For a weighted binomial with no trials: see whether any response is a fraction."""
+
+    def fractions(columns: Columns) -> int:
+        y = np.asarray(scope.evaluate(response.expression, columns))
+        return int(((y > 0) & (y < 1)).sum())
+
+    if response.labels or response.parts:
+        return response
+    return replace(response, weighted_shares=parts.sum(fractions) > 0)
 
 
 def _check_parts(response: Response, family: ExponentialFamily, reference: Any) -> None:

@@ -60,7 +60,11 @@ def _recipe(saved: Mapping[str, Any], env: Mapping[str, Any]) -> Recipe:
         f["name"]: Factor(expression(f), labels(f["levels"]), f["width"], f["contrast"])
         for f in saved["factors"]
     }
-    response = Response(expression(saved["response"]), labels(saved["response"]["labels"]))
+    response = Response(
+        expression(saved["response"]),
+        labels(saved["response"]["labels"]),
+        saved["response"]["weighted_shares"],
+    )
     offsets = tuple(map(expression, saved["offsets"]))
     used = [response.expression, *(factor.expression for factor in factors.values()), *offsets]
     scope = Scope.of(used, (), saved["columns"], {name: env[name] for name in saved["env"]})

@@ -83,7 +83,11 @@ def _recipe(recipe: Recipe) -> dict[str, Any]:
         "formula": recipe.formula,
         "columns": list(design.scope.columns),
         "env": list(design.scope.env),
-        "response": {**_expression(recipe.response.expression), "labels": recipe.response.labels},
+        "response": {
+            **_expression(recipe.response.expression),
+            "labels": recipe.response.labels,
+            "weighted_shares": recipe.response.weighted_shares,
+        },
         "factors": [
             {
                 **_expression(f.expression),

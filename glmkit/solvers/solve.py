@@ -84,7 +84,9 @@ def solve(problem: Problem, settings: Settings) -> Solution:
         plain = Objective.evaluate(objective, path.theta, "expected")
         point = plain or Objective.evaluate(objective, point.theta, "expected") or point
         assert point.information is not None
-        factor = factorise(objective, point.information) or curvature(objective, point)[0]
+        if (factor := factorise(objective, point.information)) is None:
+            factor = curvature(objective, point)[0]  # with a ridge, so no error can be trusted
+            path.status = "stuck" if path.status == "converged" else path.status
     spans = starts.constant is not None
     return Solution(
         objective, path.theta, point, factor, path.status, path.losses, rank, spans, direction

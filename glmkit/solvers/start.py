@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from glmkit.arrays import Array
+from glmkit.errors import DataError
 from glmkit.matrices.basis import Basis
 from glmkit.matrices.blocks import Extent
 from glmkit.matrices.cholesky import Cholesky
@@ -71,8 +72,20 @@ class Starts:
             mean = np.asarray(
                 (low + high) / 2 if high < np.inf else max(float(mean), low, 0) + (size or 0.5)
             )
+        if not self.objective.outputs and size:
+            self._check_scale(mean, size)
         family._check_pieces(mean)
         return mean, offset / weight, offsets
+
+    def _check_scale(self, mean: Array, size: float) -> None:
+        """Deviances and weights that underflow would give wrong errors without a sign."""
+        family, link = self.objective.family, self.objective.link
+        roots = np.abs([size, link.slope(link(mean))]) / family._deviation(mean)
+        if ((roots < 1e-145) | (roots > 1e145)).any():
+            raise DataError(
+                f"The response's values are about {size:.0e}, a size at which this model's "
+                "deviance or weights are beyond floating point. Rescale the column."
+            )
 
     @property
     def _centre(self) -> Array:

@@ -1,4 +1,5 @@
 import os
+import pickle
 from pathlib import Path
 
 import dask.dataframe as dd
@@ -51,6 +52,7 @@ def test_inference_runs_on_partitions(mixed, tmp_path):
     assert_allclose(fit.anova(), expected.anova(), rtol=1e-7)
     assert_allclose(fit.marginal_effects("x"), expected.marginal_effects("x"), rtol=1e-6)
     assert_allclose(fit.influence().compute(), expected.influence(), rtol=1e-7)
+    assert_allclose(pickle.loads(pickle.dumps(fit)).null_deviance, expected.null_deviance)
     fit.report(tmp_path / "report.html")
     with pytest.raises(gk.GlmkitError, match="in memory"):
         gk.glm("count ~ x", lazy, "poisson", method="sgd")

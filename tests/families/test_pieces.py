@@ -232,3 +232,22 @@ def test_a_response_outside_the_support_names_column_value_and_row(
     )
     with pytest.raises(gk.DataError, match=words):
         gk.glm(formula, data, family)
+
+
+def test_the_three_forms_of_a_binomial_agree_in_any_blocks(monkeypatch):
+    monkeypatch.setattr("glmkit.formula.design.Design.block_size", lambda self: 1)
+    data = gk.datasets.load("beetles")  # its last row alone holds no fraction
+    counts = gk.glm("killed ~ log_dose", data, "binomial", trials="exposed")
+    assert_allclose(
+        counts.llf, stats.binom.logpmf(data.killed, data.exposed, counts.fittedvalues).sum()
+    )
+    for other in (
+        gk.glm("cbind(killed, exposed - killed) ~ log_dose", data, "binomial"),
+        gk.glm("I(killed / exposed) ~ log_dose", data, "binomial", weights="exposed"),
+    ):
+        assert_allclose([*other.params, other.llf], [*counts.params, counts.llf])
+        assert_allclose(other.residuals("quantile"), counts.residuals("quantile"))
+        assert_allclose(
+            other.predict(interval="prediction"), counts.predict(data, interval="prediction")
+        )
+        assert other.crosscheck().ok

@@ -193,3 +193,17 @@ def test_firth_solves_the_adjusted_score_under_complete_separation(link):
     residual = np.where(y, law.sf(linear), -law.cdf(linear))
     assert fit.converged
     assert_allclose(matrix.T @ (residual * slope / variance + leverage * bend / 2), 0, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("family", "unit"), [("gaussian", 1e-200), ("gamma", 1e-170), ("inverse_gaussian", 1e-120)]
+)
+def test_a_scale_beyond_floating_point_is_refused(engel, family, unit):
+    with pytest.raises(gk.DataError, match="Rescale"):
+        gk.glm("food ~ income", engel.assign(food=engel.food * unit), family)
+
+
+def test_a_variable_that_separates_alone_is_singled_out():
+    data = {"y": [0, 0, 0, 1, 1, 1], "x": [1, 2, 3, 4, 5, 6], "z": [3, 1, 4, 1, 5, 2]}
+    with pytest.warns(gk.SeparationWarning, match="all rows with x from 1 to 3 have y = 0"):
+        gk.glm("y ~ z + x", data, "bernoulli")
