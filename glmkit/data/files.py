@@ -47,9 +47,9 @@ class File:
                 frame = pd.read_parquet(self.path)
                 return frame.set_axis(layout.column_names(frame.columns, wanted), axis=1), None
             raw, header = self._sheet(wanted) if self.is_excel else self._text(wanted)
-            raw = tidy.without_repeated_header(raw, header)
-            raw = raw.set_axis(layout.column_names(header, wanted), axis=1)
-            frame = tidy.tidy(raw, tidy.Notation(self.decimal, self.thousands), wanted)
+            raw = tidy.without_repeated_header(raw, header.names)
+            raw = raw.set_axis(layout.column_names(header.names, wanted), axis=1)
+            frame = tidy.tidy(raw, self._notation(header), wanted or raw.columns)
             frame = tidy.without_filler(tidy.without_totals(tidy.without_filler(frame)))
             return frame.reset_index(drop=True), frame.index.to_numpy()
 
@@ -68,7 +68,7 @@ class File:
                 return
             header, done = self._header(wanted), 0
             names = layout.column_names(header.names, wanted)
-            notation = tidy.Notation(self.decimal, self.thousands)
+            notation = self._notation(header)
             for cells in self._records(header, dtype=str, na_filter=False, chunksize=size):
                 cells = cells[cells.ne("").any(axis=1)].set_axis(names, axis=1)
                 labels = cells.loc[:, cells.columns.isin(as_text)].apply(tidy.stripped)
@@ -77,6 +77,9 @@ class File:
                 index, done = pd.RangeIndex(done, done + len(cells)), done + len(cells)
                 written = cells.set_axis(header.names, axis=1).set_axis(index)
                 yield written, values.set_axis(index), cells.index.to_numpy()
+
+    def _notation(self, header: layout.Header) -> tidy.Notation:
+        return tidy.Notation(self.decimal, self.thousands, wary=header.separator == ";")
 
     def _batches(self, size: int) -> Iterator[pd.DataFrame]:
         import pyarrow.dataset
@@ -116,17 +119,17 @@ class File:
             for frame in [result] if isinstance(result, pd.DataFrame) else result:
                 yield frame.set_axis(frame.index + header.skip + 1)
 
-    def _text(self, wanted: Collection[str]) -> tuple[pd.DataFrame, list[str]]:
+    def _text(self, wanted: Collection[str]) -> tuple[pd.DataFrame, layout.Header]:
         header = self._header(wanted)
-        if not (self.decimal or self.thousands):
+        if not (self.decimal or self.thousands or header.separator == ";"):
             (frame,) = self._records(header)
             if not tidy.has_comma_numbers(frame):
-                return frame, header.names
+                return frame, header
         # Beside decimal commas, pandas's reading of 1.234 cannot be trusted.
         (frame,) = self._records(header, dtype=str)
-        return frame, header.names
+        return frame, header
 
-    def _sheet(self, wanted: Collection[str]) -> tuple[pd.DataFrame, list[str]]:
+    def _sheet(self, wanted: Collection[str]) -> tuple[pd.DataFrame, layout.Header]:
         with pd.ExcelFile(self.path, engine="openpyxl") as book:
             names = book.sheet_names
             if self.sheet is not None and self.sheet not in (*names, *range(len(names))):
@@ -154,7 +157,8 @@ class File:
                 )
             _, at, header = found[best[0]]
             cells = pd.read_excel(book, best[0], **options).iloc[at + 1 :]
-        return cells.set_axis(cells.index + 1), header + [""] * (cells.shape[1] - len(header))
+        names = header + [""] * (cells.shape[1] - len(header))
+        return cells.set_axis(cells.index + 1), layout.Header(names, at + 1)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

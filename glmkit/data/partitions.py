@@ -29,6 +29,8 @@ _FAN_IN = 4
 class DaskBlocks(Blocks[T]):
     """Each step turns one block into any number of blocks, starting from a partition."""
 
+    frame: Any
+    #: The frame as delayed partitions, which Dask may have fused.
     partitions: Sequence[Any]
     steps: tuple[Step, ...]
 
@@ -36,10 +38,11 @@ class DaskBlocks(Blocks[T]):
         return self.split(partial(_singly, function))
 
     def split(self, function: Callable[[T], Sequence[U]]) -> "DaskBlocks[U]":
-        return DaskBlocks(self.partitions, (*self.steps, function))
+        return DaskBlocks(self.frame, self.partitions, (*self.steps, function))
 
     def sum(self, function: Callable[[T], Any]) -> Any:
-        level = self.tasks(function, tree_sum)
+        work = dask.delayed(_packed((self.map(function).steps, tree_sum)), traverse=False)
+        level = [dask.delayed(_run, pure=False)(work, part) for part in self.partitions]
         while len(level) > 1:
             groups = (level[at : at + _FAN_IN] for at in range(0, len(level), _FAN_IN))
             level = [dask.delayed(_sum_of_sums, pure=False)(*group) for group in groups]
@@ -48,9 +51,10 @@ class DaskBlocks(Blocks[T]):
             raise DataError("No rows are left to use.")
         return total[0]
 
-    def tasks(self, function: Callable[[T], Any], finish: Callable[[Any], Any]) -> list[Any]:
-        work = dask.delayed(_packed((self.map(function).steps, finish)), traverse=False)
-        return [dask.delayed(_run, pure=False)(work, partition) for partition in self.partitions]
+    def joined(self, function: Callable[[T], Any], like: Any) -> Any:
+        """A lazy result whose partitions line up with the frame's."""
+        work = _packed((self.map(function).steps, partial(_joined, like)))
+        return self.frame.map_partitions(partial(_run, work), meta=like, enforce_metadata=False)
 
 
 class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
@@ -106,15 +110,13 @@ class DaskTable(Table):
         return DaskTable(self.frame.assign(**{name: values}))
 
     def columns(self, names: Sequence[str]) -> Blocks[Columns]:
-        partitions = self.frame[list(names) or self.names[:1]].to_delayed()
-        return DaskBlocks(partitions, ()).map(partial(Columns.of, names=list(names)))
+        chosen = self.frame[list(names) or self.names[:1]]
+        blocks: DaskBlocks[pd.DataFrame] = DaskBlocks(chosen, chosen.to_delayed(), ())
+        return blocks.map(partial(Columns.of, names=list(names)))
 
     def gather(self, blocks: Blocks[T], function: Callable[[T], Any], like: Any) -> Any:
         assert isinstance(blocks, DaskBlocks)
-        like = like.set_axis(self.frame._meta.index)
-        tasks = blocks.tasks(function, partial(_joined, like))
-        with dask.config.set({"dataframe.convert-string": False}):
-            return dd.from_delayed(tasks, like, self.frame.divisions, verify_meta=False)
+        return blocks.joined(function, like.set_axis(self.frame._meta.index))
 
     def sample(self, names: Sequence[str], share: float) -> MemoryTable:
         part = self.frame[list(names)]

@@ -21,6 +21,8 @@ class Notation:
 
     decimal: str | None = None
     thousands: str | None = None
+    #: Semicolons hint at a locale in which 1.234 may be a thousand and more.
+    wary: bool = False
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ",") or (
@@ -101,7 +103,7 @@ def _choose(
         return next(iter(found.values()), None)
     example = distinct[found["."] != found[","]].iloc[0]
     # 1.234 is a decimal unless the file shows otherwise; 1,234 needs the file to show which.
-    if notation.decimal == "." or (notation.decimal is None and "," not in example):
+    if notation.decimal == "." or not (notation.decimal or notation.wary or "," in example):
         return found["."]
     if notation.decimal == "," and "," in example:
         return found[","]

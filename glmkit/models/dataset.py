@@ -92,7 +92,9 @@ class Dataset:
     @cached_property
     def rows(self) -> Blocks[Rows]:
         classes = max(self.outputs, default=1)
-        size = min(self.recipe.design.block_size(), max(4_000_000 // classes**2, 64))
+        size = self.recipe.design.block_size()
+        if classes > 1:  # each row's weight is a classes × classes matrix
+            size = min(size, max(200_000 // classes**2, 1024))
         blocks = self.parts.split(partial(Columns.cut, size=size)).map(
             partial(self.recipe.encode, self.family)
         )

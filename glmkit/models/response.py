@@ -58,7 +58,7 @@ class Response:
             codes = self._codes(as_labels(value), columns)
             if isinstance(family, VectorFamily):
                 return (
-                    np.equal(codes[:, None], np.arange(len(self.labels)), order="F").astype(float),
+                    np.equal(codes[:, None], np.arange(len(self.labels)), order="F").view(np.uint8),
                     None,
                     weights,
                 )

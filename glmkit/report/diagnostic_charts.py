@@ -67,8 +67,8 @@ def influence(ax: Any, fit: Subject) -> Any:
     table = rowwise.influence(fit, fit.at_hand)
     ax.axhline(0, **_GUIDE)
     style.cloud(ax, table["leverage"].to_numpy(), table["std_resid"].to_numpy())
-    worst = table.dropna().nlargest(3, "cooks_distance")
-    for lift, (label, row) in zip((4, -10, -3), worst.iterrows(), strict=False):
+    worst = table.dropna().nlargest(3, "cooks_distance").sort_values("std_resid")
+    for lift, (label, row) in zip((-10, -3, 4), worst.iterrows(), strict=False):
         if row["cooks_distance"] > 4 / len(table):
             spot = (row["leverage"], row["std_resid"])
             ax.plot(*spot, "o", color=ORANGE, markersize=5)

@@ -74,9 +74,6 @@ def forest(ax: Any, tables: Mapping[str, pd.DataFrame], ratio: str | None, legen
         "",
         legend if len(tables) > 1 else None,
     )
-    if box := ax.get_legend():
-        box.set_loc("lower right")
-        box.set_bbox_to_anchor((1, 1))
     return ax
 
 

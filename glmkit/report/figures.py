@@ -86,7 +86,7 @@ def forest(
         else ""
     )
     caption += f" Only the first {shown} of {count:,} are drawn." * (shown < count)
-    height = 0.9 + shown * (0.16 + 0.09 * len(series)) + 0.22 * len(series) * (len(series) > 1)
+    height = 0.9 + shown * (0.16 + 0.09 * len(series)) + 0.3 * (len(series) > 1)
     return (
         list(
             gallery.draw(
@@ -203,7 +203,7 @@ def quality(gallery: Gallery, fit: Subject, outcomes: Outcomes) -> Iterator[Pict
     if model.coef.ndim == 1 and fit.facts.method != "lad":
         yield from gallery.draw(
             "Lift",
-            "Groups of about equal exposure. Good: actual follows expected; a steeper rise means "
+            "Groups of about equal size. Good: actual follows expected; a steeper rise means "
             "sharper predictions.",
             charts.lift,
             outcomes,

@@ -115,7 +115,7 @@ def _contents(
 
 def _sentence(fit: Subject, labels: Mapping[str, str]) -> str:
     family = "" if fit.facts.method in words.LINEAR else f" Family: {words.family(fit)}."
-    return f"This model gives {words.outcome(fit, labels)}.{family}"
+    return f"This model predicts {words.outcome(fit, labels)}.{family}"
 
 
 def _data(fit: Subject, labels: Mapping[str, str]) -> dict[str, str]:
@@ -200,7 +200,7 @@ def write_comparison(
         .render(
             title=title or f"Comparison of {counted(len(fits), 'model')}",
             sentence=(
-                f"Each model gives {words.outcome(first, labels)}. Rows: "
+                f"Each model predicts {words.outcome(first, labels)}. Rows: "
                 f"{first.facts.census.describe()}."
             ),
             models={

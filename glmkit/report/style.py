@@ -56,11 +56,16 @@ def finish(ax: Any, x: str, y: str, legend: str | None = None) -> Any:
         names = [short(handle.get_label(), 26) for handle in handles]
         box = ax.legend(
             handles,
-            [" "] * len(names),
+            [" " * len(name) for name in names],
             title=short(legend, 26),
             fontsize=8.5,
             title_fontsize=8.5,
-            edgecolor="none",
+            frameon=False,
+            borderaxespad=0,
+            columnspacing=1.2,
+            loc="lower center",
+            bbox_to_anchor=(0.5, 1),  # above the axes, where it hides nothing
+            ncols=max(1, 52 // (7 + max(map(len, names), default=0))),
         )
         for text, name in zip(box.get_texts(), names, strict=True):
             text.set_text(name)
@@ -79,7 +84,9 @@ def log_axis(axis: Any, low: float, high: float) -> None:
     span = np.log10(high / low)
     steps = (1, 2, 5) if span < 2.5 else (1,)
     axis.set_major_locator(
-        ticker.MaxNLocator(5) if span < 0.8 else ticker.LogLocator(subs=steps, numticks=7)
+        ticker.MaxNLocator(5, steps=[1, 2, 5, 10])
+        if span < 0.8
+        else ticker.LogLocator(subs=steps, numticks=7)
     )
     axis.set_major_formatter(ticker.FuncFormatter(lambda value, _: f"{value:g}"))
     axis.set_minor_locator(ticker.NullLocator())

@@ -46,6 +46,7 @@ def test_an_untidy_file_gives_the_clean_frame(tmp_path, text, columns):
             {"thousands": ","},
         ),
         ("dose;n\n1.200;0,5\n2.500;1,25\n", "utf-8", "'1.200'.*thousands", {"thousands": "."}),
+        ("dose;n\n1.200;3\n2.500;4\n", "utf-8", "'1.200'.*thousands", {"decimal": ","}),
         ("dose,größe\n1200,3\n2500,4\n", "cp1252", "encoding", {"encoding": "cp1252"}),
         ("dose,n\n1200,3\n2500,4\n", "utf-16", "encoding", {"encoding": "utf-16"}),
     ],

@@ -1,5 +1,7 @@
+import operator
 import os
 import pickle
+from functools import partial
 from pathlib import Path
 
 import dask.dataframe as dd
@@ -21,7 +23,7 @@ def awkward(frame):
     frame = frame.sort_values("g", kind="stable", ignore_index=True)
     frame.loc[50:59, "x"] = np.nan
     pieces = [frame[:0], frame[:50], frame[50:60], frame[60:130], frame[130:]]
-    return frame, dd.from_map(lambda at: pieces[at], range(5), meta=frame[:0])
+    return frame, dd.from_map(partial(operator.getitem, pieces), range(5), meta=frame[:0])
 
 
 @every_family
@@ -124,3 +126,11 @@ def test_a_cluster_survives_the_loss_of_a_worker(mixed, tmp_path):
     assert_allclose(fit.table(), expected, rtol=1e-8)
     assert result.exit_code == 0, result.output
     assert_allclose(pd.read_csv(tmp_path / "table.csv", index_col=0), expected, rtol=1e-8)
+
+
+def test_lazy_predictions_line_up_with_a_parquet_frame(mixed, tmp_path):
+    dd.from_pandas(mixed, 6).to_parquet(tmp_path, write_index=False)
+    lazy = dd.read_parquet(tmp_path)
+    lazy = lazy[lazy.z > 2]
+    joined = lazy.assign(p=gk.glm("count ~ x", lazy, "poisson").predict(lazy)).compute()
+    assert_allclose(joined.p, gk.glm("count ~ x", mixed[mixed.z > 2], "poisson").fittedvalues)
