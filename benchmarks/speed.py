@@ -93,7 +93,7 @@ def main(peers, *chosen):
         )
         cells = " | ".join(cell(row.get(library)) for library in LIBRARIES)
         print(
-            f"| {name} | {ours['frame_mb']:.0f} MB | {cells} | {gap:.0e} | "
+            f"| {name} | {ours['frame_mb']:.3g} MB | {cells} | {gap:.0e} | "
             f"{cell(ours, 'predict')} |",
             flush=True,
         )

@@ -179,9 +179,9 @@ class File:
                 f"it is not {self.encoding.removesuffix('-sig').upper()} text. Give the encoding "
                 "option, such as 'cp1252' for a Windows file or 'utf-16'"
             ) from None
-        except ImportError as error:
+        except ImportError:
             extra = "excel" if self.is_excel else "parquet"
-            raise self._cannot(f"that needs glmkit's {extra!r} extra ({error})") from None
+            raise self._cannot(f"that needs glmkit's {extra!r} extra") from None
         except (pd.errors.ParserError, pd.errors.ParserWarning, csv.Error) as error:
             raise self._cannot(
                 f"its rows do not fit its header ({str(error).strip()}). A value that holds the "

@@ -80,7 +80,7 @@ class Starts:
     def _check_scale(self, mean: Array, size: float) -> None:
         """Deviances and weights that underflow would give wrong errors without a sign."""
         family, link = self.objective.family, self.objective.link
-        roots = np.abs([size, link.slope(link(mean))]) / family._deviation(mean)
+        roots = np.abs(np.append(size, link.slope(link(mean)))) / family._deviation(mean)
         if ((roots < 1e-145) | (roots > 1e145)).any():
             raise DataError(
                 f"The response's values are about {size:.0e}, a size at which this model's "
