@@ -52,12 +52,14 @@ class Gallery:
         settings: Any = {**_DEFAULTS, "svg.fonttype": "none", "svg.hashsalt": f"figure{self.drawn}"}
         with matplotlib.rc_context(settings), warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)
-            figure, text = Figure(size, layout="constrained"), io.StringIO()
+            figure, text = Figure(size), io.StringIO()
             try:
                 chart(figure.add_subplot(), *args)
             except GlmkitError as error:
                 self.omitted.append(f"{title} is not shown. {error}")
                 return
+            figure.tight_layout(pad=0.4)
+            figure.set_layout_engine(None)  # or saving would draw everything twice
             figure.savefig(
                 text,
                 format="svg",
