@@ -4,11 +4,13 @@ import json
 import warnings
 from pathlib import Path
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
 
 import glmkit as gk
+from glmkit.formula.design import Design
 
 FOLDER = Path(__file__).parent / "cases"
 CASES = [
@@ -33,10 +35,15 @@ def assert_as_wanted(got, check):
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
-def test_a_hard_case_is_right_or_says_why_not(case):
+@pytest.mark.parametrize("storage", ["whole", "blocks", "dask"])
+def test_a_hard_case_is_right_or_says_why_not(case, storage, monkeypatch):
+    if storage == "blocks":
+        monkeypatch.setattr(Design, "block_size", lambda self: 7)
     scope = {"gk": gk, "np": np, "path": FOLDER / "data" / (case.get("file") or case["data"])}
     if "data" in case:
         scope["d"] = pd.read_csv(scope["path"]).astype(case.get("dtypes", {}))
+        if storage == "dask":
+            scope["d"] = dd.from_pandas(scope["d"], 3)
     words = case.get("raises") or case.get("may_say")
     with warnings.catch_warnings(record=True) as scope["warned"]:
         warnings.simplefilter("always", gk.GlmkitWarning)

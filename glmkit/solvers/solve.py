@@ -104,7 +104,7 @@ def _pilot(problem: Problem, settings: Settings) -> tuple[Rank, Array | None]:
     rows, width = problem.rows, problem.basis.rank * max(problem.outputs, default=1)
     if isinstance(rows, MemoryBlocks) and len(rows.items) > 1 and settings.method == "irls":
         count = sum(len(block) for block in rows.items)
-        if count >= _PILOT_SHARE * _PILOT_ROWS_PER_COLUMN * width and not problem.firth:
+        if count >= _PILOT_SHARE * _PILOT_ROWS_PER_COLUMN * width > 0 and not problem.firth:
             few = _thinned(rows)
             rank = find_rank(few, problem.basis)
             if not rank.aliases and not rank.basis.mixed:

@@ -28,11 +28,12 @@ class Starts:
     def __iter__(self) -> Iterator[Array]:
         """Candidates, the best bet first. Later ones are worked out only if they are asked for."""
         objective = self.objective
+        centre = self._centre  # a pass of its own, which must not begin inside another
         if self.constant is not None:
             yield np.multiply.outer(self._intercept(), self.constant).ravel()
         if not objective.outputs:
             yield self._project(self._working_response)
-            yield self._project(lambda rows: self._centre - _offset(rows))
+            yield self._project(lambda rows: centre - _offset(rows))
         yield np.zeros(objective.n_coef)
         if objective.is_bounded:
             yield from self._feasible()
