@@ -1,6 +1,9 @@
 import importlib
+import io
 import shlex
+from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
@@ -94,4 +97,14 @@ def test_predict_streams_and_keeps_rows_and_columns(run, mixed, monkeypatch, sou
     assert_allclose(
         out.iloc[:, -3:],
         gk.glm("count ~ x + g", data, "poisson").predict(data, interval="confidence"),
+    )
+
+
+def test_predict_reads_an_untidy_file(run, engel):
+    Path("new.csv").write_text("Survey\n\nid;INCOME\n=1+1;500,5\n\n;\nb; 1.000,0\n")
+    assert run("fit engel 'food ~ income' --no-crosscheck --save model.json").exit_code == 0
+    out = pd.read_csv(io.StringIO(run("predict model.json new.csv").stdout))
+    assert out.id.tolist() == ["'=1+1", "b"]
+    assert_allclose(
+        out.prediction, np.polyval(np.polyfit(engel.income, engel.food, 1), [500.5, 1000])
     )

@@ -12,7 +12,7 @@ import glmkit as gk
 from glmkit import atomic, progress
 from glmkit.cli import inputs
 from glmkit.data.files import PARQUET, File
-from glmkit.data.tables import MemoryTable
+from glmkit.data.sources import MemorySource
 from glmkit.errors import GlmkitError, require_choice
 from glmkit.inference.variables import wraps_column
 from glmkit.linear.halfspaces import Halfspace
@@ -113,7 +113,7 @@ def _predicted(
         options = {key: value for key, value in options.items() if key != "scale"}
     done = 0
     for written, values, lines in pieces:
-        added = pd.DataFrame(result := fit.predict(MemoryTable(values, lines), **options))
+        added = pd.DataFrame(result := fit.predict(MemorySource(values, lines), **options))
         keys = (
             [()]
             if result.ndim == 1

@@ -70,7 +70,7 @@ class File:
             names = layout.column_names(header.names, wanted)
             notation = self._notation(header)
             for cells in self._records(header, dtype=str, na_filter=False, chunksize=size):
-                cells = cells[cells.ne("").any(axis=1)].set_axis(names, axis=1)
+                cells = cells[cells.fillna("").ne("").any(axis=1)].set_axis(names, axis=1)
                 labels = cells.loc[:, cells.columns.isin(as_text)].apply(tidy.stripped)
                 numbers = cells.loc[:, cells.columns.isin(set(wanted) - set(as_text))]
                 values = pd.concat([labels, tidy.tidy(numbers, notation, wanted)], axis=1)
@@ -78,8 +78,8 @@ class File:
                 written = cells.set_axis(header.names, axis=1).set_axis(index)
                 yield written, values.set_axis(index), cells.index.to_numpy()
 
-    def _notation(self, header: layout.Header) -> tidy.Notation:
-        return tidy.Notation(self.decimal, self.thousands, wary=header.separator == ";")
+    def _notation(self, header: layout.Header) -> tidy.NumberFormat:
+        return tidy.NumberFormat(self.decimal, self.thousands, wary=header.separator == ";")
 
     def _batches(self, size: int) -> Iterator[pd.DataFrame]:
         import pyarrow.dataset

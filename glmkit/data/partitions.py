@@ -15,7 +15,7 @@ import pandas as pd
 
 from glmkit import progress
 from glmkit.data.columns import Columns
-from glmkit.data.tables import MemoryTable, Table
+from glmkit.data.sources import MemorySource, Source
 from glmkit.errors import DataError
 from glmkit.matrices.blocks import Blocks, single_threaded_blas, tree_sum
 
@@ -60,7 +60,7 @@ class DaskBlocks(Blocks[T]):
 class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         # A function's closure may hold the whole frame's graph, which no worker needs.
-        if isinstance(value, DaskBlocks | DaskTable):
+        if isinstance(value, DaskBlocks | DaskSource):
             return tuple, ()
         return super().reducer_override(value)
 
@@ -98,16 +98,16 @@ def _joined(like: Any, parts: Iterator[Any]) -> Any:
 
 
 @dataclass(frozen=True)
-class DaskTable(Table):
+class DaskSource(Source):
     frame: Any
     in_memory = False
 
-    def attach(self, name: str, values: Any) -> "DaskTable":
+    def attach(self, name: str, values: Any) -> "DaskSource":
         if not isinstance(values, dd.Series | int | float):
             raise DataError(
                 f"With a Dask frame, give {name.strip('()')} as a column name or a Dask Series."
             )
-        return DaskTable(self.frame.assign(**{name: values}))
+        return DaskSource(self.frame.assign(**{name: values}))
 
     def columns(self, names: Sequence[str]) -> Blocks[Columns]:
         chosen = self.frame[list(names) or self.names[:1]]
@@ -118,8 +118,8 @@ class DaskTable(Table):
         assert isinstance(blocks, DaskBlocks)
         return blocks.joined(function, like.set_axis(self.frame._meta.index))
 
-    def sample(self, names: Sequence[str], share: float) -> MemoryTable:
+    def sample(self, names: Sequence[str], share: float) -> MemorySource:
         part = self.frame[list(names)]
-        return MemoryTable(
+        return MemorySource(
             (part.sample(frac=share, random_state=0) if share < 1 else part).compute()
         )

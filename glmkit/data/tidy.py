@@ -16,7 +16,7 @@ _GROUP_MARKS = " '’\u00a0\u202f"
 
 
 @dataclass
-class Notation:
+class NumberFormat:
     """How a file writes numbers. The decimal mark is learned from columns that leave no doubt."""
 
     decimal: str | None = None
@@ -57,7 +57,7 @@ def has_comma_numbers(frame: pd.DataFrame) -> bool:
     return any(text.str.fullmatch(r"\s*[-+−]?[\d.]*\d,\d+\s*").any() for text in texts)
 
 
-def tidy(frame: pd.DataFrame, notation: Notation, wanted: Collection[str]) -> pd.DataFrame:
+def tidy(frame: pd.DataFrame, notation: NumberFormat, wanted: Collection[str]) -> pd.DataFrame:
     """Strip padding and read numbers. The index holds line numbers; no row is dropped."""
     columns = [column for _, column in frame.items()]
     texts = {at: stripped(column) for at, column in enumerate(columns) if is_text(column)}
@@ -94,7 +94,7 @@ def _distinct_text(column: pd.Series) -> pd.Series:
 
 def _choose(
     found: dict[str, pd.Series],
-    notation: Notation,
+    notation: NumberFormat,
     column: pd.Series,
     distinct: pd.Series,
     wanted: Collection[str],

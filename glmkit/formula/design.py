@@ -53,10 +53,12 @@ class Design:
     @cached_property
     def variables(self) -> list[str]:
         """The columns that the predictors read."""
-        inputs = (
-            self.scope.inputs(self.factors[name].expression) for t in self.terms for name in t
-        )
-        return list(dict.fromkeys(name for names in inputs for name in names))
+        return list(dict.fromkeys(name for term in self.terms for name in self.inputs(term)))
+
+    def inputs(self, term: Term) -> list[str]:
+        """The columns that one term reads."""
+        read = (self.scope.inputs(self.factors[name].expression) for name in term)
+        return list(dict.fromkeys(name for names in read for name in names))
 
     def with_terms(self, terms: Sequence[Term]) -> "Design":
         factors = {name: self.factors[name] for term in terms for name in term}

@@ -99,18 +99,12 @@ NUMERIC: dict[str, Callable[..., Any]] = {
 
 
 def numpy_function(name: str) -> Callable[..., Any] | None:
-    """An elementwise numpy ufunc, without the arguments that would let it write to a column."""
+    """An elementwise numpy ufunc, by a name such as np.log."""
     module, _, attribute = name.partition(".")
     function = vars(np).get(attribute) if module in ("np", "numpy") else None
     if not isinstance(function, np.ufunc) or function.signature or function.nout != 1:
         return None
-
-    def call(*args: Any) -> Any:
-        if len(args) != function.nin:
-            raise ValueError(f"it takes {function.nin} argument(s)")
-        return function(*args)
-
-    return call
+    return function
 
 
 def _objects(value: Any) -> Any:

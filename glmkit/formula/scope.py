@@ -196,6 +196,7 @@ class Scope:
         args = [self._numbers(expression, node, argument, columns) for argument in node.args]
         if node.function == "cbind":
             return function(*args, *options.values())
+        # A ufunc's further arguments would let it write to a column.
         if isinstance(function, np.ufunc) and (options or len(args) != function.nin):
             raise ValueError(f"it takes {function.nin} argument(s)")
         result = function(*args, **options)

@@ -195,10 +195,7 @@ def _collinearity(fit: Subject) -> Iterator[Finding]:
     except (GlmkitError, np.linalg.LinAlgError):
         return
     # Powers and interactions of one variable are collinear by construction, and harmlessly.
-    inputs = {
-        ":".join(t): {v for name in t for v in design.scope.inputs(design.factors[name].expression)}
-        for t in design.ordered_terms
-    }
+    inputs = {":".join(t): design.inputs(t) for t in design.ordered_terms}
     uses = pd.Series([v for names in inputs.values() for v in names], dtype=object).value_counts()
     inflated = {
         t: x

@@ -140,10 +140,7 @@ def _level_means(
 ) -> Array:
     """Design rows by group and level, averaged over the factors that the level meets."""
     design = model.design
-    inputs = [
-        {v for key in term for v in design.scope.inputs(design.factors[key].expression)}
-        for term in design.terms
-    ]
+    inputs = [design.inputs(term) for term in design.terms]
     partners = {name for names in inputs if factor.name in names for name in names}
     varied: dict[str, Any] = {} if within is None else {within.name: _by_values(within)}
     varied[factor.name] = factor.levels

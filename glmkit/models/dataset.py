@@ -10,7 +10,7 @@ import numpy as np
 
 from glmkit import limits
 from glmkit.data.columns import Columns
-from glmkit.data.tables import Table, as_table
+from glmkit.data.sources import Source, as_source
 from glmkit.errors import DataError, GlmkitError, LimitError, counted, joined, require_choice
 from glmkit.families.base import ExponentialFamily
 from glmkit.families.vector import VectorFamily
@@ -74,7 +74,7 @@ class Census:
 
 @dataclass(frozen=True)
 class Dataset:
-    table: Table
+    table: Source
     recipe: Recipe
     family: ExponentialFamily
     census: Census
@@ -115,7 +115,7 @@ class Dataset:
 
 def prepare(formula: str, data: Any, family: ExponentialFamily, request: Request) -> Dataset:
     named = [name for name in request.roles.values() if isinstance(name, str)]
-    table = as_table(data, [*mentioned_names(formula), *named])
+    table = as_source(data, [*mentioned_names(formula), *named])
     available, taken = table.names, set(named)
     parsed = parse_formula(formula, [name for name in available if name and name not in taken])
     table, roles = with_roles(table, request.roles)
@@ -150,7 +150,7 @@ def prepare(formula: str, data: Any, family: ExponentialFamily, request: Request
 
 def bind(recipe: Recipe, family: ExponentialFamily, data: Any) -> Dataset:
     """Other rows, response and all, under a design that is already learned."""
-    table = as_table(data, recipe.columns)
+    table = as_source(data, recipe.columns)
     for role, name in recipe.roles.items():
         if name == f"({role})" and name not in table.names:
             raise DataError(
@@ -161,7 +161,7 @@ def bind(recipe: Recipe, family: ExponentialFamily, data: Any) -> Dataset:
     return Dataset(table, recipe, family, *_survey(recipe, table, "drop"))
 
 
-def _survey(recipe: Recipe, table: Table, missing: str) -> tuple[Census, Blocks[Columns]]:
+def _survey(recipe: Recipe, table: Source, missing: str) -> tuple[Census, Blocks[Columns]]:
     def count(stages: tuple[Columns, int, Columns]) -> tuple[Any, ...]:
         columns, complete, used = stages
         frequencies = role_values(recipe.roles, "freq_weights", used) if len(used) else None

@@ -8,7 +8,7 @@ import numpy as np
 
 from glmkit.arrays import Array
 from glmkit.data.columns import Columns
-from glmkit.data.tables import Table, as_table
+from glmkit.data.sources import Source, as_source
 from glmkit.data.text import as_numbers
 from glmkit.errors import DataError, quote
 from glmkit.families.base import ExponentialFamily, fractional
@@ -20,7 +20,7 @@ ROLES = ("weights", "freq_weights", "offset", "exposure", "trials", "cluster")
 SHIFTS = ("offset", "exposure")
 
 
-def with_roles(table: Table, given: Mapping[str, Any]) -> tuple[Table, dict[str, str]]:
+def with_roles(table: Source, given: Mapping[str, Any]) -> tuple[Source, dict[str, str]]:
     """Each role's column. Values given directly become a column named "(role)"."""
     roles = {}
     for role, values in given.items():
@@ -81,7 +81,7 @@ class Recipe:
 
     def new_rows(
         self, data: Any, needed: tuple[str, ...], given: Mapping[str, Any]
-    ) -> tuple[Table, list[str], dict[str, str]]:
+    ) -> tuple[Source, list[str], dict[str, str]]:
         """New data, the columns to read from it for the `needed` roles, and those roles."""
         design = self.design
         names = [
@@ -95,7 +95,7 @@ class Recipe:
             role: self.roles.get(role) if given.get(role) is None else given[role]
             for role in needed
         }
-        table = as_table(
+        table = as_source(
             data, [*names, *(name for name in chosen.values() if isinstance(name, str))]
         )
         table.require(names, "the model needs")

@@ -153,9 +153,7 @@ def _partner(fit: Subject, variables: Mapping[str, Variable], name: str) -> str 
     """A variable that this one interacts with, and that makes few enough curves."""
     design = fit.model.design
     for term in design.ordered_terms if fit.model.coef.ndim == 1 else ():
-        inputs = [
-            v for factor in term for v in design.scope.inputs(design.factors[factor].expression)
-        ]
+        inputs = design.inputs(term)
         for other in inputs if name in inputs else ():
             if (
                 other != name

@@ -21,7 +21,7 @@ T = TypeVar("T")
 _COPIES_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
 
 
-class Table(ABC):
+class Source(ABC):
     frame: Any
     in_memory = True
 
@@ -43,13 +43,13 @@ class Table(ABC):
                     f"The data has {known.count(name)} columns named {name!r}. Rename all but one."
                 )
 
-    def supplied(self, attached: Collection[str]) -> "Table":
+    def supplied(self, attached: Collection[str]) -> "Source":
         """Without the columns that `attach` added."""
         extra = [name for name in attached if name in self.names]
         return replace(self, frame=self.frame.drop(columns=extra)) if extra else self  # type: ignore[type-var]
 
     @abstractmethod
-    def attach(self, name: str, values: Any) -> "Table":
+    def attach(self, name: str, values: Any) -> "Source":
         """With one more column, from a Series or an array. The user's frame is left alone."""
 
     @abstractmethod
@@ -60,16 +60,16 @@ class Table(ABC):
         """Join a Series or frame made from each block. `like` is an empty one of its kind."""
 
     @abstractmethod
-    def sample(self, names: Sequence[str], share: float) -> "MemoryTable":
+    def sample(self, names: Sequence[str], share: float) -> "MemorySource":
         """About that share of the rows, the same on every call."""
 
 
 @dataclass(frozen=True)
-class MemoryTable(Table):
+class MemorySource(Source):
     frame: pd.DataFrame
     lines: Array | None = None
 
-    def attach(self, name: str, values: Any) -> "MemoryTable":
+    def attach(self, name: str, values: Any) -> "MemorySource":
         index, role = self.frame.index, name.strip("()")
         if isinstance(values, pd.Series) and not values.index.equals(index):
             if not values.index.is_unique:
@@ -91,7 +91,7 @@ class MemoryTable(Table):
             )
         frame = self.frame.copy(deep=False)
         frame[name] = values if np.ndim(values) else values.item()
-        return MemoryTable(frame, self.lines)
+        return MemorySource(frame, self.lines)
 
     def columns(self, names: Sequence[str]) -> Blocks[Columns]:
         return MemoryBlocks([Columns.of(self.frame, names, self.lines)])
@@ -101,15 +101,15 @@ class MemoryTable(Table):
         parts = list(blocks.each(function))
         return parts[0] if len(parts) == 1 else pd.concat(parts or [like])
 
-    def sample(self, names: Sequence[str], share: float) -> "MemoryTable":
+    def sample(self, names: Sequence[str], share: float) -> "MemorySource":
         chosen = np.random.default_rng(0).random(len(self.frame)) < share
-        return MemoryTable(self.frame.loc[chosen, list(names)])
+        return MemorySource(self.frame.loc[chosen, list(names)])
 
 
-def as_table(data: Any, wanted: Collection[str] = ()) -> Table:
+def as_source(data: Any, wanted: Collection[str] = ()) -> Source:
     """`wanted` are the model's columns, which help to read a file."""
     lines, library = None, type(data).__module__.split(".")[0]
-    if isinstance(data, Table):
+    if isinstance(data, Source):
         return data
     if isinstance(data, str | os.PathLike):
         data = File(Path(data).expanduser())
@@ -118,9 +118,9 @@ def as_table(data: Any, wanted: Collection[str] = ()) -> Table:
     elif isinstance(data, pd.DataFrame):
         frame = data.copy(deep=not _COPIES_ON_WRITE)
     elif library in ("dask", "dask_expr") and hasattr(data, "columns"):
-        from glmkit.data.partitions import DaskTable
+        from glmkit.data.partitions import DaskSource
 
-        return DaskTable(data)
+        return DaskSource(data)
     elif library in ("polars", "pyarrow") and hasattr(data, "schema"):
         frame = (data.collect() if hasattr(data, "collect") else data).to_pandas()
         if library == "polars":  # only an Enum's levels have an order that the user chose
@@ -136,7 +136,7 @@ def as_table(data: Any, wanted: Collection[str] = ()) -> Table:
         )
     if frame.columns.inferred_type != "string":
         frame = frame.set_axis([str(name) for name in frame.columns], axis=1)
-    return MemoryTable(frame, lines)
+    return MemorySource(frame, lines)
 
 
 def _from_mapping(data: Mapping[Any, Any]) -> pd.DataFrame:
