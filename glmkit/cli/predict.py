@@ -113,24 +113,30 @@ def _predicted(
         options = {key: value for key, value in options.items() if key != "scale"}
     done = 0
     for written, values, lines in pieces:
-        added = pd.DataFrame(result := fit.predict(MemorySource(values, lines), **options))
-        keys = (
-            [()]
-            if result.ndim == 1
-            else [key if isinstance(key, tuple) else (key,) for key in added.columns]
-        )
-        added.columns = [
-            "_".join(
-                [name, *map(str, key[key[:1] == ("estimate",) and bool(options.get("interval")) :])]
-            )
-            for key in keys
-        ]
+        result = fit.predict(MemorySource(values, lines), **options)
+        added = _named(result, name, bool(options.get("interval")))
         if taken := set(added.columns) & set(written.columns):
             raise GlmkitError(
                 f"The data already has a column {taken.pop()!r}. Choose another name with --column."
             )
-        progress.step(f"{(done := done + len(written)):,} rows")
+        done += len(written)
+        progress.step(f"{done:,} rows")
         yield pd.concat([written, added], axis=1)
+
+
+def _named(result: Any, name: str, has_interval: bool) -> pd.DataFrame:
+    """Columns such as `name`, `name_lower` and `name_setosa`."""
+    added = pd.DataFrame(result)
+    if result.ndim == 1:
+        return added.set_axis([name], axis=1)
+    names = []
+    for key in added.columns:
+        parts = key if isinstance(key, tuple) else (key,)
+        # Without an interval, "estimate" can only be the name of a class.
+        if has_interval and parts[0] == "estimate":
+            parts = parts[1:]
+        names.append("_".join([name, *map(str, parts)]))
+    return added.set_axis(names, axis=1)
 
 
 def _write_text(pieces: Iterable[pd.DataFrame], target: TextIO, separator: str) -> None:
