@@ -1,0 +1,47 @@
+"""Every closed form against what b, T, η and a alone give."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import glmkit as gk
+
+COUNTS, AMOUNTS = np.array([0.0, 1.0, 4.0]), np.array([0.3, 0.9, 2.5])
+MEANS = np.array([0.2, 0.55, 0.7])
+CASES = [
+    (gk.Gaussian(), AMOUNTS, 0.7),
+    (gk.Bernoulli(), np.array([0.0, 1.0, 1.0]), 1.0),
+    (gk.Binomial(), COUNTS / 4, 1 / 4),
+    (gk.Poisson(), COUNTS, 1.0),
+    (gk.NegativeBinomial(1.7), COUNTS, 1.0),
+    (gk.Gamma(), AMOUNTS, 0.4),
+    (gk.Exponential(), AMOUNTS, 1.0),
+    (gk.InverseGaussian(), AMOUNTS, 0.4),
+    (gk.Tweedie(1.4), AMOUNTS, 0.8),
+]
+
+
+def from_pieces(family):
+    class Bare(gk.ExponentialFamily):
+        log_b, T, eta, a = map(staticmethod, (family.log_b, family.T, family.eta, family.a))
+
+    return Bare()
+
+
+@pytest.mark.parametrize(("family", "y", "dispersion"), CASES, ids=[repr(c[0]) for c in CASES])
+def test_closed_forms_equal_what_the_pieces_give(family, y, dispersion):
+    bare, eta = from_pieces(family), family.eta(MEANS)
+    arguments = {
+        "mean": (eta,),
+        "variance": (eta,),
+        "unit_deviance": (y, MEANS),
+        "_deviation": (MEANS,),
+        "_variance_growth": (MEANS,),
+        "_saturated_log_density": (y, dispersion),
+    }
+    for name, given in arguments.items():
+        with np.errstate(all="ignore"):
+            closed, derived = getattr(family, name)(*given), getattr(bare, name)(*given)
+        assert_allclose(closed, derived, rtol=1e-6, atol=1e-8, err_msg=name)
+    ratio = family.canonical_link(MEANS) / eta
+    assert_allclose(ratio, ratio[0])
