@@ -1,7 +1,8 @@
 """Generalized linear models from R-style formulas: checked, fast, and ready to hand over."""
 
 from glmkit import datasets, links, plot
-from glmkit.comparison import Comparison, compare
+from glmkit._util.version import __version__
+from glmkit.api import load
 from glmkit.data.files import read
 from glmkit.errors import (
     AliasingWarning,
@@ -31,12 +32,11 @@ from glmkit.families import (
     QuasiPoisson,
     Tweedie,
 )
-from glmkit.fit import Fit, glm
 from glmkit.linear.absolute import lad
 from glmkit.linear.halfspaces import linear_separator, perceptron
 from glmkit.links import Link
-from glmkit.loading import load
-from glmkit.version import __version__
+from glmkit.results.comparison import Comparison, compare
+from glmkit.results.fit import Fit, glm
 
 __all__ = [
     "AliasingWarning",

@@ -5,8 +5,8 @@ from abc import ABC, abstractmethod
 import numpy as np
 from scipy import special
 
-from glmkit.arrays import Array
-from glmkit.calculus import derivative
+from glmkit._util.arrays import Array
+from glmkit._util.calculus import derivative
 from glmkit.errors import require_choice
 
 __all__ = [

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from glmkit.arrays import quiet
+from glmkit._util.arrays import quiet
 from glmkit.errors import GlmkitError
-from glmkit.fit import Fit
 from glmkit.inference import quality
 from glmkit.inference.variables import describe
-from glmkit.predictor import Estimator, Predictor
+from glmkit.results.base import Estimator, Predictor
+from glmkit.results.fit import Fit
 
 __all__ = [
     "actual_vs_expected",

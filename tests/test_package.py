@@ -11,15 +11,15 @@ from click.testing import CliRunner
 from matplotlib import pyplot
 
 import glmkit as gk
-from glmkit import limits
+from glmkit._util import limits
 from glmkit.cli import main
 
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "glmkit"
 ORDER = """
-version limits errors arrays progress atomic calculus results datasets
-links families matrices solvers data formula models inference
-crosscheck saving report predictor fit linear comparison loading plot
+errors _util tables datasets
+links families linalg solvers data formula model inference
+crosscheck saving report results linear api plot
 __init__ cli __main__
 """
 LAYERS = ORDER.split()  # a part may import only from those before it
@@ -44,7 +44,7 @@ def test_imports_run_one_way():
                 inside,
             )
         assert part in OWNERS.get(library, {part}), (part, library)
-        assert not (library == "pandas" and part in ("families", "matrices", "solvers")), part
+        assert not (library == "pandas" and part in ("families", "linalg", "solvers")), part
 
 
 def test_importing_loads_no_heavy_library():

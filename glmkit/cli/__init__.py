@@ -8,10 +8,10 @@ from typing import Any
 import click
 
 from glmkit import datasets
+from glmkit._util.version import __version__
 from glmkit.cli.fit import fit
 from glmkit.cli.predict import predict
 from glmkit.errors import GlmkitError, GlmkitWarning
-from glmkit.version import __version__
 
 
 class _Commands(click.Group):

@@ -7,12 +7,12 @@ from typing import Any
 import click
 
 import glmkit as gk
-from glmkit import atomic
+from glmkit._util import atomic
 from glmkit.cli import inputs
 from glmkit.errors import GlmkitError, require_choice
 from glmkit.families import FAMILIES
 from glmkit.links import LINKS
-from glmkit.predictor import Estimator
+from glmkit.results.base import Estimator
 
 _MODELS: dict[str, Callable[..., Any]] = {
     "glm": gk.glm,

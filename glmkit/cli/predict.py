@@ -9,14 +9,14 @@ import click
 import pandas as pd
 
 import glmkit as gk
-from glmkit import atomic, progress
+from glmkit._util import atomic, progress
 from glmkit.cli import inputs
 from glmkit.data.files import PARQUET, File
 from glmkit.data.sources import MemorySource
 from glmkit.errors import GlmkitError, require_choice
 from glmkit.inference.variables import wraps_column
 from glmkit.linear.halfspaces import Halfspace
-from glmkit.results import inert_frame
+from glmkit.tables.table import inert_frame
 
 ROWS_AT_ONCE = 100_000
 
@@ -82,11 +82,11 @@ def predict(model: str, data: str, output: str | None, column: str, **options: A
 def _pieces(
     fit: Any, data: str, reading: dict[str, Any]
 ) -> Iterator[tuple[pd.DataFrame, pd.DataFrame, Any]]:
-    recipe = fit._model.recipe
+    spec = fit._model.spec
     # One piece may hold only levels that look like numbers, such as "007".
     as_text = [
         wraps_column(f.expression.node) or ""
-        for f in recipe.design.factors.values()
+        for f in spec.design.factors.values()
         if f.levels and isinstance(f.levels[0], str)
     ]
     if inputs.is_pattern(data):
@@ -95,7 +95,7 @@ def _pieces(
         sources = [File(Path(data)) if Path(data).is_dir() else inputs.resolve(data, reading)]
     for source in sources:
         yield from (
-            source.stream(recipe.columns, as_text, ROWS_AT_ONCE)
+            source.stream(spec.columns, as_text, ROWS_AT_ONCE)
             if isinstance(source, File)
             else [(source, source, None)]
         )

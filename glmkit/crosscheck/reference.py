@@ -9,9 +9,9 @@ from statsmodels.genmod import families as their_families
 from statsmodels.genmod.generalized_linear_model import GLM
 
 from glmkit import families, links
-from glmkit.arrays import Array
+from glmkit._util.arrays import Array
 from glmkit.families.base import ExponentialFamily
-from glmkit.matrices.rows import Rows, scaled
+from glmkit.linalg.rows import Rows, scaled
 
 _LINKS = {
     links.Identity: "Identity",

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from glmkit.arrays import Array, quiet
+from glmkit._util.arrays import Array, quiet
 from glmkit.crosscheck.reference import NoSuchModel, Reference, fit_reference, median_reference
 from glmkit.errors import GlmkitError, joined
 from glmkit.inference.subject import Subject
-from glmkit.matrices.rows import Rows
-from glmkit.models.build import build
-from glmkit.models.training import Training
-from glmkit.results import Table, aligned, noted, number, wrapped
+from glmkit.linalg.rows import Rows
+from glmkit.model.build import build
+from glmkit.model.training import Training
+from glmkit.tables.table import Table, aligned, noted, number, wrapped
 
 TOLERANCE = 1e-5
 # statsmodels holds the design in full and takes an SVD in each iteration.
@@ -76,21 +76,21 @@ def crosscheck(fit: Subject) -> Crosscheck:
         lack = "Firth's bias reduction" if fit.facts.firth else "halfspaces"
         return _without_table("unavailable", f"statsmodels has no such model: it lacks {lack}.")
     size, remarks = int(min(_MOST_CELLS / width, _MOST_WORK / width**2, 100_000)), []
-    if size < 10 * width and size < dataset.census.used:
+    if size < 10 * width and size < dataset.counts.used:
         return _without_table(
             "unavailable",
             f"{width:,} coefficients are too many for statsmodels to fit in good time.",
         )
     try:
-        if fit.training is not None and (dataset.census.used > size or not dataset.table.in_memory):
+        if fit.training is not None and (dataset.counts.used > size or not dataset.table.in_memory):
             sample = dataset.sample(size)
             training = Training.of(
                 sample, replace(fit.training.options, start=None), fit.model.link
             )
-            if sample.census.used < dataset.census.used:
+            if sample.counts.used < dataset.counts.used:
                 remarks.append(
-                    f"Both were fitted to a random sample of {sample.census.used:,} of the "
-                    f"{dataset.census.used:,} rows."
+                    f"Both were fitted to a random sample of {sample.counts.used:,} of the "
+                    f"{dataset.counts.used:,} rows."
                 )
             fit = Subject(*build(training), sample, training)
     except GlmkitError as error:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from glmkit.arrays import Array
+from glmkit._util.arrays import Array
 from glmkit.errors import DataError, quote
 
 Level: TypeAlias = str | int | float | bool
@@ -141,6 +141,10 @@ class Columns:
 
     def __getitem__(self, name: str) -> Value:
         return self.changed[name] if name in self.changed else self.values[name][self._selector]
+
+    def as_written(self, name: str) -> Value:
+        """A column that is to serve as labels, such as a factor or a cluster."""
+        return self[name]
 
     @property
     def _selector(self) -> Array | slice:

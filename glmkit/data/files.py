@@ -12,8 +12,8 @@ from typing import Any
 
 import pandas as pd
 
-from glmkit.arrays import Array
-from glmkit.atomic import PathLike
+from glmkit._util.arrays import Array
+from glmkit._util.atomic import PathLike
 from glmkit.data import layout, tidy
 from glmkit.errors import DataError, GlmkitError, listing, nearest, refuse_unknown
 

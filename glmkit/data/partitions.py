@@ -13,11 +13,11 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
-from glmkit import progress
+from glmkit._util import progress
 from glmkit.data.columns import Columns
 from glmkit.data.sources import MemorySource, Source
 from glmkit.errors import DataError
-from glmkit.matrices.blocks import Blocks, single_threaded_blas, tree_sum
+from glmkit.linalg.blocks import Blocks, single_threaded_blas, tree_sum
 
 T = TypeVar("T")
 U = TypeVar("U")

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from glmkit.arrays import Array
+from glmkit._util.arrays import Array
 from glmkit.data.columns import Columns, Labels, Level
 from glmkit.errors import DataError, listing, quote
 

@@ -6,8 +6,8 @@ from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from glmkit.arrays import Array, times
-from glmkit.calculus import derivative
+from glmkit._util.arrays import Array, times
+from glmkit._util.calculus import derivative
 from glmkit.errors import GlmkitError
 from glmkit.links import Link, Log, Softmax
 

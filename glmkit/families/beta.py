@@ -4,7 +4,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from glmkit.arrays import Array
+from glmkit._util.arrays import Array
 from glmkit.families.base import Derivatives, Notation, Violation
 from glmkit.families.simplex import INSIDE, Simplex
 from glmkit.links import Link, Logit

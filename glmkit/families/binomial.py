@@ -3,7 +3,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import special
 
-from glmkit.arrays import Array, times
+from glmkit._util.arrays import Array, times
 from glmkit.families.base import Derivatives, ExponentialFamily, Notation, Violation, fractional
 from glmkit.links import CLogLog, Link, Logit
 

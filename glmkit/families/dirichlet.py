@@ -3,7 +3,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from glmkit.arrays import Array
+from glmkit._util.arrays import Array
 from glmkit.families.base import Derivatives, Notation, Violation
 from glmkit.families.simplex import INSIDE, Simplex
 from glmkit.families.vector import SOFTMAX, VectorFamily, softmax_jacobian

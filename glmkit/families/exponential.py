@@ -1,6 +1,6 @@
 import numpy as np
 
-from glmkit.arrays import Array
+from glmkit._util.arrays import Array
 from glmkit.families.base import Notation
 from glmkit.families.gamma import Gamma
 

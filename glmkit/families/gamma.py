@@ -1,8 +1,8 @@
 import numpy as np
 from scipy import special
 
-from glmkit.arrays import Array
-from glmkit.calculus import log_gamma_tail, log_ratio
+from glmkit._util.arrays import Array
+from glmkit._util.calculus import log_gamma_tail, log_ratio
 from glmkit.families.base import Notation
 from glmkit.families.power import PowerVariance
 from glmkit.links import Inverse

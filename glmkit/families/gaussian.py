@@ -3,7 +3,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import special
 
-from glmkit.arrays import Array
+from glmkit._util.arrays import Array
 from glmkit.families.base import ExponentialFamily, Notation, Violation
 from glmkit.links import Identity
 

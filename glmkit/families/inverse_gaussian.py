@@ -1,7 +1,7 @@
 import numpy as np
 from scipy import special
 
-from glmkit.arrays import Array
+from glmkit._util.arrays import Array
 from glmkit.families.base import Notation
 from glmkit.families.power import PowerVariance
 from glmkit.links import InverseSquared

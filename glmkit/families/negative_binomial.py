@@ -4,8 +4,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from glmkit.arrays import Array, times
-from glmkit.calculus import digamma_tail, log_gamma_tail, log_ratio, trigamma_tail
+from glmkit._util.arrays import Array, times
+from glmkit._util.calculus import digamma_tail, log_gamma_tail, log_ratio, trigamma_tail
 from glmkit.errors import GlmkitError, require_positive
 from glmkit.families.base import (
     Derivatives,

@@ -3,8 +3,8 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import special
 
-from glmkit.arrays import Array
-from glmkit.calculus import log_gamma_tail
+from glmkit._util.arrays import Array
+from glmkit._util.calculus import log_gamma_tail
 from glmkit.families.base import Derivatives, Notation, Violation, fractional
 from glmkit.families.power import PowerVariance
 from glmkit.links import Link, Log

@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from glmkit.arrays import Array
+from glmkit._util.arrays import Array
 from glmkit.families.base import ExponentialFamily, Violation
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from glmkit.arrays import Array
+from glmkit._util.arrays import Array
 from glmkit.errors import GlmkitError, require_positive
 from glmkit.families.base import Derivatives, ExponentialFamily, ShapeDerivatives
 from glmkit.links import Link

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from glmkit.arrays import Array, times
-from glmkit.calculus import log_ratio
+from glmkit._util.arrays import Array, times
+from glmkit._util.calculus import log_ratio
 from glmkit.errors import GlmkitError, quote
 from glmkit.families.base import Notation
 from glmkit.families.power import PowerVariance

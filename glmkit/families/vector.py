@@ -1,6 +1,6 @@
 import numpy as np
 
-from glmkit.arrays import Array
+from glmkit._util.arrays import Array
 from glmkit.errors import GlmkitError
 from glmkit.families.base import ExponentialFamily
 from glmkit.links import Link, Softmax, with_reference

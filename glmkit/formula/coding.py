@@ -12,8 +12,8 @@ import patsy
 from patsy.redundancy import pick_contrasts_for_term
 from scipy import sparse
 
-from glmkit import limits
-from glmkit.arrays import Array
+from glmkit._util import limits
+from glmkit._util.arrays import Array
 from glmkit.errors import FormulaError, LimitError
 from glmkit.formula.factors import Factor, find_level
 from glmkit.formula.terms import Term

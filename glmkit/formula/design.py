@@ -8,16 +8,16 @@ from itertools import product
 
 import numpy as np
 
-from glmkit.arrays import Array
-from glmkit.data.columns import Columns, Labels, as_labels
+from glmkit._util.arrays import Array
+from glmkit.data.columns import Columns, Labels
 from glmkit.data.text import as_numbers
 from glmkit.errors import DataError, listing, nearest, quote
 from glmkit.formula.coding import Coding, Layout, lay_out
 from glmkit.formula.factors import Factor, level_positions
 from glmkit.formula.scope import Scope
 from glmkit.formula.terms import Expression, Term
-from glmkit.matrices.basis import Basis
-from glmkit.matrices.coded import CodedMatrix, Strand
+from glmkit.linalg.basis import Basis
+from glmkit.linalg.coded import CategoricalBlock, CodedMatrix
 
 Values = dict[str, Array]
 
@@ -83,11 +83,12 @@ class Design:
         """Each factor on these rows: floats, or positions among its levels (−1 if unseen)."""
         values = {}
         for name, factor in self.factors.items():
-            value = self.scope.evaluate(factor.expression, columns)
             if factor.levels is None:
+                value = self.scope.evaluate(factor.expression, columns)
                 values[name] = as_numbers(value, name, columns, "the model")
             else:
-                values[name] = _codes(factor, as_labels(value), columns, unseen)
+                labels = self.scope.labels(factor.expression, columns)
+                values[name] = _codes(factor, labels, columns, unseen)
         return values
 
     def offset(self, columns: Columns) -> Array | None:
@@ -102,22 +103,24 @@ class Design:
     def matrix(self, columns: Columns, values: Values | None = None) -> CodedMatrix:
         values = self.values(columns) if values is None else values
         dense_at, plan = self._plan
-        dense, strands, row = np.empty((len(dense_at), len(columns))), [], 0
+        dense, blocks, row = np.empty((len(dense_at), len(columns))), [], 0
         for numeric, categorical, places in plan:
             products = _products([values[name] for name in numeric])
             if categorical:
                 codes = _cells(categorical, values)
-                strands += [Strand(codes, v, at) for v, at in zip(products, places, strict=True)]
+                blocks += [
+                    CategoricalBlock(codes, v, at) for v, at in zip(products, places, strict=True)
+                ]
                 continue
             for value in products:
                 dense[row], row = 1.0 if value is None else value, row + 1
         squares = [
             np.einsum("ij,ij->i", dense, dense),
-            [s.values @ s.values for s in strands if s.values is not None],
+            [s.values @ s.values for s in blocks if s.values is not None],
         ]
         if not ((sizes := np.concatenate(squares)) < 1e300).all() or (sizes < 1e-290).any():
             self._check_numbers(values, columns, overflowed=not (sizes < 1e300).all())
-        return CodedMatrix(dense, dense_at, tuple(strands), self.layout.stored)
+        return CodedMatrix(dense, dense_at, tuple(blocks), self.layout.stored)
 
     @cached_property
     def _plan(self) -> tuple[Array, list[tuple[list[str], list[Coding], list[Array]]]]:

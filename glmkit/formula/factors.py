@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from glmkit import limits
-from glmkit.arrays import Array
+from glmkit._util import limits
+from glmkit._util.arrays import Array
 from glmkit.data import text
 from glmkit.data.columns import Columns, Labels, Level, Value, as_labels, plain, sort_levels
 from glmkit.errors import DataError, DataWarning, LimitError, listing, nearest, quote, warn
 from glmkit.formula.expression import Call, Name, walk
 from glmkit.formula.scope import Scope
 from glmkit.formula.terms import Expression
-from glmkit.matrices.blocks import Blocks
+from glmkit.linalg.blocks import Blocks
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Factor:
 
 
 @dataclass(frozen=True)
-class Sighting:
+class FactorSummary:
     """What some rows show of a factor. A width of 0 means that it is categorical."""
 
     name: str
@@ -43,7 +43,7 @@ class Sighting:
     is_text: bool = False
 
     @classmethod
-    def of(cls, name: str, value: Value, as_factor: bool = False) -> "Sighting":
+    def of(cls, name: str, value: Value, as_factor: bool = False) -> "FactorSummary":
         if not isinstance(value, Labels) and value.dtype != bool and not as_factor:
             if value.dtype.kind in "Mm":
                 raise DataError(
@@ -65,7 +65,7 @@ class Sighting:
         is_text = not labels.ordered and labels.coding is None and isinstance(value, Labels)
         return cls(name, 0, seen, labels.levels if labels.ordered else None, labels.coding, is_text)
 
-    def merge(self, other: "Sighting") -> "Sighting":
+    def merge(self, other: "FactorSummary") -> "FactorSummary":
         if self.width != other.width:
             raise DataError(
                 f"{self.name!r} is text in some partitions and numbers in others. Give it one "
@@ -125,7 +125,7 @@ def learn_factors(
     parts: Blocks[Columns],
     reference: Mapping[str, Any],
 ) -> dict[str, Factor]:
-    def sight(columns: Columns) -> tuple[Sighting, ...]:
+    def sight(columns: Columns) -> tuple[FactorSummary, ...]:
         head = columns.take(slice(0, 64)) if len(columns) > 4096 else columns
         found = []
         for expression in expressions:
@@ -134,18 +134,18 @@ def learn_factors(
             _require_rowwise(expression, scope, head, value)
             if head is not columns and (isinstance(value, Labels) or value.dtype == bool):
                 value = scope.evaluate(expression, columns)
-            found.append(Sighting.of(expression.name, value))
+            found.append(FactorSummary.of(expression.name, value))
         return tuple(found)
 
     factors, unused = {}, dict(reference)
-    for expression, sighting in zip(expressions, parts.sum(sight), strict=True):
-        if sighting.width:
-            factors[expression.name] = Factor(expression, width=sighting.width)
+    for expression, summary in zip(expressions, parts.sum(sight), strict=True):
+        if summary.width:
+            factors[expression.name] = Factor(expression, width=summary.width)
             continue
         keys = [key for key in (expression.name, *scope.inputs(expression)[:1]) if key in reference]
-        _check_levels(expression, sighting, parts)
-        levels = sighting.levels(reference[keys[0]] if keys else None)
-        contrast = (sighting.coding or {}).get("contrast")
+        _check_levels(expression, summary, parts)
+        levels = summary.levels(reference[keys[0]] if keys else None)
+        contrast = (summary.coding or {}).get("contrast")
         if keys and contrast is not None:
             raise DataError(
                 f"{expression.name} has its own contrast, so reference= cannot apply. Give just "
@@ -177,9 +177,9 @@ def _require_rowwise(expression: Expression, scope: Scope, columns: Columns, val
             )
 
 
-def _check_levels(expression: Expression, sighting: Sighting, parts: Blocks[Columns]) -> None:
-    name, levels = expression.name, sighting.levels()
-    if sighting.is_text and isinstance(expression.node, Name) and (found := text.disguise(levels)):
+def _check_levels(expression: Expression, summary: FactorSummary, parts: Blocks[Columns]) -> None:
+    name, levels = expression.name, summary.levels()
+    if summary.is_text and isinstance(expression.node, Name) and (found := text.disguise(levels)):
         column, (kind, certain) = expression.node.name, found
         if kind == "dates":
             advice = text.date_advice(column)

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from glmkit.arrays import Array
+from glmkit._util.arrays import Array
 from glmkit.data.columns import Labels, as_labels, plain
 from glmkit.data.text import parse_dates
 from glmkit.errors import listing

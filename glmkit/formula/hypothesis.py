@@ -6,8 +6,8 @@ import numpy as np
 import patsy
 from patsy.constraint import linear_constraint
 
-from glmkit import limits
-from glmkit.arrays import Array
+from glmkit._util import limits
+from glmkit._util.arrays import Array
 from glmkit.errors import FormulaError, listing
 
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmkit.arrays import Array
-from glmkit.data.columns import Columns, Labels, Value, clean
+from glmkit._util.arrays import Array
+from glmkit.data.columns import Columns, Labels, Value, as_labels, clean
 from glmkit.data.text import as_numbers, parse_dates
 from glmkit.errors import DataError, GlmkitError, joined, listing, nearest, quote
 from glmkit.formula.expression import Call, Literal, Name, Node, walk
@@ -20,9 +20,10 @@ from glmkit.formula.stream import Stream
 from glmkit.formula.terms import Expression
 from glmkit.formula.tokens import error_at
 from glmkit.formula.transforms import TRANSFORMS, State
-from glmkit.matrices.blocks import Blocks
+from glmkit.linalg.blocks import Blocks
 
 _STATEFUL = {**TRANSFORMS, **SPLINES}
+AS_FACTOR = ("C", "factor", "as.factor", "relevel")
 ON_DATES = ("days", "year", "month", "weekday", "hour")
 
 
@@ -91,6 +92,12 @@ class Scope:
                 expression.source, node.span, "This does not give one value for each row."
             )
         return value if isinstance(value, Labels) else cells
+
+    def labels(self, expression: Expression, columns: Columns) -> Labels:
+        """A value for each row, where the model is known to need labels."""
+        if isinstance(expression.node, Name):
+            return as_labels(columns.as_written(expression.node.name))
+        return as_labels(self.evaluate(expression, columns))
 
     def undefined(
         self, expression: Expression, columns: Columns, position: int, result: str
@@ -174,6 +181,9 @@ class Scope:
             args = [self._value(expression, argument, columns) for argument in node.args]
             if callable(own := self.env.get(node.function)):
                 return _call_users(own, args, options, expression.name)
+            first = node.args[0] if node.args else None
+            if node.function in AS_FACTOR and isinstance(first, Name) and self._varies(first):
+                args[0] = columns.as_written(first.name)
             if node.function in ON_DATES and args and isinstance(args[0], Labels):
                 args[0] = parse_dates(args[0], self.inputs(expression)[0])
             return GENERAL[node.function](*args, **options)

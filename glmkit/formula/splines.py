@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import patsy
 
-from glmkit import limits
-from glmkit.arrays import Array
+from glmkit._util import limits
+from glmkit._util.arrays import Array
 from glmkit.formula.stream import Stream
 from glmkit.formula.transforms import State, Transform, whole
 

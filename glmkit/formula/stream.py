@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from glmkit import limits
-from glmkit.arrays import Array
+from glmkit._util import limits
+from glmkit._util.arrays import Array
 from glmkit.errors import GlmkitWarning, warn
-from glmkit.matrices.blocks import Blocks, Extent, MemoryBlocks
+from glmkit.linalg.blocks import Blocks, Extent, MemoryBlocks
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from patsy import infix_parser
 from patsy.desc import Evaluator, IntermediateExpr
 from patsy.tokens import pretty_untokenize
 
-from glmkit import limits
+from glmkit._util import limits
 from glmkit.errors import FormulaError, LimitError
 from glmkit.formula.expression import Call, Name, Node, parse_expression, walk
 from glmkit.formula.tokens import Token, error_at, tokenize

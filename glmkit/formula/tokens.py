@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from glmkit import limits
+from glmkit._util import limits
 from glmkit.errors import FormulaError, LimitError
 
 Span = tuple[int, int]

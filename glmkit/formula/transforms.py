@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from glmkit import limits
-from glmkit.arrays import Array
+from glmkit._util import limits
+from glmkit._util.arrays import Array
 from glmkit.errors import LimitError
 from glmkit.formula.stream import Stream
 

@@ -6,13 +6,13 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from glmkit import progress
+from glmkit._util import progress
 from glmkit.errors import GlmkitWarning, joined, require_choice, warn
 from glmkit.formula.coding import reference_position
 from glmkit.formula.terms import Term
 from glmkit.inference.coefficients import tail, wald_chi_square
 from glmkit.inference.subject import Subject
-from glmkit.results import Table
+from glmkit.tables.table import Table
 
 
 def _containing(term: Term, terms: Sequence[Term]) -> list[Term]:

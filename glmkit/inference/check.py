@@ -12,7 +12,7 @@ from glmkit.inference.collinearity import vif
 from glmkit.inference.quality import Outcomes
 from glmkit.inference.rowwise import influence
 from glmkit.inference.subject import Subject
-from glmkit.results import Table, wrapped
+from glmkit.tables.table import Table, wrapped
 
 SEVERITIES = ("serious", "warning", "note")
 _CHANCE = 0.001
@@ -105,7 +105,7 @@ def _overdispersion(fit: Subject, outcomes: Outcomes) -> Iterator[Finding]:
         squares[usable],
         spread[usable],
     )
-    expected = fit.model.classes - fit.facts.n_coef / fit.facts.census.nobs
+    expected = fit.model.classes - fit.facts.n_coef / fit.facts.counts.nobs
     if expected <= 0 or not len(weight):
         return
     ratio = weight @ squares / (weight.sum() * expected)
@@ -159,7 +159,7 @@ def _events(fit: Subject, outcomes: Outcomes) -> Iterator[Finding]:
         or not model.family._has_likelihood
     ):
         return
-    size = outcomes.frequency / outcomes.dispersion * fit.facts.census.used / len(outcomes.y)
+    size = outcomes.frequency / outcomes.dispersion * fit.facts.counts.used / len(outcomes.y)
     counts: Any = size @ outcomes.y
     rarest = (
         min(counts, size.sum() - counts) if model.family._outcome == "binary" else np.min(counts)

@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from glmkit.arrays import Array
+from glmkit._util.arrays import Array
 from glmkit.errors import GlmkitError, require_alpha, require_choice
 from glmkit.formula.hypothesis import parse_hypothesis
 from glmkit.inference.profile import profile_limits
 from glmkit.inference.subject import Subject
-from glmkit.matrices.cholesky import Cholesky
-from glmkit.models.model import Model
-from glmkit.results import Table
+from glmkit.linalg.cholesky import Cholesky
+from glmkit.model.model import Model
+from glmkit.tables.table import Table
 
 
 def wald_frame(

@@ -6,7 +6,7 @@ from scipy import sparse
 
 from glmkit.errors import GlmkitError
 from glmkit.inference.subject import Subject
-from glmkit.results import Table
+from glmkit.tables.table import Table
 
 
 def vif(fit: Subject) -> Table:

@@ -9,15 +9,15 @@ from scipy import special
 
 from glmkit.errors import GlmkitError
 from glmkit.inference.subject import Subject
-from glmkit.matrices.cholesky import dependent_columns
-from glmkit.matrices.rows import Rows
-from glmkit.results import Table, noted
+from glmkit.linalg.cholesky import dependent_columns
+from glmkit.linalg.rows import Rows
+from glmkit.tables.table import Table, noted
 
 
 def require_same_rows(fits: Mapping[str, Subject]) -> None:
     (first_name, first), *others = fits.items()
     for name, fit in others:
-        sizes = (first.facts.census.used, fit.facts.census.used)
+        sizes = (first.facts.counts.used, fit.facts.counts.used)
         if sizes[0] != sizes[1]:
             raise GlmkitError(
                 f"{first_name} was fitted on {sizes[0]:,} rows and {name} on {sizes[1]:,}, so "
@@ -116,7 +116,7 @@ def _why_no_test(small: Subject, large: Subject) -> str | None:
         shifts = [
             (
                 [o.name for o in d.offsets],
-                [f.model.recipe.roles.get(r) for r in ("offset", "exposure")],
+                [f.model.spec.roles.get(r) for r in ("offset", "exposure")],
             )
             for d, f in zip(designs, pair, strict=True)
         ]

@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from glmkit import limits
-from glmkit.arrays import Array
+from glmkit._util import limits
+from glmkit._util.arrays import Array
 from glmkit.errors import GlmkitError, LimitError, joined, require_alpha, require_choice
 from glmkit.formula.factors import find_level
 from glmkit.inference.coefficients import level, ratio_name, wald_frame
 from glmkit.inference.subject import Subject
 from glmkit.inference.variables import Variable, as_floats, describe, grid, pick
-from glmkit.models.model import Model
-from glmkit.models.predict import LIMITS, Query, with_confidence
-from glmkit.results import Table, number
+from glmkit.model.model import Model
+from glmkit.model.predict import LIMITS, Query, with_confidence
+from glmkit.tables.table import Table, number
 
 
 def _spread_over(variable: Variable, points: int) -> Sequence[Any] | Array:
@@ -54,8 +54,8 @@ def effect(
     varied[variable.name] = _spread_over(variable, 60) if at is None else _given(variable, at)  # type: ignore[assignment]
     columns = grid(variables, varied)
     matrix = model.design.matrix(columns)
-    roles = {role: column for role, column in model.recipe.roles.items() if role == "offset"}
-    linear = model.finite_linear(matrix, model.recipe.offset(columns, roles))
+    roles = {role: column for role, column in model.spec.roles.items() if role == "offset"}
+    linear = model.finite_linear(matrix, model.spec.offset(columns, roles))
     values = with_confidence(
         model, query, model.expanded(model.covariance), matrix, linear, model.push(matrix)
     )
@@ -64,7 +64,7 @@ def effect(
         key: variables[key].column(x) if variables[key].is_date else x for key, x in varied.items()
     }
     if linear.ndim > 1:
-        shown["class" if "class" not in shown else "(class)"] = model.recipe.response.classes[
+        shown["class" if "class" not in shown else "(class)"] = model.spec.response.classes[
             scale == "link" :
         ]
     index = pd.MultiIndex.from_product([list(x) for x in shown.values()], names=list(shown))
@@ -73,7 +73,7 @@ def effect(
     held = [
         f"{key} = {number(other.typical)}" for key, other in variables.items() if key not in varied
     ]
-    held += ["one unit of exposure"] * ("exposure" in model.recipe.roles)
+    held += ["one unit of exposure"] * ("exposure" in model.spec.roles)
     return fit.table(
         frame, [f"{level(alpha)} confidence band" + (f", at {joined(held, 12)}." if held else ".")]
     )
@@ -110,7 +110,7 @@ def contrasts(
         f"{factor.levels[b]} {'/' if exponentiate else '-'} {factor.levels[a]}"
         for a, b in zip(earlier, later, strict=True)
     ]
-    classes = model.recipe.response.classes[1:] if model.coef.ndim > 1 else (None,)
+    classes = model.spec.response.classes[1:] if model.coef.ndim > 1 else (None,)
     frames = []
     for unit, rows in product(np.eye(model.classes), means):
         estimates, working = model.combine(np.kron(unit, rows[later] - rows[earlier]))

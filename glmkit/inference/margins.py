@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmkit import progress
-from glmkit.arrays import Array, by_row
+from glmkit._util import progress
+from glmkit._util.arrays import Array, by_row
 from glmkit.errors import DataError, GlmkitWarning, warn
 from glmkit.families.vector import softmax_jacobian
 from glmkit.inference.coefficients import level, wald_frame
 from glmkit.inference.subject import Subject
 from glmkit.inference.variables import Variable, as_floats, describe, pick
-from glmkit.matrices.coded import CodedMatrix
-from glmkit.matrices.rows import Rows, scaled
-from glmkit.models.model import Model
-from glmkit.results import Table
+from glmkit.linalg.coded import CodedMatrix
+from glmkit.linalg.rows import Rows, scaled
+from glmkit.model.model import Model
+from glmkit.tables.table import Table
 
 Change = Callable[[Rows], tuple[Any, ...]]
 
@@ -32,7 +32,7 @@ def marginal_effects(fit: Subject, chosen: Any, alpha: float) -> Table:
         if isinstance(chosen, str)
         else chosen
     )
-    averages = _Averages(model, dataset.rows, dataset.census.nobs)
+    averages = _Averages(model, dataset.rows, dataset.counts.nobs)
     effects: dict[str, tuple[Array, Array, Array]] = {}
     with progress.showing("Marginal effects"):
         for name in names:
@@ -45,7 +45,7 @@ def marginal_effects(fit: Subject, chosen: Any, alpha: float) -> Table:
     index: Any = list(effects)
     if model.coef.ndim > 1:
         index = pd.MultiIndex.from_product(
-            [index, model.recipe.response.classes], names=[None, "class"]
+            [index, model.spec.response.classes], names=[None, "class"]
         )
     frame = wald_frame(
         model,

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from glmkit import progress
-from glmkit.arrays import Array
+from glmkit._util import progress
+from glmkit._util.arrays import Array
 from glmkit.errors import GlmkitError
 from glmkit.inference.subject import Subject
 from glmkit.solvers.firth import FirthObjective

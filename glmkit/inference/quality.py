@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from glmkit.arrays import Array, times
+from glmkit._util.arrays import Array, times
 from glmkit.errors import GlmkitError, require_choice, require_positive
 from glmkit.inference.rowwise import row_dispersion
+from glmkit.linalg.rows import Rows, scaled
 from glmkit.links import Log
-from glmkit.matrices.rows import Rows, scaled
-from glmkit.models.dataset import Dataset
-from glmkit.models.model import Model
+from glmkit.model.frame import ModelFrame
+from glmkit.model.model import Model
 
 LOSSES = ("zero_one", "squared", "absolute", "logistic", "cross_entropy")
 
@@ -30,7 +30,7 @@ class Outcomes:
     exposure: Array
 
     @classmethod
-    def of(cls, model: Model, dataset: Dataset) -> "Outcomes":
+    def of(cls, model: Model, dataset: ModelFrame) -> "Outcomes":
         def arrays(rows: Rows) -> list[tuple[Array, ...]]:
             ones, is_rate = rows.ones(), rows.offset is not None and isinstance(model.link, Log)
             exposure = np.exp(rows.offset) if is_rate and rows.offset is not None else ones
@@ -148,7 +148,7 @@ def confusion(model: Model, outcomes: Outcomes) -> pd.DataFrame:
 
 
 def loss(
-    model: Model, dataset: Dataset, kind: str, offered: tuple[str, ...] | None = None
+    model: Model, dataset: ModelFrame, kind: str, offered: tuple[str, ...] | None = None
 ) -> float:
     require_choice("loss", kind, LOSSES)
     by_outcome = {"binary": LOSSES, "classes": ("zero_one", "squared", "absolute", "cross_entropy")}

@@ -8,19 +8,19 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from glmkit.arrays import Array, times
+from glmkit._util.arrays import Array, times
 from glmkit.errors import GlmkitError, require_choice, require_positive, require_seed
 from glmkit.inference.subject import Subject
-from glmkit.matrices.rows import Rows, scaled
-from glmkit.models.dataset import Dataset
-from glmkit.models.model import Model
+from glmkit.linalg.rows import Rows, scaled
+from glmkit.model.frame import ModelFrame
+from glmkit.model.model import Model
 
 RESIDUALS = ("deviance", "pearson", "response", "working", "quantile")
 INFLUENCE = ["leverage", "cooks_distance", "std_resid"]
 
 
 def per_row(
-    dataset: Dataset, function: Callable[[Rows], Array], columns: Sequence[Any] | None = None
+    dataset: ModelFrame, function: Callable[[Rows], Array], columns: Sequence[Any] | None = None
 ) -> Any:
     """A Series or frame on the rows' index; a lazy one on Dask."""
 
@@ -54,7 +54,7 @@ def _generator(seed: int | None, rows: Rows) -> np.random.Generator:
     )
 
 
-def residuals(model: Model, dataset: Dataset, kind: str, seed: int | None) -> Any:
+def residuals(model: Model, dataset: ModelFrame, kind: str, seed: int | None) -> Any:
     require_choice("kind of residual", kind, RESIDUALS)
     columns = None
     if model.coef.ndim > 1 and kind != "deviance":
@@ -62,7 +62,7 @@ def residuals(model: Model, dataset: Dataset, kind: str, seed: int | None) -> An
             raise GlmkitError(
                 'Classes have no order, and so no quantile residuals. Use "pearson" or "deviance".'
             )
-        columns = model.recipe.response.classes[kind == "working" :]
+        columns = model.spec.response.classes[kind == "working" :]
     return per_row(dataset, partial(residual, model, kind, seed), columns)
 
 
@@ -89,7 +89,7 @@ def residual(model: Model, kind: str, seed: int | None, rows: Rows) -> Array:
     return np.asarray(special.ndtri(np.clip(chance, 2.0**-53, 1 - 2.0**-53)))
 
 
-def influence(fit: Subject, dataset: Dataset) -> Any:
+def influence(fit: Subject, dataset: ModelFrame) -> Any:
     model = fit.model
     return per_row(
         dataset,
@@ -119,11 +119,11 @@ def _influence(model: Model, forms: Any, n_coef: int, rows: Rows) -> Array:
     )
 
 
-def simulate(model: Model, dataset: Dataset, n: int, seed: int | None) -> Any:
+def simulate(model: Model, dataset: ModelFrame, n: int, seed: int | None) -> Any:
     require_positive("n", n, whole=True)
     columns: Any = [f"sim_{at + 1}" for at in range(n)]
     if model.coef.ndim > 1:
-        columns = pd.MultiIndex.from_product([columns, model.recipe.response.classes])
+        columns = pd.MultiIndex.from_product([columns, model.spec.response.classes])
 
     def draw(rows: Rows) -> Array:
         mu, dispersion, rng = (
@@ -132,9 +132,7 @@ def simulate(model: Model, dataset: Dataset, n: int, seed: int | None) -> Any:
             _generator(seed, rows),
         )
         draws = (model.family.sample(mu, dispersion, rng) for _ in range(n))
-        if rows.trials is not None and (
-            model.recipe.response.parts or "trials" in model.recipe.roles
-        ):
+        if rows.trials is not None and (model.spec.response.parts or "trials" in model.spec.roles):
             draws = (np.rint(scaled(share, rows.trials)) for share in draws)
         return np.column_stack(list(draws)).astype(float)
 

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmkit.arrays import Array
+from glmkit._util.arrays import Array
 from glmkit.errors import GlmkitError
-from glmkit.models.dataset import Dataset, bind
-from glmkit.models.model import Model
-from glmkit.models.options import Options
-from glmkit.models.statistics import LAZY, Facts
-from glmkit.models.training import Training
-from glmkit.results import Table, noted
+from glmkit.model.frame import ModelFrame, bind
+from glmkit.model.model import Model
+from glmkit.model.options import Options
+from glmkit.model.statistics import LAZY, Facts
+from glmkit.model.training import Training
+from glmkit.tables.table import Table, noted
 
 # Diagnostics of a Dask fit use this many rows. In memory they use all.
 SAMPLE_ROWS = 200_000
@@ -26,12 +26,12 @@ class Subject:
     model: Model
     facts: Facts
     #: None for a model that was loaded without its rows.
-    dataset: Dataset | None
+    dataset: ModelFrame | None
     training: Training | None = None
     #: The options of the call, where there is no training to hold them.
     call: Options | None = None
 
-    def rows(self, purpose: str) -> Dataset:
+    def rows(self, purpose: str) -> ModelFrame:
         if self.dataset is None:
             raise GlmkitError(
                 f"{purpose} needs the fitted rows, which a saved model does not hold. "
@@ -46,13 +46,13 @@ class Subject:
 
     def on(self, data: Any) -> "Subject":
         """The same model, to be judged on other rows."""
-        recipe = self.model.recipe
+        spec = self.model.spec
         unneeded = {"cluster"} | (
-            {"weights"} if recipe.roles.get("weights") == "(weights)" else set()
+            {"weights"} if spec.roles.get("weights") == "(weights)" else set()
         )
-        roles = {role: name for role, name in recipe.roles.items() if role not in unneeded}
-        dataset = bind(replace(recipe, roles=roles), self.model.family, data)
-        return Subject(self.model, replace(self.facts, census=dataset.census), dataset)
+        roles = {role: name for role, name in spec.roles.items() if role not in unneeded}
+        dataset = bind(replace(spec, roles=roles), self.model.family, data)
+        return Subject(self.model, replace(self.facts, counts=dataset.counts), dataset)
 
     def options(self) -> Options:
         options = self.call if self.training is None else self.training.options
@@ -72,7 +72,7 @@ class Subject:
     def information_criteria(self) -> tuple[float, float]:
         """AIC and BIC."""
         misfit, count = -2 * self.statistic("llf"), self.facts.n_params
-        return misfit + 2 * count, float(misfit + np.log(self.facts.census.nobs) * count)
+        return misfit + 2 * count, float(misfit + np.log(self.facts.counts.nobs) * count)
 
     @cached_property
     def inverse_information(self) -> Array:
@@ -83,21 +83,21 @@ class Subject:
         return self.solved("Leverage").solution.inverse_information()[:size, :size]
 
     @cached_property
-    def at_hand(self) -> Dataset:
+    def at_hand(self) -> ModelFrame:
         """The fitted rows in memory: all of them, or a sample of a Dask frame."""
         dataset = self.rows("This")
         return dataset if dataset.table.in_memory else dataset.sample(SAMPLE_ROWS)
 
     @property
     def sample_notes(self) -> list[str]:
-        used, whole = self.at_hand.census.used, self.facts.census.used
+        used, whole = self.at_hand.counts.used, self.facts.counts.used
         return [f"From a random sample of {used:,} of the {whole:,} rows."] * (used < whole)
 
     @property
     def errors_in_words(self) -> str:
         kind = self.facts.covariance
         if kind == "cluster":
-            column = self.model.recipe.roles["cluster"].strip("()")
+            column = self.model.spec.roles["cluster"].strip("()")
             return f"cluster-robust, {self.facts.clusters:,} clusters of {column}"
         return {"model": "model-based", "kernel": "based on a kernel density estimate"}.get(
             kind, f"robust ({kind})"

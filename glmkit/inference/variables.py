@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmkit.arrays import Array
+from glmkit._util.arrays import Array
 from glmkit.data.columns import Columns, Labels, Level, Value, as_labels, sort_levels
 from glmkit.data.text import parse_dates
 from glmkit.errors import GlmkitError, listing, nearest
@@ -17,9 +17,9 @@ from glmkit.formula.expression import Call, Name, Node, walk
 from glmkit.formula.factors import level_positions
 from glmkit.formula.scope import ON_DATES
 from glmkit.inference.subject import Subject
-from glmkit.matrices.blocks import Extent
-from glmkit.matrices.rows import scaled
-from glmkit.models.recipe import role_values
+from glmkit.linalg.blocks import Extent
+from glmkit.linalg.rows import scaled
+from glmkit.model.spec import role_values
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def wraps_column(node: Node) -> str | None:
 
 def describe(fit: Subject, purpose: str) -> dict[str, Variable]:
     """The predictors' columns, then those that only an offset reads."""
-    dataset, design, roles = fit.rows(purpose), fit.model.design, fit.model.recipe.roles
+    dataset, design, roles = fit.rows(purpose), fit.model.design, fit.model.spec.roles
     coded = {wraps_column(f.expression.node): f for f in design.factors.values() if f.levels}
     calls = (
         node
@@ -121,7 +121,7 @@ def describe(fit: Subject, purpose: str) -> dict[str, Variable]:
     ):
         if not (tally := +tally):
             variables[name] = Variable(
-                name, None, total / dataset.census.nobs, extent, bool(is_date)
+                name, None, total / dataset.counts.nobs, extent, bool(is_date)
             )
             continue
         levels = sort_levels(tally)

@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from glmkit.arrays import Array, quiet
+from glmkit._util.arrays import Array, quiet
 from glmkit.errors import require_choice
 from glmkit.families.gaussian import Gaussian
 from glmkit.inference.coefficients import coefficient_table
 from glmkit.linear.common import Dense
-from glmkit.models.predict import Query
-from glmkit.predictor import Estimator
-from glmkit.results import Table
+from glmkit.model.predict import Query
+from glmkit.results.base import Estimator
 from glmkit.solvers.programs import least_kinked_loss
+from glmkit.tables.table import Table
 
 
 class MedianFit(Estimator):

@@ -5,24 +5,24 @@ from typing import Any
 
 import numpy as np
 
-from glmkit import limits
-from glmkit.arrays import Array
+from glmkit._util import limits
+from glmkit._util.arrays import Array
 from glmkit.errors import GlmkitError, LimitError, refuse_unknown
 from glmkit.families.base import ExponentialFamily
 from glmkit.inference.subject import Subject
-from glmkit.matrices.basis import Basis
-from glmkit.models import explain
-from glmkit.models.build import announce
-from glmkit.models.dataset import Dataset, prepare
-from glmkit.models.model import Model
-from glmkit.models.options import Options
-from glmkit.models.statistics import Facts
+from glmkit.linalg.basis import Basis
+from glmkit.model import explain
+from glmkit.model.build import announce
+from glmkit.model.frame import ModelFrame, prepare
+from glmkit.model.model import Model
+from glmkit.model.options import Options
+from glmkit.model.statistics import Facts
 from glmkit.solvers.rank import find_rank
 
 
-def dense_rows(dataset: Dataset, basis: Basis) -> tuple[Array, Array]:
+def dense_rows(dataset: ModelFrame, basis: Basis) -> tuple[Array, Array]:
     """The working columns and the response, whole."""
-    if (cells := dataset.census.used * basis.rank) > limits.DENSE_CELLS:
+    if (cells := dataset.counts.used * basis.rank) > limits.DENSE_CELLS:
         raise LimitError(
             f"This method needs the design in full, and its {cells:,} cells are past the limit of "
             f"{limits.DENSE_CELLS:,}. Use fewer rows or levels."
@@ -34,7 +34,7 @@ def dense_rows(dataset: Dataset, basis: Basis) -> tuple[Array, Array]:
 
 @dataclass(frozen=True)
 class Dense:
-    dataset: Dataset
+    dataset: ModelFrame
     options: Options
     basis: Basis
     aliases: dict[int, Any]
@@ -57,12 +57,12 @@ class Dense:
         )
         options = Options(family, **given)
         dataset = prepare(formula, data, family, replace(options.request, labelled=True))
-        design = dataset.recipe.design
+        design = dataset.spec.design
         if not dataset.table.in_memory:
             raise GlmkitError(
                 "Only gk.glm runs on Dask. Pass a sample: data.sample(frac=0.01).compute()."
             )
-        if design.offsets or dataset.recipe.response.parts or not design.names:
+        if design.offsets or dataset.spec.response.parts or not design.names:
             raise GlmkitError(
                 "This model needs at least one term, and takes no offset() or cbind()."
             )
@@ -89,10 +89,10 @@ class Dense:
         shortfall: str | None = None,
     ) -> Subject:
         dataset, family = self.dataset, self.dataset.family
-        df = dataset.census.nobs - len(coef)
+        df = dataset.counts.nobs - len(coef)
         spread = np.zeros((0, 0)) if covariance is None else covariance
         model = Model(
-            dataset.recipe,
+            dataset.spec,
             family,
             family.default_link,
             self.basis.to_design(coef),
@@ -106,7 +106,7 @@ class Dense:
             "aliasing": explain.aliasing(model) if self.aliases else None,
         }
         facts = Facts(
-            census=dataset.census,
+            counts=dataset.counts,
             status="exhausted" if shortfall else "converged",
             history=(),
             covariance="none" if covariance is None else "kernel",

@@ -7,17 +7,17 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from glmkit import progress
-from glmkit.arrays import Array, quiet
+from glmkit._util import progress
+from glmkit._util.arrays import Array, quiet
 from glmkit.errors import DataError, require_choice, require_positive
 from glmkit.families.bernoulli import Bernoulli
 from glmkit.linear import updates
 from glmkit.linear.common import Dense, dense_rows
-from glmkit.models.model import Model
-from glmkit.models.predict import Query, most_likely
-from glmkit.predictor import Predictor
-from glmkit.results import Table
+from glmkit.model.model import Model
+from glmkit.model.predict import Query, most_likely
+from glmkit.results.base import Predictor
 from glmkit.solvers.programs import least_kinked_loss, separating_direction
+from glmkit.tables.table import Table
 
 
 class Halfspace(Predictor):
@@ -28,7 +28,7 @@ class Halfspace(Predictor):
     @property
     def event(self) -> Any:
         """The label on the positive side."""
-        return self._model.recipe.response.classes[1]
+        return self._model.spec.response.classes[1]
 
     def table(self) -> Table:
         frame = pd.DataFrame({"estimate": self._model.estimates}, self._model.index)
@@ -164,7 +164,7 @@ def linear_separator(formula: str, data: Any, *, soft: bool = False, **options: 
         coef = least_kinked_loss(signed, np.ones(len(signed)), over=0)
     else:
         raise DataError(
-            f"The two classes of {dense.dataset.recipe.response.name!r} are not linearly separable "
+            f"The two classes of {dense.dataset.spec.response.name!r} are not linearly separable "
             "by these terms. Pass soft=True to minimise the violations, or use gk.glm."
         )
     coef = coef / dense.sizes

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from glmkit import progress
-from glmkit.arrays import Array
+from glmkit._util import progress
+from glmkit._util.arrays import Array
 from glmkit.solvers.programs import on_binding_rows
 
 

@@ -6,12 +6,12 @@ import numpy as np
 from matplotlib import ticker
 from scipy import special
 
-from glmkit.arrays import Array
+from glmkit._util.arrays import Array
 from glmkit.errors import GlmkitError
 from glmkit.inference import quality, rowwise
 from glmkit.inference.quality import Outcomes
 from glmkit.inference.subject import Subject
-from glmkit.models.model import Model
+from glmkit.model.model import Model
 from glmkit.report import style
 from glmkit.report.style import BLUE, GREY, ORANGE, PALE
 

@@ -85,7 +85,7 @@ def forest_series(
     design, named = model.design, words.column_labels(model.design, labels)
     plain = [term for term in design.ordered_terms if curves or not words.is_curve(design, term)]
     order = [at for term in plain or design.terms for at in design.layout.spans[term]]
-    classes = model.recipe.response.classes[1:] if model.coef.ndim > 1 else [""]
+    classes = model.spec.response.classes[1:] if model.coef.ndim > 1 else [""]
     return {
         str(label): pd.DataFrame(table)
         .iloc[[a * len(named) + at for at in order]]
@@ -228,7 +228,7 @@ def boundary(ax: Any, fit: Subject, labels: Mapping[str, str]) -> Any:
     matrix = model.design.matrix(grid({v.name: v for v in axes}, lines))
     mean = model.fitted(matrix, None)
     region = (mean.argmax(axis=1) if mean.ndim > 1 else mean >= 0.5).reshape(300, 300).T.astype(int)
-    classes, response = model.labels, model.recipe.response
+    classes, response = model.labels, model.spec.response
     shades = ListedColormap([style.series(at)["color"] for at in range(len(classes))])
     ax.pcolormesh(
         *lines.values(),

@@ -11,14 +11,14 @@ import matplotlib
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
-from glmkit import progress
+from glmkit._util import progress
 from glmkit.errors import GlmkitError, joined
 from glmkit.inference.quality import Outcomes
 from glmkit.inference.subject import Subject
 from glmkit.inference.variables import Variable, describe
 from glmkit.report import diagnostic_charts as charts
 from glmkit.report import estimate_charts, words
-from glmkit.results import number
+from glmkit.tables.table import number
 
 _MOST_EFFECTS = 10
 _DEFAULTS = {key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"}
@@ -133,7 +133,7 @@ def effects(gallery: Gallery, fit: Subject, labels: Mapping[str, str]) -> tuple[
     text += f" Only the first {_MOST_EFFECTS} of {len(names)} variables are drawn." * (
         len(names) > _MOST_EFFECTS
     )
-    text += " Rates are per unit of exposure." * ("exposure" in fit.model.recipe.roles)
+    text += " Rates are per unit of exposure." * ("exposure" in fit.model.spec.roles)
     text = text if pictures else ""
     if (
         len(names) == 2

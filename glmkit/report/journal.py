@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmkit.arrays import Array
+from glmkit._util.arrays import Array
 from glmkit.formula.coding import reference_position
 from glmkit.formula.terms import Term
 from glmkit.inference.anova import anova
 from glmkit.inference.coefficients import coefficient_table
 from glmkit.inference.profile import why_no_profile
 from glmkit.inference.subject import Subject
-from glmkit.matrices.rows import Rows, scaled
+from glmkit.linalg.rows import Rows, scaled
 from glmkit.report import words
-from glmkit.results import number
+from glmkit.tables.table import number
 
 FOLD_AFTER = 15
 _MOST_LINES = 1500
@@ -130,7 +130,7 @@ def _estimates(fit: Subject) -> tuple[pd.DataFrame, str, list[str]]:
         )
         return pd.DataFrame({"estimate": fit.model.estimates}), "", [note]
     possible = fit.training is not None and why_no_profile(fit) is None
-    cheap = facts.n_coef <= 30 and facts.census.used * facts.n_coef * fit.model.classes <= 150_000
+    cheap = facts.n_coef <= 30 and facts.counts.used * facts.n_coef * fit.model.classes <= 150_000
     cheap &= facts.status == "converged" and (fit.model.direction is None or fit.model.classes == 1)
     profile = possible and cheap and fit.rows("").table.in_memory
     interval = "profile-likelihood" if profile else "Wald"
@@ -151,7 +151,7 @@ def _tests(fit: Subject, notes: list[str]) -> pd.DataFrame | None:
     if facts.covariance == "none" or not fit.model.design.ordered_terms:
         return None
     dear = (
-        facts.census.used * terms * max(facts.n_coef, 100) * fit.model.classes > 4e9 or terms > 60
+        facts.counts.used * terms * max(facts.n_coef, 100) * fit.model.classes > 4e9 or terms > 60
     )
     refits = fit.training is not None and fit.rows("").table.in_memory and not dear
     tests = anova(fit, 2, wald=not refits)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from glmkit._util.version import __version__
 from glmkit.errors import joined
 from glmkit.families import FAMILIES
 from glmkit.families.base import ExponentialFamily
@@ -14,7 +15,6 @@ from glmkit.inference.subject import Subject
 from glmkit.links import LINKS, Link
 from glmkit.report import words
 from glmkit.report.journal import Journal
-from glmkit.version import __version__
 
 _FUNCTIONS = {
     "perceptron": "perceptron",
@@ -63,7 +63,7 @@ def call(fit: Subject) -> str:
         options.pop("family", None)
         options |= fit.facts.computed.get("arguments", {})
     arguments = [
-        repr(fit.model.recipe.formula),
+        repr(fit.model.spec.formula),
         "data",
         *(f"{name}={_typed(name, value)}" for name, value in options.items()),
     ]
@@ -72,7 +72,7 @@ def call(fit: Subject) -> str:
 
 
 def paragraph(fit: Subject, table: Journal, labels: Mapping[str, str], confirmed: bool) -> str:
-    model, facts, census = fit.model, fit.facts, fit.facts.census
+    model, facts, counts = fit.model, fit.facts, fit.facts.counts
     terms = [words.term_label(model.design, term, labels) for term in model.design.ordered_terms]
     how = _ESTIMATION[facts.method]
     if facts.method not in words.LINEAR:
@@ -94,13 +94,13 @@ def paragraph(fit: Subject, table: Journal, labels: Mapping[str, str], confirmed
         for role, column in words.roles(fit).items()
         if role not in ("Exposure", "Trials")
     ]
-    dropped = f", after excluding {census.incomplete:,} with missing values" * bool(
-        census.incomplete
+    dropped = f", after excluding {counts.incomplete:,} with missing values" * bool(
+        counts.incomplete
     )
     sentences.append(
-        f"The analysis used {census.used:,} of {census.supplied:,} rows{dropped}."
-        if census.used < census.supplied
-        else f"The analysis used all {census.used:,} rows."
+        f"The analysis used {counts.used:,} of {counts.supplied:,} rows{dropped}."
+        if counts.used < counts.supplied
+        else f"The analysis used all {counts.used:,} rows."
     )
     if model.family.estimates_dispersion and facts.method not in words.LINEAR:
         sentences.append("The dispersion was estimated from Pearson's statistic.")

@@ -8,9 +8,9 @@ import jinja2
 import numpy as np
 import pandas as pd
 
-from glmkit import atomic, progress
-from glmkit.arrays import quiet
-from glmkit.atomic import PathLike
+from glmkit._util import atomic, progress
+from glmkit._util.arrays import quiet
+from glmkit._util.atomic import PathLike
 from glmkit.crosscheck.verdict import crosscheck
 from glmkit.errors import GlmkitError, counted, nearest
 from glmkit.inference import check, quality
@@ -18,7 +18,7 @@ from glmkit.inference.coefficients import coefficient_table
 from glmkit.inference.subject import Subject
 from glmkit.report import estimate_charts, figures, methods, words
 from glmkit.report.journal import FOLD_AFTER, figure, journal, p_text
-from glmkit.results import Table, number
+from glmkit.tables.table import Table, number
 
 _MOST_ROWS = 600
 
@@ -43,7 +43,7 @@ def _checked_labels(labels: Mapping[str, str], fits: list[Subject]) -> dict[str,
     known = {
         name
         for fit in fits
-        for name in (*fit.model.recipe.columns, *map(":".join, fit.model.design.terms))
+        for name in (*fit.model.spec.columns, *map(":".join, fit.model.design.terms))
     }
     present = {name for fit in fits if fit.dataset is not None for name in fit.dataset.table.names}
     for name in labels:
@@ -77,11 +77,11 @@ def _contents(
     second = crosscheck(fit) if has_rows and fit.facts.covariance != "none" else None
     table = journal(fit, labels)
     effects, effects_text = figures.effects(gallery, fit, labels)
-    response = model.recipe.response.name
+    response = model.spec.response.name
     return {
         "title": title or f"{words.kind(fit)} of {labels.get(response, response)}",
         "sentence": _sentence(fit, labels),
-        "formula": model.recipe.formula,
+        "formula": model.spec.formula,
         "progress": words.progress(fit),
         "converged": fit.facts.status == "converged",
         "crosscheck": second,
@@ -119,22 +119,22 @@ def _sentence(fit: Subject, labels: Mapping[str, str]) -> str:
 
 
 def _data(fit: Subject, labels: Mapping[str, str]) -> dict[str, str]:
-    census, model = fit.facts.census, fit.model
+    counts, model = fit.facts.counts, fit.model
     lines = {
-        "Rows supplied": f"{census.supplied:,}",
-        "Dropped for missing values": f"{census.incomplete:,}",
+        "Rows supplied": f"{counts.supplied:,}",
+        "Dropped for missing values": f"{counts.incomplete:,}",
     }
     lines |= {
         f"… missing {labels.get(name, name)}": f"{count:,}"
-        for name, count in census.missing.items()
+        for name, count in counts.missing.items()
     }
     lines |= (
-        {"Dropped for zero weight or trials": f"{census.weightless:,}"} if census.weightless else {}
+        {"Dropped for zero weight or trials": f"{counts.weightless:,}"} if counts.weightless else {}
     )
-    lines |= {"Rows used": f"{census.used:,}"}
+    lines |= {"Rows used": f"{counts.used:,}"}
     lines |= (
-        {"Observations, by frequency weight": f"{census.nobs:,}"}
-        if census.nobs != census.used
+        {"Observations, by frequency weight": f"{counts.nobs:,}"}
+        if counts.nobs != counts.used
         else {}
     )
     if fit.dataset is not None and model.family._outcome in ("binary", "count", "classes"):
@@ -201,10 +201,10 @@ def write_comparison(
             title=title or f"Comparison of {counted(len(fits), 'model')}",
             sentence=(
                 f"Each model predicts {words.outcome(first, labels)}. Rows: "
-                f"{first.facts.census.describe()}."
+                f"{first.facts.counts.describe()}."
             ),
             models={
-                name: (fit.model.recipe.formula, words.family(fit), fit.errors_in_words)
+                name: (fit.model.spec.formula, words.family(fit), fit.errors_in_words)
                 for name, fit in fits.items()
             },
             statistics=statistics,

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib import font_manager, ticker
 from matplotlib.colors import LinearSegmentedColormap
 
-from glmkit.arrays import Array
+from glmkit._util.arrays import Array
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")

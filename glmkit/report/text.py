@@ -4,10 +4,10 @@ import html
 
 import numpy as np
 
-from glmkit.arrays import quiet
+from glmkit._util.arrays import quiet
 from glmkit.inference.subject import Subject
 from glmkit.report import words
-from glmkit.results import Table, aligned, number, p_value, wrapped
+from glmkit.tables.table import Table, aligned, number, p_value, wrapped
 
 
 class Summary(str):
@@ -19,8 +19,8 @@ class Summary(str):
 
 def _heading(fit: Subject) -> dict[str, str]:
     family = {} if fit.facts.method in words.LINEAR else {"Family": words.family(fit)}
-    lines = {"Formula": fit.model.recipe.formula, **family, "Models": words.outcome(fit, {})}
-    return {**lines, **words.roles(fit), "Rows": fit.facts.census.describe()}
+    lines = {"Formula": fit.model.spec.formula, **family, "Models": words.outcome(fit, {})}
+    return {**lines, **words.roles(fit), "Rows": fit.facts.counts.describe()}
 
 
 def _footing(fit: Subject) -> list[str]:
@@ -41,7 +41,7 @@ def _rows(fit: Subject, table: Table) -> list[str]:
     names = fit.model.design.names
     for at, (estimate, *rest) in enumerate(table.to_numpy()):
         if fit.model.coef.ndim > 1 and at % len(names) == 0:
-            response = fit.model.recipe.response
+            response = fit.model.spec.response
             rows.append(
                 [f"{table.index[at][0]} against {response.classes[0]}", *[""] * (len(rows[0]) - 1)]
             )

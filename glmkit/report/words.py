@@ -13,7 +13,7 @@ from glmkit.formula.terms import Term
 from glmkit.inference.subject import Subject
 from glmkit.inference.variables import wraps_column
 from glmkit.links import Identity, Logit
-from glmkit.results import number
+from glmkit.tables.table import number
 
 #: Models that are not likelihoods, by their method.
 LINEAR = {
@@ -51,8 +51,8 @@ def family(fit: Subject) -> str:
 
 def outcome(fit: Subject, labels: Mapping[str, str]) -> str:
     """What is modelled, and which label is the event."""
-    model, response = fit.model, fit.model.recipe.response
-    name, roles = labels.get(response.name, response.name), model.recipe.roles
+    model, response = fit.model, fit.model.spec.response
+    name, roles = labels.get(response.name, response.name), model.spec.roles
     if model.coef.ndim > 1:
         what = (
             "the shares of"
@@ -81,13 +81,13 @@ def outcome(fit: Subject, labels: Mapping[str, str]) -> str:
 
 def predicted(fit: Subject, labels: Mapping[str, str]) -> str:
     """A short name for what the model predicts."""
-    model, response = fit.model, fit.model.recipe.response
+    model, response = fit.model, fit.model.spec.response
     name = labels.get(response.name, response.name)
     if model.coef.ndim > 1:
         return "Share" if model.family._outcome == "shares" else "Probability"
     if model.family._outcome == "binary":
         return f"Probability of {model.labels[1] if response.labels or response.parts else name}"
-    if "exposure" in model.recipe.roles:
+    if "exposure" in model.spec.roles:
         return f"{name}, rate"
     return f"{name}, {'median' if fit.facts.method == 'lad' else 'mean'}"
 
@@ -145,7 +145,7 @@ def progress(fit: Subject) -> str:
 
 def roles(fit: Subject) -> dict[str, str]:
     names = {"freq_weights": "Frequency weights"}
-    given = fit.model.recipe.roles.items()
+    given = fit.model.spec.roles.items()
     return {
         names.get(r, capital(r)): "given as values" if c == f"({r})" else c
         for r, c in given

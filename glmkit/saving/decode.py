@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from glmkit.arrays import Array
+from glmkit._util.arrays import Array
 from glmkit.errors import GlmkitError, joined
 from glmkit.families import FAMILIES, as_family
 from glmkit.families.base import CanonicalLink, ExponentialFamily
@@ -17,12 +17,12 @@ from glmkit.formula.scope import Scope
 from glmkit.formula.terms import Expression
 from glmkit.inference.subject import Subject
 from glmkit.links import LINKS, Link, as_link
-from glmkit.models.dataset import Census
-from glmkit.models.model import Model
-from glmkit.models.options import Options
-from glmkit.models.recipe import Recipe
-from glmkit.models.response import Response
-from glmkit.models.statistics import Facts
+from glmkit.model.frame import RowCounts
+from glmkit.model.model import Model
+from glmkit.model.options import Options
+from glmkit.model.response import Response
+from glmkit.model.spec import ModelSpec
+from glmkit.model.statistics import Facts
 
 
 def decode(saved: Mapping[str, Any], env: Mapping[str, Any]) -> Subject:
@@ -33,23 +33,23 @@ def decode(saved: Mapping[str, Any], env: Mapping[str, Any]) -> Subject:
             f"The model uses your own {joined(absent)}, which a saved file cannot hold. "
             f"Load it with env={{{example}}}."
         )
-    recipe, family = _recipe(saved["design"], env), _family(saved["family"], env)
-    model = _model(saved, recipe, family, _link(saved["link"], family, env))
+    spec, family = _spec(saved["design"], env), _family(saved["family"], env)
+    model = _model(saved, spec, family, _link(saved["link"], family, env))
     facts = _facts(saved)
     asked = type(family)() if family._shape_name and facts.n_params > facts.n_coef else family
     if family._shape == np.inf:
         asked = FAMILIES[family.name]()
     given = {
-        **recipe.roles,
+        **spec.roles,
         **saved["options"],
         "reference": dict(saved["options"]["reference"]) or None,
     }
     link = None if model.link == family.default_link else model.link
-    options = Options(asked, link, **given, env=recipe.design.scope.env or None)
+    options = Options(asked, link, **given, env=spec.design.scope.env or None)
     return Subject(model, facts, None, call=options)
 
 
-def _recipe(saved: Mapping[str, Any], env: Mapping[str, Any]) -> Recipe:
+def _spec(saved: Mapping[str, Any], env: Mapping[str, Any]) -> ModelSpec:
     def expression(part: Mapping[str, Any]) -> Expression:
         return Expression.parse(part["text"], part["name"])
 
@@ -71,7 +71,7 @@ def _recipe(saved: Mapping[str, Any], env: Mapping[str, Any]) -> Recipe:
     design = Design(
         replace(scope, states=saved["states"]), factors, tuple(map(tuple, saved["terms"])), offsets
     )
-    return Recipe(saved["formula"], design, response, dict(saved["roles"]))
+    return ModelSpec(saved["formula"], design, response, dict(saved["roles"]))
 
 
 def _family(saved: Mapping[str, Any], env: Mapping[str, Any]) -> ExponentialFamily:
@@ -91,12 +91,12 @@ def _link(saved: Mapping[str, Any], family: ExponentialFamily, env: Mapping[str,
 
 
 def _model(
-    saved: Mapping[str, Any], recipe: Recipe, family: ExponentialFamily, link: Link
+    saved: Mapping[str, Any], spec: ModelSpec, family: ExponentialFamily, link: Link
 ) -> Model:
     coefficients, covariance, names = (
         saved["coefficients"],
         saved["covariance"],
-        recipe.design.names,
+        spec.design.names,
     )
     coef = np.array(coefficients["values"], dtype=float)
     if list(names) != coefficients["names"] or len(coef) != len(names):
@@ -105,11 +105,11 @@ def _model(
         None if covariance["transform"] is None else _sparse(covariance["transform"], len(names))
     )
     return Model(
-        recipe,
+        spec,
         family,
         link,
         coef,
-        replace(recipe.design.basis, transform=transform, mixed=tuple(covariance["mixed"])),
+        replace(spec.design.basis, transform=transform, mixed=tuple(covariance["mixed"])),
         _symmetric(covariance["lower"]),
         {alias["column"]: _sparse(alias["null"], len(names)) for alias in coefficients["aliases"]},
         None
@@ -123,7 +123,7 @@ def _model(
 def _facts(saved: Mapping[str, Any]) -> Facts:
     fit = saved["fit"]
     return Facts(
-        census=Census(**{**fit["rows"], "missing": dict(fit["rows"]["missing"])}),
+        counts=RowCounts(**{**fit["rows"], "missing": dict(fit["rows"]["missing"])}),
         history=tuple(map(float, fit["history"])),
         covariance=saved["covariance"]["kind"],
         clusters=saved["covariance"]["clusters"],

@@ -5,12 +5,12 @@ import json
 from pathlib import Path
 from typing import Any
 
-from glmkit import atomic
-from glmkit.atomic import PathLike
+from glmkit._util import atomic
+from glmkit._util.atomic import PathLike
+from glmkit._util.version import __version__
 from glmkit.errors import GlmkitError
 from glmkit.inference.subject import Subject
 from glmkit.saving.encode import encode
-from glmkit.version import __version__
 
 FORMAT = "glmkit-model"
 FORMAT_VERSION = 1

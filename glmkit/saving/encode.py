@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from glmkit.arrays import Array
+from glmkit._util.arrays import Array
 from glmkit.data.columns import plain
 from glmkit.families import FAMILIES
 from glmkit.families.base import CanonicalLink, ExponentialFamily
@@ -14,8 +14,8 @@ from glmkit.families.negative_binomial import PoissonLimit
 from glmkit.formula.terms import Expression
 from glmkit.inference.subject import Subject
 from glmkit.links import LINKS, Link
-from glmkit.models.recipe import Recipe
-from glmkit.models.statistics import LAZY
+from glmkit.model.spec import ModelSpec
+from glmkit.model.statistics import LAZY
 
 OPTIONS = ("missing", "cov", "firth", "method", "seed", "max_iter", "tol", "step", "batch_size")
 
@@ -34,7 +34,7 @@ def encode(fit: Subject) -> dict[str, Any]:
         fit.statistic(name)
     basis = model.basis
     return {
-        "design": _recipe(model.recipe),
+        "design": _spec(model.spec),
         "family": _family(model.family),
         "link": _link(model.link),
         "coefficients": {
@@ -55,7 +55,7 @@ def encode(fit: Subject) -> dict[str, Any]:
             "df": numbers(model.df),
         },
         "fit": {
-            "rows": {**asdict(facts.census), "missing": list(facts.census.missing.items())},
+            "rows": {**asdict(facts.counts), "missing": list(facts.counts.missing.items())},
             **{name: getattr(facts, name) for name in ("status", "method", "firth")},
             **{name: int(getattr(facts, name)) for name in ("n_coef", "n_params", "df_resid")},
             "history": numbers(facts.history),
@@ -77,16 +77,16 @@ def encode(fit: Subject) -> dict[str, Any]:
     }
 
 
-def _recipe(recipe: Recipe) -> dict[str, Any]:
-    design = recipe.design
+def _spec(spec: ModelSpec) -> dict[str, Any]:
+    design = spec.design
     return {
-        "formula": recipe.formula,
+        "formula": spec.formula,
         "columns": list(design.scope.columns),
         "env": list(design.scope.env),
         "response": {
-            **_expression(recipe.response.expression),
-            "labels": recipe.response.labels,
-            "weighted_shares": recipe.response.weighted_shares,
+            **_expression(spec.response.expression),
+            "labels": spec.response.labels,
+            "weighted_shares": spec.response.weighted_shares,
         },
         "factors": [
             {
@@ -100,7 +100,7 @@ def _recipe(recipe: Recipe) -> dict[str, Any]:
         "terms": design.terms,
         "offsets": [_expression(offset) for offset in design.offsets],
         "states": design.scope.states,
-        "roles": list(recipe.roles.items()),
+        "roles": list(spec.roles.items()),
     }
 
 

@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from glmkit.arrays import Array
-from glmkit.matrices.cholesky import Cholesky
-from glmkit.matrices.rows import Rows
+from glmkit._util.arrays import Array
+from glmkit.linalg.cholesky import Cholesky
+from glmkit.linalg.rows import Rows
 from glmkit.solvers.newton import Path, Settings, curvature, direction
 from glmkit.solvers.objective import Information, Objective, Point
 

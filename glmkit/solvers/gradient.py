@@ -8,10 +8,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from glmkit import progress
-from glmkit.arrays import Array
+from glmkit._util import progress
+from glmkit._util.arrays import Array
 from glmkit.errors import GlmkitError
-from glmkit.matrices.blocks import MemoryBlocks
+from glmkit.linalg.blocks import MemoryBlocks
 from glmkit.solvers.newton import Path, Settings, Status, curvature, direction, reach
 from glmkit.solvers.objective import Objective, Point
 

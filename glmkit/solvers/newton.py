@@ -5,9 +5,9 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from glmkit import progress
-from glmkit.arrays import Array
-from glmkit.matrices.cholesky import Cholesky
+from glmkit._util import progress
+from glmkit._util.arrays import Array
+from glmkit.linalg.cholesky import Cholesky
 from glmkit.solvers.objective import Objective, Point
 
 Status: TypeAlias = Literal["converged", "edge", "drifting", "cornered", "stuck", "exhausted"]

@@ -7,13 +7,13 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from glmkit.arrays import Array, times
+from glmkit._util.arrays import Array, times
 from glmkit.families.base import Derivatives, ExponentialFamily
+from glmkit.linalg.basis import Basis
+from glmkit.linalg.blocks import Blocks, Extent, MemoryBlocks
+from glmkit.linalg.coded import CodedMatrix, Gram
+from glmkit.linalg.rows import Rows, scaled
 from glmkit.links import Link
-from glmkit.matrices.basis import Basis
-from glmkit.matrices.blocks import Blocks, Extent, MemoryBlocks
-from glmkit.matrices.coded import CodedMatrix, Gram
-from glmkit.matrices.rows import Rows, scaled
 
 Information: TypeAlias = Literal["observed", "expected"] | None
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from glmkit.arrays import Array
+from glmkit._util.arrays import Array
 from glmkit.errors import GlmkitError
 
 _ROWS_PER_ROUND = 500

@@ -11,12 +11,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from glmkit.arrays import Array
+from glmkit._util.arrays import Array
 from glmkit.errors import DataError
-from glmkit.matrices.basis import Basis
-from glmkit.matrices.blocks import Blocks
-from glmkit.matrices.cholesky import Cholesky, dependent_columns
-from glmkit.matrices.rows import Rows
+from glmkit.linalg.basis import Basis
+from glmkit.linalg.blocks import Blocks
+from glmkit.linalg.cholesky import Cholesky, dependent_columns
+from glmkit.linalg.rows import Rows
 from glmkit.solvers.objective import Objective
 
 # The smallest eigenvalue of a scaled Gram matrix: above which it needs no test, and below which

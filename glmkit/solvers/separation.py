@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from glmkit.arrays import Array
+from glmkit._util.arrays import Array
 from glmkit.errors import LimitError
-from glmkit.matrices.cholesky import Cholesky, dependent_columns
-from glmkit.matrices.coded import CodedMatrix
-from glmkit.matrices.rows import Rows
+from glmkit.linalg.cholesky import Cholesky, dependent_columns
+from glmkit.linalg.coded import CodedMatrix
+from glmkit.linalg.rows import Rows
 from glmkit.solvers.objective import Objective
 from glmkit.solvers.programs import separating_direction
 from glmkit.solvers.rank import without_noise

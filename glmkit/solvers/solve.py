@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from glmkit.arrays import Array
+from glmkit._util.arrays import Array
 from glmkit.errors import DataError, GlmkitError
 from glmkit.families.base import ExponentialFamily
+from glmkit.linalg.basis import Basis
+from glmkit.linalg.blocks import Blocks, MemoryBlocks
+from glmkit.linalg.cholesky import Cholesky
+from glmkit.linalg.rows import Rows
 from glmkit.links import Link
-from glmkit.matrices.basis import Basis
-from glmkit.matrices.blocks import Blocks, MemoryBlocks
-from glmkit.matrices.cholesky import Cholesky
-from glmkit.matrices.rows import Rows
 from glmkit.solvers.edge import minimise
 from glmkit.solvers.firth import FirthObjective, solve_adjusted
 from glmkit.solvers.gradient import descend

@@ -7,13 +7,13 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from glmkit.arrays import Array
+from glmkit._util.arrays import Array
 from glmkit.errors import DataError
-from glmkit.matrices.basis import Basis
-from glmkit.matrices.blocks import Extent
-from glmkit.matrices.cholesky import Cholesky
-from glmkit.matrices.coded import CodedMatrix
-from glmkit.matrices.rows import Rows
+from glmkit.linalg.basis import Basis
+from glmkit.linalg.blocks import Extent
+from glmkit.linalg.cholesky import Cholesky
+from glmkit.linalg.coded import CodedMatrix
+from glmkit.linalg.rows import Rows
 from glmkit.solvers.newton import Settings, newton
 from glmkit.solvers.objective import Objective
 from glmkit.solvers.programs import deepest_point

@@ -14,7 +14,7 @@ from models_of_mixed import every_family, fit_to
 from numpy.testing import assert_allclose
 
 import glmkit as gk
-from glmkit import limits
+from glmkit._util import limits
 from glmkit.cli import main
 
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import glmkit as gk
-from glmkit.matrices.rows import Rows
-from glmkit.models.dataset import Request, prepare
+from glmkit.linalg.rows import Rows
+from glmkit.model.frame import Request, prepare
 
 rng = np.random.default_rng(1)
 DATA = pd.DataFrame(
@@ -64,7 +64,7 @@ sides = st.recursive(
 
 def design_of(formula, data=DATA, **request):
     dataset = prepare(formula, data, gk.Gaussian(), Request(**request))
-    design, rows = dataset.recipe.design, Rows.stack(dataset.rows.sum(lambda block: [block]))
+    design, rows = dataset.spec.design, Rows.stack(dataset.rows.sum(lambda block: [block]))
     return design, rows.matrix, design.basis.to_sparse(rows.matrix).toarray()
 
 

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from glmkit import limits
+from glmkit._util import limits
 from glmkit.data.columns import Columns
-from glmkit.data.sources import Source, as_source
+from glmkit.data.frames import as_source
+from glmkit.data.sources import Source
 from glmkit.errors import DataError, GlmkitError, LimitError, counted, joined, require_choice
 from glmkit.families.base import ExponentialFamily
 from glmkit.families.vector import VectorFamily
@@ -18,10 +19,10 @@ from glmkit.formula.design import Design
 from glmkit.formula.factors import learn_factors
 from glmkit.formula.scope import Scope
 from glmkit.formula.terms import mentioned_names, parse_formula
-from glmkit.matrices.blocks import Blocks, MemoryBlocks
-from glmkit.matrices.rows import Rows
-from glmkit.models.recipe import Recipe, role_values, with_roles
-from glmkit.models.response import Response, learn_response, with_shares
+from glmkit.linalg.blocks import Blocks, MemoryBlocks
+from glmkit.linalg.rows import Rows
+from glmkit.model.response import Response, learn_response, with_shares
+from glmkit.model.spec import ModelSpec, role_values, with_roles
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Census:
+class RowCounts:
     """What became of the rows."""
 
     supplied: int
@@ -62,8 +63,8 @@ class Census:
         text = f"{self.used:,} used" + (
             f" ({self.nobs:,} with frequency weights)" if self.nobs != self.used else ""
         )
-        counts = joined(f"{name}: {count:,}" for name, count in self.missing.items())
-        dropped = [f"{self.incomplete:,} dropped for missing values ({counts})"] * bool(
+        gaps = joined(f"{name}: {count:,}" for name, count in self.missing.items())
+        dropped = [f"{self.incomplete:,} dropped for missing values ({gaps})"] * bool(
             self.incomplete
         )
         dropped += [f"{self.weightless:,} dropped for zero weight or trials"] * bool(
@@ -73,47 +74,45 @@ class Census:
 
 
 @dataclass(frozen=True)
-class Dataset:
+class ModelFrame:
     table: Source
-    recipe: Recipe
+    spec: ModelSpec
     family: ExponentialFamily
-    census: Census
+    counts: RowCounts
     #: The rows used, a block for each partition.
     parts: Blocks[Columns]
 
     @property
     def outputs(self) -> tuple[int, ...]:
         return (
-            (len(self.recipe.response.classes) - 1,)
-            if isinstance(self.family, VectorFamily)
-            else ()
+            (len(self.spec.response.classes) - 1,) if isinstance(self.family, VectorFamily) else ()
         )
 
     @cached_property
     def rows(self) -> Blocks[Rows]:
         classes = max(self.outputs, default=1)
-        size = self.recipe.design.block_size()
+        size = self.spec.design.block_size()
         if classes > 1:  # each row's weight is a classes × classes matrix
             size = min(size, max(200_000 // classes**2, 1024))
         blocks = self.parts.split(partial(Columns.cut, size=size)).map(
-            partial(self.recipe.encode, self.family)
+            partial(self.spec.encode, self.family)
         )
         if isinstance(blocks, MemoryBlocks) and len(blocks.items) == 1:
             blocks = blocks.map(Rows.unpacked)  # too small for the codes to save anything
         return blocks.stored()
 
-    def with_design(self, design: Design) -> "Dataset":
-        return replace(self, recipe=replace(self.recipe, design=design))
+    def with_design(self, design: Design) -> "ModelFrame":
+        return replace(self, spec=replace(self.spec, design=design))
 
-    def sample(self, size: int) -> "Dataset":
+    def sample(self, size: int) -> "ModelFrame":
         """At most about `size` of the rows used, in memory, under the same design."""
-        if self.table.in_memory and self.census.used <= size:
+        if self.table.in_memory and self.counts.used <= size:
             return self
-        table = self.table.sample(self.recipe.columns, size / self.census.used)
-        return bind(self.recipe, self.family, table)
+        table = self.table.sample(self.spec.columns, size / self.counts.used)
+        return bind(self.spec, self.family, table)
 
 
-def prepare(formula: str, data: Any, family: ExponentialFamily, request: Request) -> Dataset:
+def prepare(formula: str, data: Any, family: ExponentialFamily, request: Request) -> ModelFrame:
     named = [name for name in request.roles.values() if isinstance(name, str)]
     table = as_source(data, [*mentioned_names(formula), *named])
     available, taken = table.names, set(named)
@@ -122,8 +121,8 @@ def prepare(formula: str, data: Any, family: ExponentialFamily, request: Request
     used = [parsed.response, *parsed.factors.values(), *parsed.offsets]
     scope = Scope.of(used, parsed.mentioned, available, request.env or {})
     table.require(scope.columns, "the formula names")
-    recipe = Recipe(formula, Design(scope, {}, ()), Response(parsed.response), roles)
-    census, parts = _survey(recipe, table, request.missing)
+    spec = ModelSpec(formula, Design(scope, {}, ()), Response(parsed.response), roles)
+    counts, parts = _survey(spec, table, request.missing)
     for expression in used:
         scope.learn(expression, parts, roles.get("freq_weights"))
     reference = dict(request.reference or {})
@@ -139,7 +138,7 @@ def prepare(formula: str, data: Any, family: ExponentialFamily, request: Request
         response = with_shares(response, scope, parts)
     factors = learn_factors(list(parsed.factors.values()), scope, parts, reference)
     design = Design(scope, factors, parsed.terms, parsed.offsets)
-    dataset = Dataset(table, Recipe(formula, design, response, roles), family, census, parts)
+    dataset = ModelFrame(table, ModelSpec(formula, design, response, roles), family, counts, parts)
     if (count := len(design.names) * max(dataset.outputs, default=1)) > limits.COEFFICIENTS:
         raise LimitError(
             f"With the classes of {response.name!r}, the model has {count:,} coefficients; the "
@@ -148,53 +147,53 @@ def prepare(formula: str, data: Any, family: ExponentialFamily, request: Request
     return dataset
 
 
-def bind(recipe: Recipe, family: ExponentialFamily, data: Any) -> Dataset:
+def bind(spec: ModelSpec, family: ExponentialFamily, data: Any) -> ModelFrame:
     """Other rows, response and all, under a design that is already learned."""
-    table = as_source(data, recipe.columns)
-    for role, name in recipe.roles.items():
+    table = as_source(data, spec.columns)
+    for role, name in spec.roles.items():
         if name == f"({role})" and name not in table.names:
             raise DataError(
                 f"The model's {role} were given as values. Put these rows' {role} in a column "
                 f"named {name!r}."
             )
-    table.require(recipe.columns, "the model needs")
-    return Dataset(table, recipe, family, *_survey(recipe, table, "drop"))
+    table.require(spec.columns, "the model needs")
+    return ModelFrame(table, spec, family, *_survey(spec, table, "drop"))
 
 
-def _survey(recipe: Recipe, table: Source, missing: str) -> tuple[Census, Blocks[Columns]]:
+def _survey(spec: ModelSpec, table: Source, missing: str) -> tuple[RowCounts, Blocks[Columns]]:
     def count(stages: tuple[Columns, int, Columns]) -> tuple[Any, ...]:
         columns, complete, used = stages
-        frequencies = role_values(recipe.roles, "freq_weights", used) if len(used) else None
+        frequencies = role_values(spec.roles, "freq_weights", used) if len(used) else None
         gaps = Counter({name: int(mask.sum()) for name, mask in columns.missing.items()})
         nobs = len(used) if frequencies is None else round(frequencies.sum())
         return len(columns), len(columns) - complete, len(used), nobs, gaps
 
-    staged = table.columns(recipe.columns).map(partial(_stages, recipe, missing)).stored()
+    staged = table.columns(spec.columns).map(partial(_stages, spec, missing)).stored()
     supplied, incomplete, used, nobs, gaps = staged.sum(count)
-    census = Census(
-        supplied, incomplete, used, nobs, {n: gaps[n] for n in recipe.columns if n in gaps}
+    counts = RowCounts(
+        supplied, incomplete, used, nobs, {n: gaps[n] for n in spec.columns if n in gaps}
     )
     if not used:
         why = (
-            f"of {counted(supplied, 'row')}, {census.describe()}"
+            f"of {counted(supplied, 'row')}, {counts.describe()}"
             if supplied
             else "the data is empty"
         )
         raise DataError(
             f"No rows are left to fit: {why}. Fill in or leave out the columns at fault."
         )
-    return census, staged.split(_used)
+    return counts, staged.split(_used)
 
 
-def _weighty(recipe: Recipe, columns: Columns) -> Columns:
+def _weighty(spec: ModelSpec, columns: Columns) -> Columns:
     """Without the rows that carry no weight or no trials."""
     if not len(columns):
         return columns
     found = {
-        role: role_values(recipe.roles, role, columns)
+        role: role_values(spec.roles, role, columns)
         for role in ("weights", "freq_weights", "trials")
     }
-    response, scope = recipe.response, recipe.design.scope
+    response, scope = spec.response, spec.design.scope
     if found["trials"] is not None or response.parts:
         y = scope.evaluate(response.expression, columns)
         if isinstance(y, np.ndarray):  # successes in no trials are an error, so such a row stays
@@ -205,7 +204,7 @@ def _weighty(recipe: Recipe, columns: Columns) -> Columns:
     return columns if keep.all() else columns.take(keep)
 
 
-def _stages(recipe: Recipe, missing: str, columns: Columns) -> tuple[Columns, int, Columns]:
+def _stages(spec: ModelSpec, missing: str, columns: Columns) -> tuple[Columns, int, Columns]:
     """All the rows, how many are complete, and those that are used."""
     for name, gaps in columns.missing.items() if missing == "raise" else ():
         raise DataError(
@@ -213,7 +212,7 @@ def _stages(recipe: Recipe, missing: str, columns: Columns) -> tuple[Columns, in
             'missing="raise". Fill it in, or pass missing="drop".'
         )
     complete = columns.complete()
-    return columns, len(complete), _weighty(recipe, complete)
+    return columns, len(complete), _weighty(spec, complete)
 
 
 def _used(stages: tuple[Columns, int, Columns]) -> list[Columns]:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from glmkit.arrays import Array
+from glmkit._util.arrays import Array
 from glmkit.data.columns import Columns
 from glmkit.errors import (
     AliasingWarning,
@@ -23,11 +23,11 @@ from glmkit.errors import (
 )
 from glmkit.families.vector import softmax_jacobian
 from glmkit.formula.coding import reference_position
-from glmkit.matrices.coded import CodedMatrix
-from glmkit.models.dataset import Dataset
-from glmkit.models.model import Model
-from glmkit.models.predictive import prediction_limits
-from glmkit.models.recipe import SHIFTS, role_values
+from glmkit.linalg.coded import CodedMatrix
+from glmkit.model.frame import ModelFrame
+from glmkit.model.model import Model
+from glmkit.model.predictive import prediction_limits
+from glmkit.model.spec import SHIFTS, role_values
 
 LIMITS = ["estimate", "lower", "upper"]
 #: Its kind, the position of its first row, how many rows it touches, and the first in words.
@@ -57,19 +57,19 @@ class Query:
 def predict(
     model: Model, source: Any, query: Query, finish: Callable[[Any], Any] = lambda x: x
 ) -> Any:
-    """`source` is new data, or the fitted Dataset. `finish` acts on each block's result."""
+    """`source` is new data, or the fitted ModelFrame. `finish` acts on each block's result."""
     forms = model.expanded(model.covariance) if query.interval else {}
-    if isinstance(source, Dataset):
+    if isinstance(source, ModelFrame):
         if any(value is not None for value in query.given.values()):
             raise GlmkitError(
                 "offset=, exposure=, trials= and weights= describe new rows, so they need data."
             )
-        table, parts, roles = source.table, source.parts, dict(model.recipe.roles)
+        table, parts, roles = source.table, source.parts, dict(model.spec.roles)
     else:
-        weighted = model.family.estimates_dispersion or model.recipe.response.weighted_shares
+        weighted = model.family.estimates_dispersion or model.spec.response.weighted_shares
         sized = ("trials", "weights")[: 1 + (weighted and query.given.get("trials") is None)]
         needed = SHIFTS + (sized if query.interval == "prediction" else ())
-        table, names, roles = model.recipe.new_rows(source, needed, query.given)
+        table, names, roles = model.spec.new_rows(source, needed, query.given)
         parts = table.columns(names)
     blocks = parts.split(partial(Columns.cut, size=model.design.block_size()))
     doubts: list[Doubt] = []
@@ -101,7 +101,7 @@ def most_likely(model: Model, predicted: Any) -> pd.Series:
         else np.zeros(0, dtype=bool)
     )
     return (labels.astype(object).mask(unknown) if unknown.any() else labels).rename(
-        model.recipe.response.name
+        model.spec.response.name
     )
 
 
@@ -118,7 +118,7 @@ def _labelled(model: Model, query: Query, values: Array, index: pd.Index) -> Any
             if query.interval
             else pd.Series(values[:, 0], index)
         )
-    classes = list(model.recipe.response.classes[query.scale == "link" :])
+    classes = list(model.spec.response.classes[query.scale == "link" :])
     return pd.DataFrame(
         values, index, pd.MultiIndex.from_product([LIMITS, classes]) if query.interval else classes
     )
@@ -142,7 +142,7 @@ def _block(
             unseen |= (values[name] < 0) & (query.unseen == "nan")
             values[name] = np.where(values[name] < 0, reference_position(factor) or 0, values[name])
     matrix = design.matrix(rows, values)
-    linear, push = model.finite_linear(matrix, model.recipe.offset(rows, roles)), model.push(matrix)
+    linear, push = model.finite_linear(matrix, model.spec.offset(rows, roles)), model.push(matrix)
     outside = model.is_outside(linear, push) & (query.scale == "response")
     for kind, mask in (("aliased", model.not_estimable(matrix)), ("outside", outside)):
         if (mask := mask & ~unseen).any():
@@ -200,7 +200,7 @@ def _with_prediction(
         )
     size = role_values(roles, "trials" if family._takes_trials else "weights", rows)
     if family._takes_trials and size is None:
-        response = model.recipe.response
+        response = model.spec.response
         if response.weighted_shares and "weights" in roles:
             size = role_values(roles, "weights", rows)
         elif response.parts and set(model.design.scope.inputs(response.expression)) <= set(

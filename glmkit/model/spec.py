@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from glmkit.arrays import Array
+from glmkit._util.arrays import Array
 from glmkit.data.columns import Columns
-from glmkit.data.sources import Source, as_source
+from glmkit.data.frames import as_source
+from glmkit.data.sources import Source
 from glmkit.data.text import as_numbers
 from glmkit.errors import DataError, quote
 from glmkit.families.base import ExponentialFamily, fractional
 from glmkit.formula.design import Design
-from glmkit.matrices.rows import Rows
-from glmkit.models.response import Response
+from glmkit.linalg.rows import Rows
+from glmkit.model.response import Response
 
 ROLES = ("weights", "freq_weights", "offset", "exposure", "trials", "cluster")
 SHIFTS = ("offset", "exposure")
@@ -55,7 +56,7 @@ def role_values(roles: Mapping[str, str], role: str, columns: Columns) -> Array 
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ModelSpec:
     formula: str
     design: Design
     response: Response

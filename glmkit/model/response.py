@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from glmkit import limits
-from glmkit.arrays import Array
+from glmkit._util import limits
+from glmkit._util.arrays import Array
 from glmkit.data.columns import Columns, Labels, Level, as_labels
 from glmkit.data.text import as_numbers, disguise, first_non_number, numbers_advice
 from glmkit.errors import DataError, GlmkitError, LimitError, listing, quote
 from glmkit.families.base import ExponentialFamily
 from glmkit.families.vector import VectorFamily
 from glmkit.formula.expression import Call
-from glmkit.formula.factors import Sighting, find_level, level_positions, warn_of_look_alikes
+from glmkit.formula.factors import FactorSummary, find_level, level_positions, warn_of_look_alikes
 from glmkit.formula.scope import Scope
 from glmkit.formula.terms import Expression
-from glmkit.matrices.blocks import Blocks
+from glmkit.linalg.blocks import Blocks
 
 
 @dataclass(frozen=True)
@@ -123,12 +123,14 @@ def learn_response(
         parts.sum(lambda columns: _check_numeric(response, scope, columns, family))
         return response
     as_factor = labelled or kind == "classes" or event is not None or reference is not None
-    sighting = parts.sum(
-        lambda columns: Sighting.of(response.name, scope.evaluate(expression, columns), as_factor)
+    summary = parts.sum(
+        lambda columns: FactorSummary.of(
+            response.name, scope.evaluate(expression, columns), as_factor
+        )
     )
-    if sighting.width:
+    if summary.width:
         return response
-    labels = sighting.levels(reference)
+    labels = summary.levels(reference)
     if len(labels) > limits.CLASSES:
         raise LimitError(
             f"{response.name!r} has more than {limits.CLASSES} distinct values, the limit on "

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from glmkit.arrays import Array, by_row
+from glmkit._util.arrays import Array, by_row
 
 # Up to this many columns, a factor is quicker as dummies inside one block than as codes.
 NARROW = 6
 
 
-class Strand(NamedTuple):
+class CategoricalBlock(NamedTuple):
     """Columns of which each row has at most one: a factor's indicators, perhaps times a number.
 
     Code k > 0 puts the row's value in column `at[k - 1]`; code 0 puts it nowhere.
@@ -57,45 +57,47 @@ class CodedMatrix:
 
     dense: Array
     dense_at: Array
-    strands: tuple[Strand, ...]
+    categorical: tuple[CategoricalBlock, ...]
     width: int
 
     def __len__(self) -> int:
         return int(self.dense.shape[1])
 
     def take(self, rows: Array | slice) -> "CodedMatrix":
-        codes = {id(strand.codes): strand.codes[rows] for strand in self.strands}
-        strands = tuple(
-            Strand(codes[id(s.codes)], None if s.values is None else s.values[rows], s.at)
-            for s in self.strands
+        codes = {id(block.codes): block.codes[rows] for block in self.categorical}
+        categorical = tuple(
+            CategoricalBlock(codes[id(s.codes)], None if s.values is None else s.values[rows], s.at)
+            for s in self.categorical
         )
         return CodedMatrix(
-            np.ascontiguousarray(self.dense[:, rows]), self.dense_at, strands, self.width
+            np.ascontiguousarray(self.dense[:, rows]), self.dense_at, categorical, self.width
         )
 
     @staticmethod
     def stack(blocks: Sequence["CodedMatrix"]) -> "CodedMatrix":
         codes: dict[int, Array] = {}
-        strands = []
-        for parts in zip(*(block.strands for block in blocks), strict=True):
+        categorical = []
+        for parts in zip(*(block.categorical for block in blocks), strict=True):
             shared = codes.setdefault(id(parts[0].codes), np.concatenate([s.codes for s in parts]))
             values = [s.values for s in parts if s.values is not None]
-            strands.append(Strand(shared, np.concatenate(values) if values else None, parts[0].at))
+            categorical.append(
+                CategoricalBlock(shared, np.concatenate(values) if values else None, parts[0].at)
+            )
         dense = np.concatenate([block.dense for block in blocks], axis=1)
-        return CodedMatrix(dense, blocks[0].dense_at, tuple(strands), blocks[0].width)
+        return CodedMatrix(dense, blocks[0].dense_at, tuple(categorical), blocks[0].width)
 
     def unpacked(self) -> "CodedMatrix":
         """The form in which products are quickest. It is larger, so it lives for one block only."""
-        if all(len(s.at) > NARROW and s.codes.dtype == np.intp for s in self.strands):
+        if all(len(s.at) > NARROW and s.codes.dtype == np.intp for s in self.categorical):
             return self
-        narrow = [strand for strand in self.strands if len(strand.at) <= NARROW]
-        wide = [strand for strand in self.strands if len(strand.at) > NARROW]
+        narrow = [block for block in self.categorical if len(block.at) <= NARROW]
+        wide = [block for block in self.categorical if len(block.at) > NARROW]
         dummies = [s.scale((s.codes == np.arange(1, len(s.at) + 1)[:, None]).T).T for s in narrow]
-        codes = {id(strand.codes): strand.codes.astype(np.intp) for strand in wide}
+        codes = {id(block.codes): block.codes.astype(np.intp) for block in wide}
         return CodedMatrix(
             np.concatenate([self.dense, *dummies]) if narrow else self.dense,
-            np.concatenate([self.dense_at, *(strand.at for strand in narrow)]),
-            tuple(strand._replace(codes=codes[id(strand.codes)]) for strand in wide),
+            np.concatenate([self.dense_at, *(block.at for block in narrow)]),
+            tuple(block._replace(codes=codes[id(block.codes)]) for block in wide),
             self.width,
         )
 
@@ -105,52 +107,50 @@ class CodedMatrix:
         return CodedMatrix(
             np.concatenate([self.dense, self.dot(combinations).T]),
             np.concatenate([self.dense_at, self.width + np.arange(count)]),
-            self.strands,
+            self.categorical,
             self.width + count,
         )
 
     def absolute(self) -> "CodedMatrix":
-        strands = tuple(
-            s if s.values is None else s._replace(values=np.abs(s.values)) for s in self.strands
+        categorical = tuple(
+            s if s.values is None else s._replace(values=np.abs(s.values)) for s in self.categorical
         )
-        return CodedMatrix(np.abs(self.dense), self.dense_at, strands, self.width)
+        return CodedMatrix(np.abs(self.dense), self.dense_at, categorical, self.width)
 
     def dot(self, coef: Array) -> Array:
         """X·coef, for one vector or several side by side."""
         product: Array = (coef[self.dense_at].T @ self.dense).T
-        for strand in self.strands:
-            table = np.zeros((len(strand.at) + 1, *coef.shape[1:]))
-            table[1:] = coef[strand.at]
-            product += strand.scale(table.take(strand.codes, axis=0))
+        for block in self.categorical:
+            table = np.zeros((len(block.at) + 1, *coef.shape[1:]))
+            table[1:] = coef[block.at]
+            product += block.scale(table.take(block.codes, axis=0))
         return product
 
     def tdot(self, values: Array) -> Array:
         """Xᵀ·values, for one vector or several side by side."""
         product = np.zeros((self.width, *values.shape[1:]))
         product[self.dense_at] = self.dense @ values
-        for strand in self.strands:
-            columns = np.atleast_2d(strand.scale(values).T)
-            totals = np.column_stack([strand.totals(column) for column in columns])
-            product[strand.at] = totals.reshape(len(strand.at), *values.shape[1:])
+        for block in self.categorical:
+            columns = np.atleast_2d(block.scale(values).T)
+            totals = np.column_stack([block.totals(column) for column in columns])
+            product[block.at] = totals.reshape(len(block.at), *values.shape[1:])
         return product
 
     def gram(self, weights: Array) -> Gram:
         """XᵀWX."""
         places = [(self.dense_at, self.dense_at)]
-        if not self.strands:
+        if not self.categorical:
             return Gram(self.width, places, [_weighted_square(self.dense, weights)])
         weighted = np.multiply(self.dense.T, weights[:, None], order="C")
         tables = [self.dense @ weighted]
         ones, starts = np.ones(len(self)), np.arange(len(self) + 1)
-        for strand in self.strands if len(self.dense_at) else ():
+        for block in self.categorical if len(self.dense_at) else ():
             # One sparse product does a bincount for every numeric column, and frees the GIL.
-            values = ones if strand.values is None else strand.values
-            levels = sparse.csc_array(
-                (values, strand.codes, starts), (len(strand.at) + 1, len(self))
-            )
-            places.append((strand.at, self.dense_at))
+            values = ones if block.values is None else block.values
+            levels = sparse.csc_array((values, block.codes, starts), (len(block.at) + 1, len(self)))
+            places.append((block.at, self.dense_at))
             tables.append((levels @ weighted)[1:])
-        for left, right in combinations_with_replacement(self.strands, 2):
+        for left, right in combinations_with_replacement(self.categorical, 2):
             values = left.scale(right.scale(weights))
             places.append((left.at, right.at))
             if left.codes is right.codes:
@@ -165,7 +165,7 @@ class CodedMatrix:
     def quadratic(self, square: Array) -> Array:
         """xᵀ·square·x for each row x. `square` is symmetric."""
         inner = square[np.ix_(self.dense_at, self.dense_at)] @ self.dense
-        entries = [self._entries(strand) for strand in self.strands]
+        entries = [self._entries(block) for block in self.categorical]
         crossed = square[self.dense_at] if entries else square
         for columns, values in entries:
             inner += 2 * values * crossed[:, columns]
@@ -175,7 +175,7 @@ class CodedMatrix:
         return total
 
     def to_sparse(self) -> sparse.csr_array:
-        entries = [self._entries(strand) for strand in self.strands]
+        entries = [self._entries(block) for block in self.categorical]
         columns = np.vstack(
             [np.broadcast_to(self.dense_at[:, None], self.dense.shape), *(e[0] for e in entries)]
         )
@@ -187,10 +187,10 @@ class CodedMatrix:
         return matrix
 
     @staticmethod
-    def _entries(strand: Strand) -> tuple[Array, Array]:
+    def _entries(block: CategoricalBlock) -> tuple[Array, Array]:
         """Each row's column and value; the value is 0 where the row has no column."""
-        columns = np.concatenate([strand.at[:1], strand.at])[strand.codes]
-        return columns, strand.scale((strand.codes > 0).astype(float))
+        columns = np.concatenate([block.at[:1], block.at])[block.codes]
+        return columns, block.scale((block.codes > 0).astype(float))
 
 
 def _weighted_square(columns: Array, weights: Array) -> Array:

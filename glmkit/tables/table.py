@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmkit import atomic
+from glmkit._util import atomic
 
 _LATEX = {
     **{char: f"\\{char}" for char in "&%$#_{}"},

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from glmkit.arrays import Array, by_row
-from glmkit.matrices.coded import CodedMatrix
+from glmkit._util.arrays import Array, by_row
+from glmkit.linalg.coded import CodedMatrix
 
 
 @dataclass(frozen=True)

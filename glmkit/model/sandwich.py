@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from glmkit.arrays import Array
+from glmkit._util.arrays import Array
 from glmkit.data.columns import Labels
 from glmkit.errors import DataError, GlmkitError
-from glmkit.matrices.rows import Rows, scaled
-from glmkit.models.model import Model
-from glmkit.models.training import Training
+from glmkit.linalg.rows import Rows, scaled
+from glmkit.model.model import Model
+from glmkit.model.training import Training
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def sandwich(
     model: Model, training: Training, bread: Array, kind: str, n_coef: int
 ) -> tuple[Array, int | None]:
     """The covariance, and the number of clusters. `bread` is the inverse information."""
-    objective, nobs = training.solution.objective, training.dataset.census.nobs
+    objective, nobs = training.solution.objective, training.dataset.counts.nobs
     size = objective.n_coef + (objective.fits_shape and not objective.family._shape_is_orthogonal)
     bread, clusters = bread[:size, :size], None
     ratio = nobs / (nobs - n_coef) if nobs > n_coef else np.nan
@@ -64,7 +64,7 @@ def sandwich(
         total = objective.rows.sum(lambda rows: _cluster_scores(training, rows))
         if (clusters := len(total.keys)) < 2:
             raise DataError(
-                f"Column {model.recipe.roles['cluster']!r} has only one cluster. Clustered errors "
+                f"Column {model.spec.roles['cluster']!r} has only one cluster. Clustered errors "
                 "need many."
             )
         pieces = (total.scores[at : at + 20_000] for at in range(0, clusters, 20_000))
@@ -125,7 +125,7 @@ def _cluster_scores(training: Training, rows: Rows) -> ClusterScores:
     matrix = training.solution.objective.basis.to_sparse(rows.matrix)
     blocks = [sparse.diags_array(column) @ matrix for column in scaled(score, rows.frequencies).T]
     blocks += [] if shape is None else [sparse.csr_array(scaled(shape, rows.frequencies)[:, None])]
-    labels = rows.origin[training.dataset.recipe.roles["cluster"]]
+    labels = rows.origin.as_written(training.dataset.spec.roles["cluster"])
     if isinstance(labels, Labels):
         used, codes = np.unique(labels.codes, return_inverse=True)
         keys = pd.util.hash_array(np.array([str(labels.levels[at]) for at in used], dtype=object))[

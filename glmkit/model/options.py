@@ -9,8 +9,8 @@ from glmkit.families import as_family
 from glmkit.families.base import ExponentialFamily
 from glmkit.families.vector import VectorFamily
 from glmkit.links import CLogLog, Link, Log, as_link
-from glmkit.models.dataset import Request
-from glmkit.models.recipe import ROLES
+from glmkit.model.frame import Request
+from glmkit.model.spec import ROLES
 from glmkit.solvers.newton import Settings
 
 COVARIANCES = ("model", "HC0", "HC1", "HC2", "HC3")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import special
 
-from glmkit.arrays import Array, quiet
+from glmkit._util.arrays import Array, quiet
 
 _EPS = np.finfo(float).eps
 

@@ -3,9 +3,9 @@
 import numpy as np
 from scipy import special
 
-from glmkit.arrays import Array
+from glmkit._util.arrays import Array
 from glmkit.links import Identity
-from glmkit.models.model import Model
+from glmkit.model.model import Model
 
 
 def _quadrature(ratio: float) -> tuple[Array, Array]:

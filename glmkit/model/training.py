@@ -6,32 +6,32 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmkit.arrays import Array
+from glmkit._util.arrays import Array
 from glmkit.errors import GlmkitError, joined
 from glmkit.families.base import ExponentialFamily
+from glmkit.linalg.basis import Basis
 from glmkit.links import Link
-from glmkit.matrices.basis import Basis
-from glmkit.models.dataset import Dataset
-from glmkit.models.options import Options
+from glmkit.model.frame import ModelFrame
+from glmkit.model.options import Options
 from glmkit.solvers.newton import Settings
 from glmkit.solvers.solve import Problem, Solution, solve
 
 
 @dataclass(frozen=True)
 class Training:
-    dataset: Dataset
+    dataset: ModelFrame
     options: Options
     link: Link
     solution: Solution
 
     @classmethod
-    def of(cls, dataset: Dataset, options: Options, link: Link) -> "Training":
-        recipe = dataset.recipe
-        if recipe.design.offsets and dataset.outputs:
+    def of(cls, dataset: ModelFrame, options: Options, link: Link) -> "Training":
+        spec = dataset.spec
+        if spec.design.offsets and dataset.outputs:
             raise GlmkitError(
                 f"The {dataset.family._title} family has no single linear predictor to offset."
             )
-        if recipe.response.parts and "trials" in recipe.roles:
+        if spec.response.parts and "trials" in spec.roles:
             raise GlmkitError("cbind() already gives the trials. Leave out trials=.")
         problem = _problem(dataset, dataset.family, link)
         start = None if options.start is None else _start(options.start, dataset)
@@ -49,7 +49,10 @@ class Training:
         return fitted if fitted._shape_is_orthogonal else self.dataset.family
 
     def submodel(
-        self, dataset: Dataset, family: ExponentialFamily | None = None, basis: Basis | None = None
+        self,
+        dataset: ModelFrame,
+        family: ExponentialFamily | None = None,
+        basis: Basis | None = None,
     ) -> Solution:
         problem = _problem(dataset, family or self.comparable_family, self.link)
         if basis is not None:
@@ -61,13 +64,13 @@ class Training:
         return solve(problem, Settings())
 
 
-def _problem(dataset: Dataset, family: ExponentialFamily, link: Link) -> Problem:
-    design = dataset.recipe.design
+def _problem(dataset: ModelFrame, family: ExponentialFamily, link: Link) -> Problem:
+    design = dataset.spec.design
     return Problem(dataset.rows, family, link, design.basis, dataset.outputs, design.has_intercept)
 
 
-def _start(start: Any, dataset: Dataset) -> Array:
-    names = list(dataset.recipe.design.names)
+def _start(start: Any, dataset: ModelFrame) -> Array:
+    names = list(dataset.spec.design.names)
     shape = (len(names), *dataset.outputs)
     labelled = pd.Series(start) if isinstance(start, dict) else start
     try:

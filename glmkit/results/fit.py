@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmkit import progress
-from glmkit.arrays import quiet
+from glmkit._util import progress
+from glmkit._util.arrays import quiet
 from glmkit.errors import GlmkitError, refuse_unknown
 from glmkit.families.base import ExponentialFamily
 from glmkit.formula.terms import updated
@@ -17,14 +17,14 @@ from glmkit.inference import anova, coefficients, collinearity, effects, margins
 from glmkit.inference.check import check
 from glmkit.inference.subject import SAMPLE_ROWS, Subject
 from glmkit.links import Link
-from glmkit.models.build import announce, build
-from glmkit.models.dataset import prepare
-from glmkit.models.options import Options
-from glmkit.models.predict import Query, most_likely
-from glmkit.models.recipe import ROLES
-from glmkit.models.training import Training
-from glmkit.predictor import Estimator
-from glmkit.results import Table
+from glmkit.model.build import announce, build
+from glmkit.model.frame import prepare
+from glmkit.model.options import Options
+from glmkit.model.predict import Query, most_likely
+from glmkit.model.spec import ROLES
+from glmkit.model.training import Training
+from glmkit.results.base import Estimator
+from glmkit.tables.table import Table
 
 
 def glm(formula: str, data: Any, family: Any = "gaussian", **options: Any) -> "Fit":
@@ -285,7 +285,7 @@ class Fit(Estimator):
         """The area under the ROC curve."""
         quality.require_binary(self._model, "auc()")
         dataset = self._bound(data, "auc() without data")
-        if not dataset.table.in_memory and dataset.census.used > SAMPLE_ROWS:
+        if not dataset.table.in_memory and dataset.counts.used > SAMPLE_ROWS:
             raise GlmkitError(
                 "auc() ranks every row, which is not done on Dask. Pass a sample as data."
             )
@@ -342,5 +342,5 @@ class Fit(Estimator):
                 f"({role})" for role in ROLES if not isinstance(getattr(options, role), str)
             ]
             data = self._subject.rows("refit() without data").table.supplied(attached)
-        text = self.formula if formula is None else updated(self._model.recipe.spelt_out(), formula)
+        text = self.formula if formula is None else updated(self._model.spec.spelt_out(), formula)
         return _fit(text, data, replace(options, **changes))

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from glmkit.arrays import quiet
-from glmkit.atomic import PathLike
+from glmkit._util.arrays import quiet
+from glmkit._util.atomic import PathLike
 from glmkit.inference import coefficients, quality
 from glmkit.inference.subject import Subject
-from glmkit.models.dataset import Dataset
-from glmkit.models.predict import Query, predict
+from glmkit.model.frame import ModelFrame
+from glmkit.model.predict import Query, predict
 from glmkit.report import text
-from glmkit.results import Table
+from glmkit.tables.table import Table
 
 if TYPE_CHECKING:
     from glmkit.crosscheck.verdict import Crosscheck
@@ -28,7 +28,7 @@ class Predictor(ABC):
 
     @property
     def formula(self) -> str:
-        return self._model.recipe.formula
+        return self._model.spec.formula
 
     @property
     def params(self) -> Any:
@@ -38,17 +38,17 @@ class Predictor(ABC):
     @property
     def nobs(self) -> int:
         """Rows used, counting frequency weights."""
-        return self._facts.census.nobs
+        return self._facts.counts.nobs
 
     @property
     def n_dropped(self) -> int:
         """Rows left out for a missing value, or for zero weight or trials."""
-        return self._facts.census.supplied - self._facts.census.used
+        return self._facts.counts.supplied - self._facts.counts.used
 
     @property
     def missing(self) -> dict[str, int]:
         """How many values were missing, by column."""
-        return dict(self._facts.census.missing)
+        return dict(self._facts.counts.missing)
 
     @property
     def converged(self) -> bool:
@@ -112,7 +112,7 @@ class Predictor(ABC):
 
         save(self._subject, path)
 
-    def _bound(self, data: Any, purpose: str) -> Dataset:
+    def _bound(self, data: Any, purpose: str) -> ModelFrame:
         return (self._subject if data is None else self._subject.on(data)).rows(purpose)
 
     def _outcomes(self, data: Any) -> tuple[quality.Outcomes, list[str]]:

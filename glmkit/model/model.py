@@ -9,18 +9,18 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
-from glmkit.arrays import Array
+from glmkit._util.arrays import Array
 from glmkit.families.base import ExponentialFamily
 from glmkit.formula.design import Design
+from glmkit.linalg.basis import Basis
+from glmkit.linalg.coded import CodedMatrix
 from glmkit.links import Link
-from glmkit.matrices.basis import Basis
-from glmkit.matrices.coded import CodedMatrix
-from glmkit.models.recipe import Recipe
+from glmkit.model.spec import ModelSpec
 
 
 @dataclass(frozen=True)
 class Model:
-    recipe: Recipe
+    spec: ModelSpec
     family: ExponentialFamily
     link: Link
     #: Finite, and 0 for aliased columns. With classes, a column for each but the first.
@@ -38,7 +38,7 @@ class Model:
 
     @property
     def design(self) -> Design:
-        return self.recipe.design
+        return self.spec.design
 
     @property
     def classes(self) -> int:
@@ -47,7 +47,7 @@ class Model:
     @property
     def labels(self) -> list[Any]:
         """The response's labels by their code, so a binary event is second even in cbind()."""
-        response = self.recipe.response
+        response = self.spec.response
         return list(response.classes[:: -1 if response.parts and self.coef.ndim == 1 else 1])
 
     @cached_property
@@ -82,7 +82,7 @@ class Model:
         if self.coef.ndim == 1:
             return self.index
         return pd.MultiIndex.from_product(
-            [self.recipe.response.classes[1:], self.index], names=["class", None]
+            [self.spec.response.classes[1:], self.index], names=["class", None]
         )
 
     @cached_property
@@ -94,7 +94,7 @@ class Model:
     def labelled(self, values: Array) -> Any:
         if values.ndim == 1:
             return pd.Series(values, self.index, copy=True)
-        return pd.DataFrame(values, self.index, list(self.recipe.response.classes[1:]), copy=True)
+        return pd.DataFrame(values, self.index, list(self.spec.response.classes[1:]), copy=True)
 
     def critical(self, alpha: float) -> float:
         return float(

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from glmkit.arrays import Array
+from glmkit._util.arrays import Array
 from glmkit.errors import counted, joined, quote
 from glmkit.formula.terms import Term
-from glmkit.matrices.blocks import Extent
-from glmkit.matrices.rows import Rows
-from glmkit.models.model import Model
-from glmkit.models.training import Training
+from glmkit.linalg.blocks import Extent
+from glmkit.linalg.rows import Rows
+from glmkit.model.model import Model
+from glmkit.model.training import Training
 
 
 def aliasing(model: Model) -> str:
@@ -90,14 +90,14 @@ def _outcomes(model: Model, rows: Rows) -> Array:
 
 
 def _outcome_names(model: Model) -> list[str]:
-    response = model.recipe.response
+    response = model.spec.response
     if model.coef.ndim > 1:
         return [
             f"no {label}" if response.parts else f"{response.name} ≠ {quote(label)}"
             for label in response.classes
         ]
-    if "trials" in model.recipe.roles:
-        return [f"{response.name} = 0", f"{response.name} = {model.recipe.roles['trials']}"]
+    if "trials" in model.spec.roles:
+        return [f"{response.name} = 0", f"{response.name} = {model.spec.roles['trials']}"]
     if response.parts:
         return [f"{part} = 0" for part in response.parts]
     if model.family._outcome == "binary":
@@ -161,12 +161,12 @@ def _cells(model: Model, training: Training, terms: Sequence[Term]) -> tuple[lis
 
 def _in_general(model: Model, training: Training, terms: Sequence[Term], count: int) -> str:
     name, factors = (
-        model.recipe.response.name,
+        model.spec.response.name,
         list(dict.fromkeys(f for term in terms for f in term)),
     )
     if not factors:
         return f"{name} takes the same extreme value on every row"
-    every_row = count == training.dataset.census.used
+    every_row = count == training.dataset.counts.used
     for factor in map(model.design.factors.__getitem__, factors[:50]):
         if factor.levels is None and factor.width == 1 and model.coef.ndim == 1:
             low, high = spans = training.solution.objective.rows.sum(

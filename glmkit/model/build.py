@@ -11,11 +11,11 @@ from glmkit.errors import (
     SeparationWarning,
     warn,
 )
-from glmkit.models import explain
-from glmkit.models.model import Model
-from glmkit.models.sandwich import sandwich
-from glmkit.models.statistics import Facts
-from glmkit.models.training import Training
+from glmkit.model import explain
+from glmkit.model.model import Model
+from glmkit.model.sandwich import sandwich
+from glmkit.model.statistics import Facts
+from glmkit.model.training import Training
 
 _WARNINGS = {
     "convergence": ConvergenceWarning,
@@ -28,12 +28,12 @@ def build(training: Training) -> tuple[Model, Facts]:
     solution, dataset, options = training.solution, training.dataset, training.options
     objective, family, kind = solution.objective, solution.family, options.covariance
     n_coef = objective.n_coef
-    df_resid, dispersion, df = dataset.census.nobs - n_coef, 1.0, np.inf
+    df_resid, dispersion, df = dataset.counts.nobs - n_coef, 1.0, np.inf
     if family.estimates_dispersion:
         dispersion, df = solution.point.pearson / df_resid if df_resid > 0 else np.nan, df_resid
     inverse = solution.inverse_information()
     model = Model(
-        dataset.recipe,
+        dataset.spec,
         family,
         training.link,
         objective.basis.to_design(objective.coef(solution.theta)),
@@ -58,7 +58,7 @@ def build(training: Training) -> tuple[Model, Facts]:
     history = tuple(solution.losses)
     notes = _notes(model, training, df_resid)
     facts = Facts(
-        dataset.census,
+        dataset.counts,
         solution.status,
         history,
         kind,

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg, sparse
 
-from glmkit.arrays import Array
-from glmkit.matrices.coded import CodedMatrix
+from glmkit._util.arrays import Array
+from glmkit.linalg.coded import CodedMatrix
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.linalg import lapack
 
-from glmkit.arrays import Array, by_row
+from glmkit._util.arrays import Array, by_row
 
 _WORTH_ELIMINATING = 100
 _PANEL = 128

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmkit.arrays import quiet
+from glmkit._util.arrays import quiet
 from glmkit.errors import GlmkitError
 from glmkit.families.base import ExponentialFamily
-from glmkit.matrices.rows import Rows, scaled
-from glmkit.models.dataset import Census
-from glmkit.models.training import Training
+from glmkit.linalg.rows import Rows, scaled
+from glmkit.model.frame import RowCounts
+from glmkit.model.training import Training
 from glmkit.solvers.solve import Solution
 
 
@@ -21,7 +21,7 @@ from glmkit.solvers.solve import Solution
 class Facts:
     """What is known of a fit without its rows. A saved model holds all of it."""
 
-    census: Census
+    counts: RowCounts
     status: str
     history: tuple[float, ...]
     covariance: str
@@ -57,7 +57,7 @@ def deviance(solution: Solution) -> float:
 
 def _null(training: Training, family: ExponentialFamily) -> Solution | None:
     dataset = training.dataset
-    design = dataset.recipe.design.with_terms([()] if training.solution.spans_constant else [])
+    design = dataset.spec.design.with_terms([()] if training.solution.spans_constant else [])
     try:
         return training.submodel(dataset.with_design(design), family)
     except GlmkitError:  # such as no intercept under the inverse link, where the mean is 1/0

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from glmkit.arrays import quiet
-from glmkit.atomic import PathLike
+from glmkit._util.arrays import quiet
+from glmkit._util.atomic import PathLike
 from glmkit.errors import DataError, GlmkitError
 from glmkit.families import as_family
-from glmkit.fit import Fit
 from glmkit.inference.subject import Subject
 from glmkit.linear.absolute import MedianFit
 from glmkit.linear.halfspaces import Halfspace, Perceptron
-from glmkit.models.build import build
-from glmkit.models.dataset import bind
-from glmkit.models.training import Training
-from glmkit.predictor import Predictor
+from glmkit.model.build import build
+from glmkit.model.frame import bind
+from glmkit.model.training import Training
+from glmkit.results.base import Predictor
+from glmkit.results.fit import Fit
 from glmkit.saving import document
 from glmkit.saving.decode import decode
 
@@ -64,7 +64,7 @@ def load(path: PathLike, *, data: Any = None, env: Mapping[str, Any] | None = No
 
 def _with_rows(subject: Subject, data: Any, kind: Callable[[Subject], Predictor]) -> Subject:
     options, facts = subject.options(), subject.facts
-    dataset = bind(subject.model.recipe, as_family(options.family), data)
+    dataset = bind(subject.model.spec, as_family(options.family), data)
     whole = replace(subject, dataset=dataset)
     if kind is Fit:
         training = Training.of(dataset, options, subject.model.link)
@@ -83,9 +83,9 @@ def _with_rows(subject: Subject, data: Any, kind: Callable[[Subject], Predictor]
             else ("training_error", "zero_one")
         )
         same = bool(np.isclose(kind(whole).loss(loss), facts.computed[name], rtol=1e-8))
-    if not same or dataset.census.nobs != facts.census.nobs:
+    if not same or dataset.counts.nobs != facts.counts.nobs:
         raise DataError(
-            f"These are not the {facts.census.used:,} rows that the model was fitted on. For other "
+            f"These are not the {facts.counts.used:,} rows that the model was fitted on. For other "
             "rows, use predict(data), loss(kind, data) or refit(data=...)."
         )
     return whole

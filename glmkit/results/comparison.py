@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 
-from glmkit.arrays import quiet
-from glmkit.atomic import PathLike
+from glmkit._util.arrays import quiet
+from glmkit._util.atomic import PathLike
 from glmkit.errors import GlmkitError
-from glmkit.fit import Fit
 from glmkit.inference import comparison
 from glmkit.inference.subject import Subject
-from glmkit.results import Table, noted
+from glmkit.results.fit import Fit
+from glmkit.tables.table import Table, noted
 
 
 class Comparison:
@@ -31,7 +31,7 @@ class Comparison:
 
     def _formulas(self) -> Table:
         return noted(
-            {"formula": {name: fit.model.recipe.formula for name, fit in self._fits.items()}}
+            {"formula": {name: fit.model.spec.formula for name, fit in self._fits.items()}}
         )
 
     def __repr__(self) -> str:

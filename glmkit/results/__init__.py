@@ -1,0 +1,1 @@
+"""What users hold. These classes delegate; the work is done elsewhere."""

@@ -1,0 +1,1 @@
+"""The frame that results come in, and its exports."""
