@@ -46,11 +46,16 @@ def short(label: object, most: int = 34) -> str:
 
 
 def finish(ax: Any, x: str, y: str, legend: str | None = None) -> Any:
+    """Label and trim the axes. With a `legend` title, list the artists that are `keyed`."""
     ax.set_xlabel(short(x, 56), **literal())
     ax.set_ylabel(short(y, 40), **literal())
     ax.spines[["top", "right"]].set_visible(False)
     ax.spines[["left", "bottom"]].set_color(GREY)
     ax.tick_params(color=GREY, labelsize=9)
+    for line in ax.lines:
+        # An unclipped line with no points claims the figure's corner, and a layout makes room.
+        if not len(line.get_xydata()):
+            line.set_in_layout(False)
     if legend is not None:
         handles = [artist for artist in ax.get_children() if artist.get_gid() == "keyed"]
         names = [short(handle.get_label(), 26) for handle in handles]
