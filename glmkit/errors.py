@@ -1,6 +1,6 @@
 """The errors and warnings that glmkit raises on purpose, and helpers that word them."""
 
-import difflib
+import re
 import sys
 import warnings
 from collections.abc import Collection, Iterable
@@ -9,7 +9,12 @@ from types import FrameType
 
 import numpy as np
 
+from glmkit._util import vocabulary
+
 _PACKAGE = str(Path(__file__).parent)
+# Below this length, one changed letter is another word: sin and min.
+_SHORTEST_WITH_A_WRONG_LETTER = 4
+_SHORTEST_WITH_TWO_SLIPS = 9
 
 
 class GlmkitError(ValueError):
@@ -84,16 +89,54 @@ def counted(count: float, noun: str) -> str:
 
 
 def nearest(name: object, known: Iterable[object]) -> str:
-    """' Did you mean ...?' when one of the known names is close, else nothing."""
-    folded = {str(option).casefold(): option for option in known}
-    close = difflib.get_close_matches(str(name).casefold(), folded, n=1)
-    return f" Did you mean {quote(folded[close[0]])}?" if close else ""
+    """' Did you mean ...?' when `name` is a slip of the keys for a known name, else nothing."""
+    typed = str(name).strip().casefold()
+    folded = {str(option).strip().casefold(): option for option in known}
+    for slips in range(3):
+        for meant, option in folded.items():
+            if _is_typo(typed, meant, slips):
+                return f" Did you mean {quote(option)}?"
+    return ""
+
+
+def _is_typo(typed: str, meant: str, slips: int) -> bool:
+    if slips == 0:
+        return typed == meant
+    shorter, longer = sorted((len(typed), len(meant)))
+    if shorter < 2 or longer - shorter > slips:
+        return False
+    if slips > 1 and longer < _SHORTEST_WITH_TWO_SLIPS:
+        return False
+    if longer == shorter < _SHORTEST_WITH_A_WRONG_LETTER and sorted(typed) != sorted(meant):
+        return False
+    # Another number is another thing: HC4 is not HC3, nor x2 x1.
+    return re.findall(r"\d+", typed) == re.findall(r"\d+", meant) and _within(typed, meant, slips)
+
+
+def _within(a: str, b: str, edits: int) -> bool:
+    """Whether so many letters dropped, added, changed or swapped can turn `a` into `b`."""
+    if a == b or edits == 0:
+        return a == b
+    shared = next((at for at, letter in enumerate(a) if letter != b[at : at + 1]), len(a))
+    a, b = a[shared:], b[shared:]
+    rests = [(a[1:], b), (a, b[1:]), (a[1:], b[1:])]
+    if a[:2] == b[:2][::-1]:
+        rests.append((a[2:], b[2:]))
+    return any(_within(*rest, edits - 1) for rest in rests)
+
+
+def _hint(kind: str, value: object, choices: Collection[object]) -> str:
+    """What another library's word is here, or else the name that was mistyped."""
+    advice = vocabulary.advice(kind, value, choices)
+    return nearest(value, choices) if advice is None else advice
 
 
 def require_choice(option: str, value: object, choices: Collection[object]) -> None:
+    """Refuse a value that is not one of the choices. `option` is its kind in the vocabulary."""
     if not any(isinstance(value, type(choice)) and value == choice for choice in choices):
+        shown = vocabulary.foreign_name(value) or quote(value)
         raise GlmkitError(
-            f"Unknown {option} {quote(value)}.{nearest(value, choices)} "
+            f"Unknown {option} {shown}.{_hint(option, value, choices)} "
             f"The choices are {listing(choices, 30)}."
         )
 
@@ -118,6 +161,17 @@ def require_alpha(alpha: float) -> None:
 
 
 def refuse_unknown(given: Iterable[str], known: Collection[str]) -> None:
+    """Refuse the first keyword argument that is not known."""
     for name in given:
         if name not in known:
-            raise GlmkitError(f"Unknown option {name!r}.{nearest(name, known)}")
+            raise GlmkitError(f"Unknown option {name!r}.{_hint('option', name, known)}")
+
+
+def attribute_hint(name: str, members: Collection[str] | None = None) -> str:
+    """' Use ....' for what another library's fit calls `name`, else nothing.
+
+    `members` are those of the model at hand, where it has fewer than a GLM's fit.
+    """
+    if name.startswith("_"):
+        return ""
+    return vocabulary.advice("attribute", name, members) or ""

@@ -16,7 +16,7 @@ class _ThreadPattern(threading.local):
     """Stands for a filter's regular expression, and matches nothing until a thread says so."""
 
     # Compiled code, so that no thread is interrupted halfway through the list of filters.
-    match = re.compile("(?!)").match
+    match: Any = re.compile("(?!)").match
 
 
 _ANY_MESSAGE = re.compile("").match
