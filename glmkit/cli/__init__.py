@@ -9,9 +9,14 @@ import click
 
 from glmkit import datasets
 from glmkit._util.version import __version__
+from glmkit.cli.console import echo
 from glmkit.cli.fit import fit
 from glmkit.cli.predict import predict
 from glmkit.errors import GlmkitError, GlmkitWarning
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    echo(f"Warning: {message}", err=True)
 
 
 class _Commands(click.Group):
@@ -19,13 +24,17 @@ class _Commands(click.Group):
         """A user's mistake is a message, and a warning is one line with no source code."""
         if isinstance(sys.stdout, io.TextIOWrapper):  # a console may lack a label's letters
             sys.stdout.reconfigure(errors="backslashreplace")
+        # The command owns its process, so it may set the warnings of every thread.
         with warnings.catch_warnings():
             warnings.simplefilter("default", GlmkitWarning)
-            warnings.showwarning = lambda message, *_: click.echo(f"Warning: {message}", err=True)
+            warnings.showwarning = _show_warning
             try:
-                return super().invoke(context)
+                result = super().invoke(context)
             except GlmkitError as error:
                 raise click.ClickException(str(error)) from None
+        if sys.stdout is not None:
+            sys.stdout.flush()  # here click takes a closed pipe quietly; at exit Python would not
+        return result
 
 
 @click.group(

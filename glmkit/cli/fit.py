@@ -9,6 +9,7 @@ import click
 import glmkit as gk
 from glmkit._util import atomic
 from glmkit.cli import inputs
+from glmkit.cli.console import echo
 from glmkit.errors import GlmkitError, require_choice
 from glmkit.families import FAMILIES
 from glmkit.links import LINKS
@@ -50,8 +51,11 @@ _OWN = {"perceptron": ("learning_rate", "max_updates"), "separator": ("soft",), 
 )
 @click.option("-f", "--family", help=f"{', '.join(FAMILIES)}. Default: gaussian.")
 @click.option("--link", help=f"{', '.join(list(LINKS)[:-1])}. Default: the family's.")
-@click.option("--power", type=float, help="The Tweedie power, between 1 and 2.")
+@click.option("--power", type=float, help="Hold the Tweedie power fixed, between 1 and 2.")
 @click.option("--theta", type=float, help="Hold the negative binomial's theta fixed.")
+@click.option("--dispersion", metavar="FORMULA", help="Predictors of the dispersion, as '~ x'.")
+@click.option("--zero-inflation", metavar="FORMULA", help="Predictors of extra zeros, as '~ x'.")
+@click.option("--hurdle", metavar="FORMULA", help="Predictors of zero against more, as '~ x'.")
 @click.option("--weights", metavar="COLUMN", help="Precision weights.")
 @click.option("--freq-weights", metavar="COLUMN", help="How many times each row counts.")
 @click.option("--offset", metavar="COLUMN", help="Added to the linear predictor.")
@@ -154,22 +158,16 @@ def fit(
         result = _MODELS[model](
             formula, inputs.resolve(data, reading, scheduler is not None), **_arguments(given)
         )
-        click.echo(result)
-        table = (
-            result.table(shown.get("exponentiate", False), shown.get("ci", "wald"))
-            if model == "glm"
-            else result.table()
-        )
-        for title, section in _sections(result, table, shown):
-            click.echo(f"\n{title}\n{section!r}")
-        if crosscheck and isinstance(result, Estimator):
-            outcome = result.crosscheck()
-            click.echo(
-                f"\n{outcome!r}"
-                if len(outcome.table) <= 60
-                else f"\nCross-check: {outcome.message}"
-            )
-        _write(result, table, outputs, reading)
+        # Files come first, since whoever reads the output may stop at any line.
+        try:
+            table = _table(result, shown)
+            _write(result, table, outputs, reading)
+        except GlmkitError:
+            echo(str(result))  # the fit may have taken long, and is not at fault
+            raise
+        for text in _printed(result, table, shown, crosscheck):
+            if not echo(text):
+                break
 
 
 def _check_flags(
@@ -213,9 +211,23 @@ def _arguments(given: dict[str, Any]) -> dict[str, Any]:
             raise GlmkitError(f"--{flag} goes with --family {name}.")
         if flag in given:
             arguments["family"] = FAMILIES[name](arguments.pop(flag))  # type: ignore[call-arg]
-    if family == "tweedie" and "power" not in given:
-        raise GlmkitError("--family tweedie needs --power, such as 1.5.")
     return arguments
+
+
+def _table(result: Any, shown: dict[str, Any]) -> Any:
+    if isinstance(result, gk.Fit):
+        return result.table(shown.get("exponentiate", False), shown.get("ci", "wald"))
+    return result.table()
+
+
+def _printed(result: Any, table: Any, shown: dict[str, Any], crosscheck: bool) -> Iterator[str]:
+    """The output, each part worked out only when the one before it has been read."""
+    yield str(result)
+    for title, section in _sections(result, table, shown):
+        yield f"\n{title}\n{section!r}"
+    if crosscheck and isinstance(result, Estimator):
+        outcome = result.crosscheck()
+        yield f"\n{outcome!r}" if len(outcome.table) <= 60 else f"\nCross-check: {outcome.message}"
 
 
 def _sections(result: Any, table: Any, shown: dict[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -262,4 +274,4 @@ def _write(result: Any, table: Any, outputs: dict[str, Any], reading: dict[str, 
         )
     for name in ("table", "save", "report"):
         if name in outputs:
-            click.echo(f"Wrote {outputs[name]}", err=True)
+            echo(f"Wrote {outputs[name]}", err=True)

@@ -1,6 +1,9 @@
 import importlib
 import io
+import os
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -67,7 +70,8 @@ def test_the_command_reaches_every_model_and_tool(run, line, words):
         ("fit absent.csv 'y ~ x'", "no file 'absent.csv'"),
         ("fit doctors 'deaths ~ agee'", "Did you mean 'age'"),
         ("fit doctors 'deaths ~ age' --model lad --firth", "--firth does not apply"),
-        ("fit doctors 'deaths ~ age' -f tweedie", "needs --power"),
+        ("fit doctors 'deaths ~ age' --power 1.5", "--power goes with --family tweedie"),
+        ("fit doctors 'deaths ~ age' --model lad --hurdle '~ 1'", "--hurdle does not apply"),
         ("fit doctors 'deaths ~ age' --report nowhere/out.html", "Cannot write"),
         ("predict absent.json doctors", "Cannot read"),
     ],
@@ -75,6 +79,59 @@ def test_the_command_reaches_every_model_and_tool(run, line, words):
 def test_a_mistake_is_a_message_and_a_failure(run, line, words):
     result = run(line)
     assert result.exit_code == 1 and words in result.stderr and "Traceback" not in result.output
+
+
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [
+        ("--dispersion '~ age'", {"dispersion": "~ age"}),
+        ("--zero-inflation '~ 1'", {"zero_inflation": "~ 1"}),
+        ("--hurdle '~ smoker'", {"hurdle": "~ smoker"}),
+        ("--family tweedie", {"family": "tweedie"}),
+    ],
+)
+def test_flags_reach_glm_as_typed(run, monkeypatch, flags, options):
+    calls = []
+
+    def glm(formula, data, **given):
+        calls.append(given)
+        return gk.glm(formula, data)
+
+    monkeypatch.setitem(importlib.import_module("glmkit.cli.fit")._MODELS, "glm", glm)
+    assert run(f"fit doctors 'deaths ~ age' --no-crosscheck {flags}").exit_code == 0
+    assert calls == [options]
+
+
+def into_a_closed_pipe(line, *streams):
+    reader, writer = os.pipe()
+    os.close(reader)
+    targets = {"stderr": subprocess.PIPE} | dict.fromkeys(streams, writer)
+    try:
+        return subprocess.run([sys.executable, "-m", "glmkit", *shlex.split(line)], **targets)
+    finally:
+        os.close(writer)
+
+
+def test_a_closed_pipe_loses_no_file_and_ends_quietly(run):
+    done = into_a_closed_pipe(
+        "fit engel 'food ~ income' --report r.html --table t.csv --save m.json", "stdout"
+    )
+    assert done.returncode == 0
+    assert done.stderr.decode().splitlines() == ["Wrote t.csv", "Wrote m.json", "Wrote r.html"]
+    assert "</html>" in Path("r.html").read_text(encoding="utf-8")
+    Path("new.csv").write_text("income\n500\n")
+    assert not into_a_closed_pipe("predict m.json new.csv", "stdout").stderr
+
+
+def test_a_warning_into_a_closed_pipe_does_not_stop_the_fit(run):
+    line = "fit engel 'food ~ income + I(2 * income)' --save m.json"
+    assert into_a_closed_pipe(line, "stdout", "stderr").returncode == 0
+    assert len(gk.load("m.json").aliased) == 1
+
+
+def test_a_file_that_cannot_be_written_does_not_hide_the_fit(run):
+    result = run("fit engel 'food ~ income' --save nowhere/m.json")
+    assert result.exit_code == 1 and "0.4852" in result.stdout
 
 
 @pytest.mark.parametrize("source", ["csv", "parquet"])
