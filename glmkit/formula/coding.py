@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 import patsy
-from patsy.redundancy import pick_contrasts_for_term
 from scipy import sparse
 
 from glmkit._util import limits
 from glmkit._util.arrays import Array
 from glmkit.errors import FormulaError, LimitError
 from glmkit.formula.factors import Factor, find_level
+from glmkit.formula.patsy_internals import pick_contrasts_for_term
 from glmkit.formula.terms import Term
 
 
@@ -168,15 +168,8 @@ def _coding(factor: Factor, full: bool) -> Coding:
             f"{limits.CONTRAST_LEVELS:,}."
         )
     assert factor.contrast is not None
-    kind, argument = factor.contrast["kind"], factor.contrast["argument"]
-    makers = {"Sum": patsy.Sum, "Helmert": patsy.Helmert, "Poly": patsy.Poly, "Diff": patsy.Diff}
     try:
-        scheme = (
-            argument
-            if kind == "matrix"
-            else makers[kind](*([] if argument is None else [argument]))
-        )
-        coded = patsy.contrasts.code_contrast_matrix(full, list(levels), scheme)
+        coded = _contrast_matrix(factor.contrast, list(levels), full)
     except patsy.PatsyError as error:
         raise FormulaError(f"Cannot code {factor.name}: {error.message}.") from None
     if len(coded.matrix) != len(levels) or not np.isfinite(coded.matrix).all():
@@ -185,6 +178,17 @@ def _coding(factor: Factor, full: bool) -> Coding:
             "levels."
         )
     return Coding(factor, coded.column_suffixes, matrix=coded.matrix)
+
+
+def _contrast_matrix(contrast: Mapping[str, Any], levels: list[Any], full: bool) -> Any:
+    kind = contrast["kind"]
+    argument = contrast["argument"]
+    if kind == "matrix":
+        matrix = np.asarray(argument, dtype=float)
+        return patsy.ContrastMatrix(matrix, [f"[custom{at}]" for at in range(matrix.shape[1])])
+    maker = {"Sum": patsy.Sum, "Helmert": patsy.Helmert, "Poly": patsy.Poly, "Diff": patsy.Diff}
+    scheme = maker[kind]() if argument is None else maker[kind](argument)
+    return scheme.code_with_intercept(levels) if full else scheme.code_without_intercept(levels)
 
 
 def _contrasts(groups: Sequence[Group]) -> sparse.csr_array | None:

@@ -16,6 +16,7 @@ from glmkit.formula.coding import Coding, Layout, lay_out
 from glmkit.formula.factors import Factor, level_positions
 from glmkit.formula.scope import Scope
 from glmkit.formula.terms import Expression, Term
+from glmkit.formula.undefined import UnlistedError
 from glmkit.linalg.basis import Basis
 from glmkit.linalg.coded import CategoricalBlock, CodedMatrix
 
@@ -87,9 +88,23 @@ class Design:
                 value = self.scope.evaluate(factor.expression, columns)
                 values[name] = as_numbers(value, name, columns, "the model")
             else:
-                labels = self.scope.labels(factor.expression, columns)
-                values[name] = _codes(factor, labels, columns, unseen)
+                values[name] = self._positions(factor, columns, unseen)
         return values
+
+    def _positions(self, factor: Factor, columns: Columns, unseen: str) -> Array:
+        """A value outside cut()'s bands or factor()'s levels counts as an unseen level."""
+        try:
+            labels = self.scope.labels(factor.expression, columns)
+        except UnlistedError as error:
+            if unseen == "error":
+                raise DataError(
+                    f'{error} To predict it anyway, pass unseen="reference" or unseen="nan".'
+                ) from None
+            codes = np.full(len(columns), -1)
+            if (listed := ~error.rows).any():
+                codes[listed] = self._positions(factor, columns.take(listed), unseen)
+            return codes
+        return _codes(factor, labels, columns, unseen)
 
     def offset(self, columns: Columns) -> Array | None:
         parts = [

@@ -4,13 +4,15 @@ The grammar has no attributes, subscripts or lambdas, and nothing is handed to `
 """
 
 import ast
-import warnings
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
 
+from glmkit._util import limits
 from glmkit.errors import FormulaError, LimitError
+from glmkit.formula.sequences import seq
 from glmkit.formula.tokens import Span, Token, error_at
 
 
@@ -56,16 +58,24 @@ class Call:
 
 Node: TypeAlias = Name | Literal | Call
 
-# R's precedence, in which & and | bind less tightly than a comparison.
+# R's precedence, from the loosest to the tightest. Python's own spellings keep Python's.
+_OR, _AND, _NOT, _COMPARISON, _SUM, _PRODUCT, _SPECIAL, _RANGE, _SIGN, _POWER = range(1, 11)
 _BINDING = {
-    **{"|": 1, "&": 2, "%in%": 4, "+": 5, "-": 5, "*": 6, "/": 6, "%": 6, "//": 6, "**": 9},
-    **dict.fromkeys(["<", "<=", ">", ">=", "==", "!="], 4),
+    **dict.fromkeys(["|", "||", "or"], _OR),
+    **dict.fromkeys(["&", "&&", "and"], _AND),
+    **dict.fromkeys(["<", "<=", ">", ">=", "==", "!=", "in"], _COMPARISON),
+    **dict.fromkeys(["+", "-"], _SUM),
+    **dict.fromkeys(["*", "/", "%", "//"], _PRODUCT),
+    **dict.fromkeys(["%%", "%/%", "%in%"], _SPECIAL),
+    ":": _RANGE,
+    **dict.fromkeys(["^", "**"], _POWER),
 }
 _SPELLINGS = {
     **{"^": "**", "%%": "%", "%/%": "//", "&&": "&", "||": "|"},
     **{"and": "&", "or": "|", "in": "%in%"},
 }
-_LONGEST_CHAIN = 150
+_R_PACKAGE = re.compile(r"^(base|stats|splines)::")
+_ESCAPE = re.compile(r"\\([0-7]{1,3}|.)")
 
 
 def walk(node: Node) -> Iterator[Node]:
@@ -81,6 +91,21 @@ def parse_expression(formula: str, tokens: Sequence[Token]) -> Node:
     if parser.ahead.kind != "end":
         raise parser.unexpected()
     return node
+
+
+def _whole_number(node: Node) -> int | None:
+    """The value of a literal such as 2 or -2."""
+    if isinstance(node, Call) and node.function == "-" and len(node.args) == 1:
+        value = _whole_number(node.args[0])
+        return None if value is None else -value
+    return node.value if isinstance(node, Literal) and isinstance(node.value, int) else None
+
+
+def _without_warning(escape: re.Match[str]) -> str:
+    """An escape that Python reads alike, but does not warn of as it does of \\d or \\777."""
+    if escape[1][0] in "01234567":
+        return f"\\u{int(escape[1], 8):04x}"
+    return escape[0] if escape[1] in "\\'\"abfnrtvxNuU" else f"\\{escape[0]}"
 
 
 class _Parser:
@@ -109,27 +134,35 @@ class _Parser:
             message = "Indexing and methods are not allowed in a formula. Make a column first."
         return error_at(self.formula, token.span, message)
 
-    def operator(self, symbol: str, *operands: Node, start: int) -> Call:
-        return Call(symbol, operands, (), (start, operands[-1].span[1]))
+    def operator(self, symbol: str, *operands: Node, start: int) -> Node:
+        span = (start, self.tokens[self.at - 1].end)
+        ends = [_whole_number(operand) for operand in operands] if symbol == ":" else [None]
+        if None not in ends:
+            return Literal(seq(*ends), span)
+        return Call(symbol, operands, (), span)
 
     def count_operator(self) -> None:
         self.operators += 1
-        if self.operators > _LONGEST_CHAIN:
+        if self.operators > limits.OPERATORS:
             raise LimitError(
-                f"One term has more than {_LONGEST_CHAIN} operators. Make a column first."
+                f"One term has more than {limits.OPERATORS} operators. Make a column first."
             )
 
     def expression(self, tightness: int) -> Node:
-        left, compared = self.operand(), False
-        while (
-            binding := _BINDING.get(symbol := _SPELLINGS.get(self.ahead.text, self.ahead.text), 0)
-        ) > tightness:
+        start = self.ahead.start
+        left = self.operand()
+        previous = 0
+        while (binding := _BINDING.get(self.ahead.text, 0)) > tightness:
             token = self.advance()
-            self.count_operator()
-            if binding == 4 and compared:
+            if binding == previous == _COMPARISON:
                 raise error_at(self.formula, token.span, "Write a range as (a < x) & (x < b).")
-            right = self.expression(binding - 2 if symbol == "**" else binding)
-            left, compared = self.operator(symbol, left, right, start=left.span[0]), binding == 4
+            if binding != _RANGE:
+                self.count_operator()
+            right = self.expression(_SIGN if binding == _POWER else binding)
+            left = self.operator(_SPELLINGS.get(token.text, token.text), left, right, start=start)
+            if binding == _RANGE and isinstance(left, Call):  # 1:5 is a constant, and is free
+                self.count_operator()
+            previous = binding
         return left
 
     def operand(self) -> Node:
@@ -141,7 +174,7 @@ class _Parser:
             self.advance()
             self.count_operator()
             symbol = token.text if token.text in "+-" else "!"
-            inner = self.expression(3 if negates or token.text == "!" else 7)
+            inner = self.expression(_NOT if negates or token.text == "!" else _SIGN)
             return self.operator(symbol, inner, start=token.start)
         if token.kind == "symbol" and token.text in "([":
             self.advance()
@@ -156,38 +189,20 @@ class _Parser:
         self.advance()
         if token.kind == "name" and following.text == "(":
             self.advance()
-            call = self.arguments(token.text, token.start)
+            call = self.arguments(_R_PACKAGE.sub("", token.text), token.start)
             if token.text == "Q" and len(call.args) == 1 and isinstance(call.args[0], Literal):
                 return Name(str(call.args[0].value), call.span)
             return call
         if token.kind in ("name", "quoted"):
             return Name(token.text.strip("`"), token.span)
-        if (
-            token.text.isdecimal()
-            and following.text == ":"
-            and self.tokens[self.at + 1].text.isdecimal()
-        ):
-            return self.run(token)
         return Literal(self.literal(token), token.span)
-
-    def run(self, first: Token) -> Literal:
-        """R's 1:5."""
-        self.advance()
-        last = self.advance()
-        low, high = float(first.text), float(last.text)
-        if not 0 <= high - low <= 10_000:
-            raise error_at(
-                self.formula, (first.start, last.end), "A range must rise, by at most 10,000."
-            )
-        return Literal(list(range(int(low), int(high) + 1)), (first.start, last.end))
 
     def literal(self, token: Token) -> Any:
         if token.kind == "number":
             text = token.text.removesuffix("L")
             return int(text) if text.isdecimal() and len(text) < 19 else float(text)
         try:
-            with warnings.catch_warnings(action="ignore"):
-                return ast.literal_eval(token.text)
+            return ast.literal_eval(_ESCAPE.sub(_without_warning, token.text))
         except (SyntaxError, ValueError):
             raise error_at(self.formula, token.span, "This text cannot be read.") from None
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import patsy
-from patsy.constraint import linear_constraint
 
 from glmkit._util import limits
 from glmkit._util.arrays import Array
@@ -17,7 +16,7 @@ def parse_hypothesis(hypothesis: str | Sequence[str], names: Sequence[str]) -> t
     try:
         if len(text) > limits.FORMULA_LENGTH:
             raise RecursionError
-        constraint = linear_constraint(text, list(names))
+        constraint = patsy.DesignInfo(list(names)).linear_constraint(text)
     except (patsy.PatsyError, RecursionError, ValueError) as error:
         reason = "it is too long" if isinstance(error, RecursionError) else error
         raise FormulaError(

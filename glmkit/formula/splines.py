@@ -75,6 +75,10 @@ def _b_spline(x: Array, **state: Any) -> Array:
     return np.asarray(_basis(**state)(x))
 
 
+def _b_spline_slope(x: Array, **state: Any) -> Array:
+    return np.asarray(_basis(**state)(x, nu=1))
+
+
 def _ns(
     x: Stream,
     df: Any = None,
@@ -97,6 +101,11 @@ def _natural_spline(x: Array, natural: list[list[float]], **state: Any) -> Array
     return np.asarray(values @ np.array(natural))
 
 
+def _natural_spline_slope(x: Array, natural: list[list[float]], **state: Any) -> Array:
+    inside = np.clip(x, state["low"], state["high"])
+    return np.asarray(_basis(degree=3, **state)(inside, nu=1) @ np.array(natural))
+
+
 def _cubic(
     cyclic: bool,
     x: Stream,
@@ -116,7 +125,8 @@ def _cubic(
             if isinstance(constraints, str)
             else len(np.atleast_2d(constraints))
         )
-        count = whole(df, "df", 1 if cyclic or taken else 2, limits.SPLINE_DF) + taken - 2 + cyclic
+        least = 1 if cyclic else max(3 - taken, 1)  # patsy's cr() needs an inner knot
+        count = whole(df, "df", least, limits.SPLINE_DF) + taken - 2 + cyclic
         distinct = x.histogram.values
         distinct = distinct[(distinct >= low) & (distinct <= high)]
         knots = np.quantile(distinct, np.linspace(0, 1, count + 2)[1:-1])
@@ -142,16 +152,38 @@ def _cubic_spline(cyclic: bool, x: Array, **state: Any) -> Array:
     return np.asarray((patsy.cc if cyclic else patsy.cr)(x, **state))
 
 
+def _cubic_spline_slope(cyclic: bool, x: Array, **state: Any) -> Array:
+    """patsy gives only values, but four of them fix each cubic piece.
+
+    Beyond a boundary cc() repeats itself, and cr() goes on as a straight line.
+    """
+    from scipy.interpolate import PPoly  # slow to import
+
+    knots = np.unique([state["lower_bound"], *state["knots"], state["upper_bound"]])
+    widths = np.diff(knots)
+    shares = np.linspace(0, 1, 4)
+    points = np.minimum(knots[:-1] + np.outer(shares, widths), knots[-1])
+    values = _cubic_spline(cyclic, points.ravel(), **state)
+    pieces = np.linalg.solve(np.vander(shares), values.reshape(4, -1)).reshape(4, len(widths), -1)
+    pieces /= (widths ** np.arange(3, -1, -1)[:, None])[:, :, None]
+    spline = PPoly(pieces, knots, extrapolate="periodic" if cyclic else True)
+    return np.asarray(spline(x if cyclic else np.clip(x, knots[0], knots[-1]), nu=1))
+
+
 def tensor_product(*margins: Array) -> Array:
     whole(int(np.prod([np.shape(m)[1:] or (1,) for m in margins])), "df", 1, 10 * limits.SPLINE_DF)
     return np.asarray(patsy.te(*margins))
 
 
 SPLINES = {
-    "bs": Transform(_bs, _b_spline),
-    "ns": Transform(_ns, _natural_spline),
-    "cr": Transform(partial(_cubic, False), partial(_cubic_spline, False)),
-    "cc": Transform(partial(_cubic, True), partial(_cubic_spline, True)),
+    "bs": Transform(_bs, _b_spline, _b_spline_slope),
+    "ns": Transform(_ns, _natural_spline, _natural_spline_slope),
+    "cr": Transform(
+        partial(_cubic, False), partial(_cubic_spline, False), partial(_cubic_spline_slope, False)
+    ),
+    "cc": Transform(
+        partial(_cubic, True), partial(_cubic_spline, True), partial(_cubic_spline_slope, True)
+    ),
     "te": Transform(
         lambda x, constraints=None: {"constraints": _constraints(x, constraints, np.asarray)},
         lambda x, constraints: np.asarray(patsy.te(x, constraints=constraints)),

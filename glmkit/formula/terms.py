@@ -1,28 +1,17 @@
-"""From a formula as an R user types it to a response, terms and offsets, by patsy's algebra."""
+"""From a formula as an R user types it to a response, terms and offsets."""
 
 import tokenize as python
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
 
-import patsy
-from patsy import infix_parser
-from patsy.desc import Evaluator, IntermediateExpr
-from patsy.tokens import pretty_untokenize
-
-from glmkit._util import limits
-from glmkit.errors import FormulaError, LimitError
+from glmkit.errors import FormulaError
+from glmkit.formula.algebra import OPERATORS, Piece, expand, refuse_too_many_terms
+from glmkit.formula.algebra import Term as Term
 from glmkit.formula.expression import Call, Name, Node, parse_expression, walk
+from glmkit.formula.hints import bar_error
+from glmkit.formula.patsy_internals import pretty_untokenize
 from glmkit.formula.tokens import Token, error_at, tokenize
-
-Term = tuple[str, ...]
-_PRECEDENCE = {"+": 100, "-": 100, "*": 200, "/": 200, "%in%": 250, ":": 300, "**": 500}
-_OPERATORS = [
-    *(infix_parser.Operator(symbol, 2, rank) for symbol, rank in _PRECEDENCE.items()),
-    *(infix_parser.Operator(symbol, 1, 100) for symbol in "+-"),
-]
-_ATOMS = ["PYTHON_EXPR", "ZERO", "ONE", "NUMBER"]
 
 
 @dataclass(frozen=True)
@@ -83,19 +72,32 @@ def parse_formula(formula: str, columns: Sequence[str]) -> Formula:
     if any(isinstance(piece, Token) and piece.text == "." for piece in pieces):
         in_response = set(response.names)
         others = tuple(name for name in columns if name not in in_response)
+        refuse_too_many_terms(len(others))
     return _expanded(formula, others)
 
 
 def updated(sides: tuple[str, str], change: str) -> str:
-    """R's update(): in `change`, a dot on either side stands for that side as it was."""
+    """R's update(): in `change`, a dot on either side stands for that side as it was.
+
+    Brackets are enough, since a 0 or an offset inside them still speaks for the whole formula.
+    """
     tokens = tokenize(change if isinstance(change, str) else "")
+    texts = ["", *(token.text for token in tokens), ""]
     tilde = next((token.start for token in tokens if token.text == "~"), 0)
     for at, token in reversed(list(enumerate(tokens))):
-        if token.text == ".":
-            following = tokens[at + 1].text if at + 1 < len(tokens) else "+"
-            plain = token.start < tilde or (tokens[at - 1].text == "~" and following in "+-")
-            old = sides[token.start > tilde]
-            change = change[: token.start] + (old if plain else f"({old})") + change[token.end :]
+        if token.text != ".":
+            continue
+        before = texts[at]
+        after = texts[at + 2]
+        if token.start < tilde:
+            old = sides[0]
+            node = Expression.parse(old).node
+            is_operation = isinstance(node, Call) and not old.startswith(f"{node.function}(")
+            plain = not is_operation or (before in ("", "(", ",") and after in ("~", ")", ","))
+        else:
+            old = sides[1]
+            plain = before == "~" and after in ("", "+", "-")
+        change = change[: token.start] + (old if plain else f"({old})") + change[token.end :]
     return f"{sides[0]} {change}" if tokens and tokens[0].text == "~" else change
 
 
@@ -115,15 +117,22 @@ def _split_text(formula: str) -> tuple[Expression, tuple[Token | Expression, ...
         raise FormulaError(
             f'A formula has a response, a ~ and predictors, as in "y ~ x"; not {formula[:80]!r}.'
         )
-    left = list(_pieces(formula, tokens[:tilde]))
-    if len(left) != 1 or not isinstance(left[0], Expression):
+    response = Expression.of(formula, tokens[:tilde])
+    if _adds_columns(response.node):
         raise error_at(
             formula,
-            (tokens[0].start, tokens[tilde - 1].end),
-            "The response must be one column or call. Write arithmetic as I(a / b), and several "
-            "columns as cbind(a, b).",
+            response.node.span,
+            f"R reads this response as a sum, and patsy as several columns. Write "
+            f"I({response.text}) for the sum, or cbind({', '.join(response.names)}).",
         )
-    return left[0], tuple(_pieces(formula, tokens[tilde + 1 :]))
+    return response, tuple(_pieces(formula, tokens[tilde + 1 :]))
+
+
+def _adds_columns(node: Node) -> bool:
+    """Whether it is a + b, the way that statsmodels takes successes and failures."""
+    if not isinstance(node, Call) or node.function != "+" or len(node.args) != 2:
+        return False
+    return all(isinstance(side, Name) or _adds_columns(side) for side in node.args)
 
 
 def _pieces(formula: str, tokens: Sequence[Token]) -> Iterator[Token | Expression]:
@@ -134,17 +143,12 @@ def _pieces(formula: str, tokens: Sequence[Token]) -> Iterator[Token | Expressio
         if token.kind in ("name", "quoted"):
             depth = 0
             while end < len(tokens) and (depth or not _ends_factor(tokens[end])):
-                depth += (tokens[end].text in ("(", "[")) - (tokens[end].text in (")", "]"))
+                depth += tokens[end].nesting
                 end += 1
             yield Expression.of(formula, tokens[at:end])
         elif token.text in ("|", "||"):
-            raise error_at(
-                formula,
-                token.span,
-                "Random effects such as (1 | g) are not supported: glmkit fits fixed effects. Add "
-                'the group as a factor, C(g), or allow for it in the errors with cluster="g".',
-            )
-        elif token.kind == "number" or token.text in (*_PRECEDENCE, "^", "(", ")", "."):
+            raise bar_error(formula, tokens, at)
+        elif token.kind == "number" or token.text in (*OPERATORS, "(", ")", "."):
             yield token
         else:
             advice = (
@@ -157,7 +161,7 @@ def _pieces(formula: str, tokens: Sequence[Token]) -> Iterator[Token | Expressio
 
 
 def _ends_factor(token: Token) -> bool:
-    return token.text in (*_PRECEDENCE, "^", ")", "|", "||", "~")
+    return token.text in (*OPERATORS, ")", "|", "||", "~")
 
 
 def _patsy_name(tokens: Sequence[Token]) -> str:
@@ -175,132 +179,45 @@ def _patsy_name(tokens: Sequence[Token]) -> str:
 def _expanded(formula: str, others: tuple[str, ...]) -> Formula:
     response, pieces = _split(formula)
     typed = tuple(piece for piece in pieces if isinstance(piece, Expression))
-    factors = {name: Expression.column(name) for name in others}
-    same = {factor.node.key: name for name, factor in factors.items()}
-    synonyms = {}  # x, `x` and Q("x") are one factor
-    for factor in typed:
-        synonyms[factor.name] = same.setdefault(factor.node.key, factor.name)
-        factors.setdefault(synonyms[factor.name], factor)
-    try:
-        tree = infix_parser.infix_parse(_patsy_tokens(formula, pieces), _OPERATORS, _ATOMS)
-        result = _Algebra(others, synonyms).run(tree)
-    except patsy.PatsyError as error:
-        span = (error.origin.start, error.origin.end) if error.origin else (0, len(formula))
-        raise error_at(formula, span, _reworded(error.message)) from None
-    terms = [term.factors for term in result.terms if term.factors != (response.name,)]
-    offsets = [name for name in factors if _is_offset(factors[name].node)]
-    for term in terms:
-        if len(term) > 1 and (inside := set(term) & set(offsets)):
-            raise error_at(
-                formula, factors[inside.pop()].node.span, "An offset cannot be in an interaction."
-            )
-        if len(term) > limits.INTERACTION_ORDER:
-            raise LimitError(
-                f"The term {':'.join(term)} crosses {len(term)} factors; the limit is "
-                f"{limits.INTERACTION_ORDER}."
-            )
-    kept = [*([] if result.intercept_removed else [()]), *(t for t in terms if t[0] not in offsets)]
-    used = {name: factors[name] for term in kept for name in term}
-    present = tuple(factors[name] for name in offsets if (name,) in terms)
-    return Formula(response, used, tuple(kept), present, typed)
+    factors = _distinct([*map(Expression.column, others), *typed])
+    by_name = {factor.name: factor for factor in factors.values()}
+    dot = [factors[Expression.column(name).node.key].name for name in others]
+    result = expand(formula, [_as_piece(piece, factors) for piece in pieces], dot)
+    terms = [
+        term
+        for term in result.terms.values()
+        if len(term) > 1 or by_name[term[0]].node.key != response.node.key
+    ]
+    if result.intercept is not False:
+        terms.insert(0, ())
+    used = {name: by_name[name] for term in terms for name in term}
+    offsets = tuple(by_name[name] for name in result.offsets)
+    return Formula(response, used, tuple(terms), offsets, typed)
 
 
-def _is_offset(node: Node) -> bool:
-    return isinstance(node, Call) and node.function == "offset"
+def _distinct(expressions: Sequence[Expression]) -> dict[str, Expression]:
+    """The first spelling of each tree, by its key: x, `x` and Q("x") are one factor.
+
+    A column that is named like another factor, as `log(w)` is like log(w), keeps its backticks.
+    """
+    factors: dict[str, Expression] = {}
+    for expression in expressions:
+        factors.setdefault(expression.node.key, expression)
+    spelt_as_typed = {factor.name for factor in factors.values() if not _is_bare(factor)}
+    return {
+        key: replace(factor, name=factor.text)
+        if _is_bare(factor) and factor.name in spelt_as_typed
+        else factor
+        for key, factor in factors.items()
+    }
 
 
-def _reworded(message: str) -> str:
-    if "numbers besides" in message:
-        return (
-            "A number other than 0 or 1 cannot be a term. Write arithmetic inside I(), as in I(2 "
-            "* x)."
-        )
-    return f"{message[:1].upper()}{message[1:]}.".replace("a noun", "a term")
+def _is_bare(factor: Expression) -> bool:
+    return isinstance(factor.node, Name) and factor.name == factor.node.name
 
 
-def _patsy_tokens(formula: str, pieces: Sequence[Token | Expression]) -> Iterator[Any]:
-    brackets = {"(": infix_parser.Token.LPAREN, ")": infix_parser.Token.RPAREN}
-    kinds = {**brackets, "^": "**", "0": "ZERO", "1": "ONE", ".": "PYTHON_EXPR"}
-    for at, piece in enumerate(pieces):
-        if isinstance(piece, Expression):
-            yield infix_parser.Token(
-                "PYTHON_EXPR", patsy.Origin(formula, *piece.node.span), piece.name
-            )
-            continue
-        before = pieces[at - 1]
-        if piece.text in ("^", "**") and isinstance(before, Expression):
-            # R reads x^2 as x crossed with itself, which is x: never what was meant.
-            span = (before.node.span[0], piece.end)
-            raise error_at(
-                formula,
-                span,
-                f"Outside a call, {piece.text} crosses terms. For a power, write "
-                f"I({before.text}^2).",
-            )
-        kind = kinds.get(piece.text, "NUMBER" if piece.kind == "number" else piece.text)
-        extra = None if piece.text == "." else piece.text
-        yield infix_parser.Token(kind, patsy.Origin(formula, *piece.span), extra)
-
-
-class _Algebra(Evaluator):  # type: ignore[misc]
-    """patsy's evaluator, with factors as names, no recursion, and a limit on each step."""
-
-    def __init__(self, others: Sequence[str], synonyms: dict[str, str]) -> None:
-        super().__init__()
-        self.others, self.synonyms, self.done = others, synonyms, dict[int, Any]()
-        self.add_op("PYTHON_EXPR", 0, _Algebra._factor)
-        self.add_op("%in%", 2, self._evaluators[":", 2])
-        self.add_op("**", 2, _Algebra._power)
-
-    def run(self, tree: Any) -> Any:
-        order, pending = [], [tree]
-        while pending:
-            order.append(node := pending.pop())
-            pending.extend(node.args)
-        for node in reversed(order):
-            if node.args:
-                self.done[id(node)] = self._checked(node)
-        result = self.eval(tree)
-        result.terms = list(dict.fromkeys(result.terms))
-        return result
-
-    def eval(self, tree: Any, require_evalexpr: bool = True) -> Any:
-        return self.done.pop(id(tree)) if id(tree) in self.done else super().eval(tree)
-
-    def _checked(self, node: Any) -> Any:
-        if node.type in ("*", ":", "%in%"):
-            self.done.update({id(side): self.eval(side) for side in node.args})
-            left, right = (len(self.done[id(side)].terms) for side in node.args)
-            _refuse_past_limit(left * right)
-        result = super().eval(node)
-        _refuse_past_limit(len(result.terms))
-        return result
-
-    def _factor(self, tree: Any) -> Any:
-        name = tree.token.extra
-        names = self.others if name is None else [self.synonyms[name]]
-        return IntermediateExpr(False, None, False, [patsy.Term([name]) for name in names])
-
-    def _power(self, tree: Any) -> Any:
-        base, power = self.eval(tree.args[0]), tree.args[1]
-        text = power.token.extra if power.type in ("ONE", "NUMBER") else ""
-        if base.intercept or not text.isdecimal() or float(text) < 1:
-            raise patsy.PatsyError(
-                "terms are crossed to a positive whole power, as in (a + b)^2", tree
-            )
-        terms = dict.fromkeys(base.terms)
-        for _ in range(int(min(float(text), len(terms))) - 1):
-            known = list(terms)
-            for left in base.terms:
-                terms.update(
-                    dict.fromkeys(patsy.Term(left.factors + right.factors) for right in known)
-                )
-                _refuse_past_limit(len(terms))
-        return IntermediateExpr(False, None, False, list(terms))
-
-
-def _refuse_past_limit(count: int) -> None:
-    if count > limits.TERMS:
-        raise LimitError(
-            f"The formula expands to more than {limits.TERMS:,} terms. Cross fewer of them."
-        )
+def _as_piece(piece: Token | Expression, factors: dict[str, Expression]) -> Piece:
+    if isinstance(piece, Token):
+        return Piece(piece.kind, piece.text, piece.span)
+    is_offset = isinstance(piece.node, Call) and piece.node.function == "offset"
+    return Piece("offset" if is_offset else "factor", factors[piece.node.key].name, piece.node.span)

@@ -11,7 +11,7 @@ Span = tuple[int, int]
 _TOKEN = re.compile(
     r"""\s*(?:
       (?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?L?(?![\w.]))
-    | (?P<name>(?:[^\W\d]|\.(?=[^\W\d]))(?:[\w.]|[^\x00-\x7f\s“”‘’–—−×])*)
+    | (?P<name>(?:[A-Za-z][\w.]*::)?(?:[^\W\d]|\.(?=[^\W\d]))(?:[\w.]|[^\x00-\x7f\s“”‘’–—−×])*)
     | (?P<quoted>`[^`]+`)
     | (?P<string>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')
     | (?P<symbol>%in%|%/%|%%|\*\*|//|[<>=!]=|&&|\|\||[-+*/^:~()\[\],=<>!&|%.])
@@ -30,6 +30,11 @@ class Token(NamedTuple):
     @property
     def span(self) -> Span:
         return self.start, self.end
+
+    @property
+    def nesting(self) -> int:
+        """1 for an opening bracket, −1 for a closing one, and otherwise 0."""
+        return (self.text in ("(", "[")) - (self.text in (")", "]"))
 
 
 def error_at(formula: str, span: Span, message: str) -> FormulaError:

@@ -16,6 +16,8 @@ State = dict[str, Any]
 class Transform(NamedTuple):
     learn: Callable[..., State]
     apply: Callable[..., Array]
+    #: The derivative of `apply` in its argument, in the same shape. None if it has no such thing.
+    slope: Callable[..., Array] | None = None
 
 
 def whole(value: Any, name: str, least: int, most: int) -> int:
@@ -54,6 +56,10 @@ def _scale(x: Stream, center: Any = True, scale: Any = True) -> State:
 
 def _rescaled(x: Array, centre: Any, spread: Any) -> Array:
     return np.asarray((x - centre) / spread)
+
+
+def _rescaled_slope(x: Array, centre: Any, spread: Any) -> Array:
+    return np.asarray(np.ones_like(x) / spread)
 
 
 def _poly(x: Stream, degree: int = 1, raw: bool = False) -> State:
@@ -95,23 +101,50 @@ def _polynomials(x: Array, degree: int, **orthogonal: Any) -> Array:
     )
 
 
+def _polynomial_slopes(x: Array, degree: int, **orthogonal: Any) -> Array:
+    if not orthogonal:
+        powers = np.arange(1, degree + 1)
+        return np.asarray(powers * np.power.outer(x, powers - 1))
+    z = (x - orthogonal["origin"]) / orthogonal["unit"]
+    alpha = orthogonal["alpha"]
+    norms = orthogonal["norms"]
+    terms = _recurrence(z, alpha, norms)
+    slopes = [np.zeros_like(z)]
+    for k, shift in enumerate(alpha):
+        earlier = norms[k] / norms[k - 1] * slopes[k - 1] if k else 0
+        slopes.append(terms[k] + (z - shift) * slopes[k] - earlier)
+    return np.asarray(np.column_stack(slopes[1:]) / np.sqrt(norms[1:]) / orthogonal["unit"])
+
+
+def _quantile(
+    x: Stream, probs: Any = (0, 0.25, 0.5, 0.75, 1), *, names: bool = True, type: int = 7
+) -> Array:
+    if type != 7:
+        raise ValueError("only R's default quantiles, of type 7, are available")
+    shares = np.asarray(probs, dtype=float)
+    if not ((shares >= 0) & (shares <= 1)).all():
+        raise ValueError("its probs must lie between 0 and 1")
+    return x.quantiles(shares)
+
+
 def _statistic(compute: Callable[..., Any]) -> Transform:
     """A summary such as mean(x): a constant, fixed by the fitted rows."""
-    return Transform(
-        lambda x, *args, na_rm=True: {"value": np.asarray(compute(x, *args)).tolist()},
-        lambda x, value: np.asarray(value),
-    )
+
+    def learn(x: Stream, *args: Any, na_rm: bool = True, **options: Any) -> State:
+        return {"value": np.asarray(compute(x, *args, **options)).tolist()}
+
+    return Transform(learn, lambda x, value: np.asarray(value))
 
 
 TRANSFORMS = {
-    "center": Transform(lambda x: _standardize(x, rescale=False), _rescaled),
-    "standardize": Transform(_standardize, _rescaled),
-    "scale": Transform(_scale, _rescaled),
-    "poly": Transform(_poly, _polynomials),
-    "mean": _statistic(Stream.mean),
+    "center": Transform(lambda x: _standardize(x, rescale=False), _rescaled, _rescaled_slope),
+    "standardize": Transform(_standardize, _rescaled, _rescaled_slope),
+    "scale": Transform(_scale, _rescaled, _rescaled_slope),
+    "poly": Transform(_poly, _polynomials, _polynomial_slopes),
+    "mean": _statistic(lambda x: x.mean()),
     "sd": _statistic(lambda x: _spread(x, x.mean(), 1)),
     "median": _statistic(lambda x: x.quantiles(0.5)),
-    "quantile": _statistic(lambda x, shares: x.quantiles(shares)),
+    "quantile": _statistic(_quantile),
     "min": _statistic(lambda x: x.extent.low),
     "max": _statistic(lambda x: x.extent.high),
 }

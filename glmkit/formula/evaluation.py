@@ -1,0 +1,284 @@
+"""Evaluating an expression's tree on some rows."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmkit._util.arrays import Array
+from glmkit.data.columns import Columns, Labels, Value, as_labels, clean
+from glmkit.data.text import as_numbers, parse_dates
+from glmkit.errors import DataError, GlmkitError, joined, quote
+from glmkit.formula.expression import Call, Literal, Name, Node
+from glmkit.formula.functions import CONSTANTS, GENERAL, NUMERIC, numpy_function
+from glmkit.formula.legacy import VERSION_1, VERSION_1_FUNCTIONS
+from glmkit.formula.sequences import nested_list
+from glmkit.formula.splines import SPLINES, tensor_product
+from glmkit.formula.terms import Expression
+from glmkit.formula.tokens import error_at
+from glmkit.formula.transforms import TRANSFORMS, State, Transform
+from glmkit.formula.undefined import UndefinedRow, UnlistedError, UnlistedRows
+
+STATEFUL = {**TRANSFORMS, **SPLINES}
+AS_FACTOR = ("C", "factor", "as.factor", "relevel")
+# Functions whose second argument, of this name, may have to be learned from the fitted rows.
+LEVEL_MAKERS = {"cut": "breaks", "factor": "levels", "as.factor": "levels"}
+ON_DATES = ("days", "year", "month", "weekday", "hour")
+
+
+@dataclass(frozen=True)
+class Evaluator:
+    """What the names in a formula mean: columns first, then the user's `env`, then built-ins."""
+
+    columns: tuple[str, ...]
+    env: Mapping[str, Any]
+    states: dict[str, State] = field(default_factory=dict)
+
+    @cached_property
+    def _column_set(self) -> frozenset[str]:
+        return frozenset(self.columns)
+
+    def inputs(self, expression: Expression) -> list[str]:
+        """The columns that an expression reads."""
+        return [name for name in dict.fromkeys(expression.names) if name in self._column_set]
+
+    def evaluate(self, expression: Expression, columns: Columns) -> Value:
+        """A value for each row."""
+        node = expression.node
+        if isinstance(node, Name):
+            return columns[node.name]
+        value = self.value(expression, node, columns)
+        cells = value.codes if isinstance(value, Labels) else value
+        if not isinstance(cells, np.ndarray) or cells.shape[:1] != (len(columns),):
+            raise error_at(
+                expression.source, node.span, "This does not give one value for each row."
+            )
+        if cells.ndim > 2:
+            raise error_at(expression.source, node.span, "This needs one column, not several.")
+        if cells.ndim == 2 and cells.dtype == bool:  # one flag is a factor, but several are not
+            return cells.astype(float)
+        return value if isinstance(value, Labels) else cells
+
+    def labels(self, expression: Expression, columns: Columns) -> Labels:
+        """A value for each row, where the model is known to need labels."""
+        if isinstance(expression.node, Name):
+            return as_labels(columns.as_written(expression.node.name))
+        return as_labels(self.evaluate(expression, columns))
+
+    def undefined(
+        self, expression: Expression, columns: Columns, position: int, result: str
+    ) -> DataError:
+        """The error for a row on which an expression has no usable value."""
+        where = columns.where(position)
+        if isinstance(expression.node, Name):
+            return DataError(
+                f"Column {expression.name!r} has {result} in {where}. Correct the value, or make "
+                "it missing."
+            )
+        causes = self.causes(expression, columns, position)
+        return DataError(
+            f"{expression.name} is {result} in {where}, where column {causes}. "
+            "Correct or leave out the row, or use a transform that is defined there."
+        )
+
+    def causes(self, expression: Expression, columns: Columns, position: int) -> str:
+        """The values that an expression reads on one row, in words."""
+        inputs = self.inputs(expression)
+        return joined(f"{name!r} is {columns.show(name, position)}" for name in inputs)
+
+    def require_finite(self, expression: Expression, values: Array, columns: Columns) -> Array:
+        if not np.isfinite(values).all():
+            at = tuple(np.argwhere(~np.isfinite(values))[0])
+            raise self.undefined(expression, columns, int(at[0]), quote(values[at]))
+        return values
+
+    def is_users(self, node: Call) -> bool:
+        """Whether the call is to a function in `env`."""
+        return callable(self.env.get(node.function))
+
+    def transform(self, node: Call) -> Transform | None:
+        """The stateful transform that a call applies, if it is one."""
+        return None if self.is_users(node) else STATEFUL.get(node.function)
+
+    def is_summary(self, node: Call) -> bool:
+        """Whether the call is a constant that was learned, such as mean(x)."""
+        return set(self.states.get(node.key, ())) == {"value"}
+
+    def varies(self, node: Node, column: str | None = None) -> bool:
+        """Whether a node changes with this column, or by default with any."""
+        if isinstance(node, Call):
+            children = (self.varies(child, column) for child in node.children)
+            return not self.is_summary(node) and any(children)
+        return (
+            isinstance(node, Name) and node.name in self._column_set and column in (None, node.name)
+        )
+
+    def _subject(self, expression: Expression, node: Call, columns: Columns) -> Array:
+        """The data that a stateful transform acts on."""
+        if not node.args:
+            raise ValueError("its first argument must be a column")
+        args = node.args if node.function == "te" else node.args[:1]
+        values = [self._numbers(expression, node, argument, columns) for argument in args]
+        subject = tensor_product(*values) if node.function == "te" else values[0]
+        return self.require_finite(expression, subject, columns)
+
+    def _numbers(self, expression: Expression, call: Call, node: Node, columns: Columns) -> Array:
+        name = node.name if isinstance(node, Name) else expression.source[slice(*node.span)]
+        need = f"{call.function}()" if call.function[0].isalpha() else "arithmetic"
+        return as_numbers(self.value(expression, node, columns), name, columns, need)
+
+    def _options(self, expression: Expression, node: Call, columns: Columns) -> dict[str, Any]:
+        return {
+            name.replace(".", "_"): self.value(expression, value, columns)
+            for name, value in node.options
+        }
+
+    def value(self, expression: Expression, node: Node, columns: Columns) -> Any:
+        """The value of any node of an expression: a constant, or one for each row."""
+        if isinstance(node, Literal):
+            return node.value
+        if isinstance(node, Name):
+            if node.name in self._column_set:
+                return columns[node.name]
+            return self.env[node.name] if node.name in self.env else CONSTANTS[node.name]
+        with self._explained(expression, node, columns):
+            if transform := self.transform(node):
+                subject = (
+                    None if self.is_summary(node) else self._subject(expression, node, columns)
+                )
+                return transform.apply(subject, **self.states[node.key])
+            options = self._options(expression, node, columns)
+            if self.is_users(node):
+                args = [self.value(expression, argument, columns) for argument in node.args]
+                result = call_users(self.env[node.function], args, options)
+                return _cleaned(result, expression.name)
+            if node.function in GENERAL:
+                return self._general(expression, node, columns, options)
+            return self._numeric(expression, node, columns, options)
+
+    def _function(self, expression: Expression, node: Call) -> Callable[..., Any]:
+        if self.states.get(node.key) == VERSION_1:
+            return VERSION_1_FUNCTIONS[node.function]
+        if node.function == "c" and expression.source[node.span[0]] in "([":
+            return nested_list
+        function = GENERAL.get(node.function) or NUMERIC.get(node.function)
+        function = function or numpy_function(node.function)
+        assert function is not None
+        return function
+
+    def _first_argument(self, expression: Expression, node: Call, columns: Columns) -> Any:
+        first = node.args[0]
+        if node.function == "cut":
+            return self._numbers(expression, node, first, columns)
+        if node.function in AS_FACTOR and isinstance(first, Name) and self.varies(first):
+            return columns.as_written(first.name)
+        value = self.value(expression, first, columns)
+        if node.function in ON_DATES and isinstance(value, Labels):
+            return parse_dates(value, self.inputs(expression)[0])
+        return value
+
+    def _general(
+        self, expression: Expression, node: Call, columns: Columns, options: dict[str, Any]
+    ) -> Any:
+        args = [self._first_argument(expression, node, columns)] if node.args else []
+        args += [self.value(expression, argument, columns) for argument in node.args[1:]]
+        learned = LEVEL_MAKERS.get(node.function)
+        if learned in (state := self.states.get(node.key, {})):
+            options.pop(learned, None)
+            args[1:2] = [state[learned]]
+        return self._function(expression, node)(*args, **options)
+
+    def _numeric(
+        self, expression: Expression, node: Call, columns: Columns, options: dict[str, Any]
+    ) -> Any:
+        function = self._function(expression, node)
+        if node.function == "-" and len(node.args) == 2:
+            sides = [
+                self.value(expression, side, columns)
+                for side in node.args
+                if isinstance(side, Name)
+            ]
+            if len(sides) == 2 and all(
+                getattr(s, "dtype", np.dtype(float)).kind == "M" for s in sides
+            ):
+                return sides[0] - sides[1]
+        args = self._operands(expression, node, columns)
+        if node.function == "cbind":
+            named = [self._numbers(expression, node, part, columns) for _, part in node.options]
+            return function(*args, *named)
+        # A ufunc's further arguments would let it write to a column.
+        if isinstance(function, np.ufunc) and (options or len(args) != function.nin):
+            raise ValueError(f"it takes {function.nin} argument(s)")
+        result = function(*args, **options)
+        is_scalar = isinstance(result, np.generic | np.ndarray) and result.ndim == 0
+        return result.item() if is_scalar else result
+
+    def _operands(self, expression: Expression, node: Call, columns: Columns) -> list[Any]:
+        """As floats. As in R, a column beside a matrix applies to each of the matrix's columns."""
+        values: list[Any] = []
+        for argument in node.args:
+            if node.function.endswith(".clip") and self._is_null(argument):
+                values.append(None)
+            else:
+                values.append(self._numbers(expression, node, argument, columns))
+        if any(np.ndim(value) == 2 for value in values):
+            for at, value in enumerate(values):
+                if value is not None and value.ndim == 1 and self.varies(node.args[at]):
+                    values[at] = value[:, None]
+        return values
+
+    def _is_null(self, node: Node) -> bool:
+        if not isinstance(node, Name) or self.varies(node):
+            return False
+        return self.env.get(node.name, CONSTANTS.get(node.name)) is None
+
+    @contextmanager
+    def _explained(self, expression: Expression, node: Call, columns: Columns) -> Iterator[None]:
+        try:
+            yield
+        except GlmkitError:
+            raise
+        except UndefinedRow as row:
+            raise self.undefined(expression, columns, row.args[0], "not defined") from None
+        except UnlistedRows as unlisted:
+            rows, known = unlisted.args
+            at = int(rows.argmax())
+            worded = UnlistedError(
+                f"{expression.name} has no level for {columns.where(at)}, where column "
+                f"{self.causes(expression, columns, at)}: {known}. Correct the row, or cover it."
+            )
+            worded.rows = rows
+            raise worded from None
+        except (ValueError, TypeError, ArithmeticError, IndexError) as error:
+            reason = str(error).rstrip(".")
+            if isinstance(error, TypeError):  # Python's wording names our own helper
+                reason = reason.split("() ", 1)[-1]
+            raise error_at(
+                expression.source, node.span, f"Cannot evaluate this: {reason}."
+            ) from error
+
+
+def call_users(function: Callable[..., Any], args: list[Any], options: dict[str, Any]) -> Any:
+    """The user's function gets its own arrays, so that it cannot write to the data."""
+
+    def own(value: Any) -> Any:
+        if isinstance(value, Labels):
+            return np.array(value.levels, dtype=object)[value.codes]
+        if isinstance(value, np.ndarray):
+            return value.astype(float if value.dtype.kind in "iuf" else value.dtype)
+        return value
+
+    return function(*map(own, args), **{key: own(value) for key, value in options.items()})
+
+
+def _cleaned(result: Any, name: str) -> Any:
+    if np.ndim(result) != 1:
+        return np.asarray(result, dtype=float)
+    values, missing = clean(pd.Series(result), name)
+    if missing is not None:
+        raise UndefinedRow(int(missing.argmax()))
+    return values

@@ -1,0 +1,94 @@
+"""What to write in place of the functions and the bars that other programs' formulas have."""
+
+from collections.abc import Collection, Sequence
+
+from glmkit.errors import FormulaError, nearest
+from glmkit.formula.tokens import Token, error_at
+from glmkit.formula.transforms import TRANSFORMS
+
+_ADVICE = {
+    "rcs pspline lo": "For a restricted cubic spline, write ns(x, df=4).",
+    "s ti t2": "There are no penalised smooths. Write ns(x, df=4), which has fixed knots.",
+    "lspline lsp": "For a linear spline, write bs(x, knots=c(1, 2), degree=1).",
+    "pol polym polynomial": "Write poly(x, 2).",
+    "lag lead shift diff L d cumsum rank rollmean": (
+        "It depends on other rows, so make a column first, as with pandas' shift()."
+    ),
+    "ln": "Write log(x).",
+    "logp1 ln1p": "Write log1p(x).",
+    "logit": "Write qlogis(x).",
+    "expit invlogit sigmoid logistic": "Write plogis(x).",
+    "probit": "Write qnorm(x).",
+    "ceil": "Write ceiling(x).",
+    "pow power square": "Write I(x^2).",
+    "minimum maximum clip clamp": "Write pmin(x, 1), pmax(x, 0) or np.clip(x, 0, 1).",
+    "if_else fifelse case_when where": "Write ifelse(test, yes, no).",
+    "between": "Write I(a <= x & x <= b).",
+    "isin": "Write I(x %in% c(1, 2)).",
+    "is.na isna isnull": "Rows with a missing value are dropped, so make a column first.",
+    "i as.character as_factor str Categorical catg": "Write factor(x).",
+    "ordered as.ordered": "Write factor(x, ordered=TRUE).",
+    "fct_relevel": 'Write relevel(x, ref="level").',
+    "interaction paste paste0": "Cross the factors, as in a:b.",
+    "qcut ntile cut2": "Write cut(x, quantile(x), include.lowest=TRUE).",
+    "zscore standardise normalize": "Write scale(x).",
+    "std": "Write sd(x), which keeps its value for new rows.",
+    "var": "Write sd(x)^2.",
+    "range": "Write c(min(x), max(x)).",
+    "float int as.double": "Write as.numeric(x) or as.integer(x).",
+    "as.Date to_datetime": 'Write days(date), or compare with text, as in date > "2024-01-31".',
+    "wday dayofweek weekdays": "Write weekday(date), in which Monday is 1.",
+    "cluster": 'Pass cluster="column".',
+    "weights trials exposure": "It is an option of glm(), not a term.",
+    "strata": "Write factor(x), which gives each stratum an intercept.",
+    "Surv": "There are no survival models.",
+}
+_WORDS = {word: advice for words, advice in _ADVICE.items() for word in words.split()}
+
+
+def function_hint(name: str, known: Collection[str]) -> str:
+    """Advice on a function that is not allowed. Meaning goes before spelling."""
+    bare = name.rpartition("::")[2]
+    last = bare.rpartition(".")[2]
+    for word in (bare, last):
+        if word in _WORDS:
+            return f" {_WORDS[word]}"
+    if last in TRANSFORMS:
+        return f" Write {last}(x), which keeps its value for new rows."
+    return nearest(bare if bare in known else last, known)
+
+
+def bar_error(formula: str, tokens: Sequence[Token], at: int) -> FormulaError:
+    """The error for the bar at this position among the tokens of a right side."""
+    bar = tokens[at]
+    following = _up_to_next_bar(tokens[at + 1 :])
+    if sum(token.nesting for token in tokens[:at]):
+        names = (token.text.strip("`") for token in following if token.kind in ("name", "quoted"))
+        group = next(names, "g")
+        term = group if group.isidentifier() else f"`{group}`"
+        return error_at(
+            formula,
+            bar.span,
+            "Random effects such as (1 | g) are not supported: glmkit fits fixed effects. Allow "
+            f'for the groups in the errors with cluster="{group}". Or add C({term}), an intercept '
+            "for each group, which aliases a treatment that is constant within groups.",
+        )
+    first = formula[: bar.start].strip()
+    second = "~ " + (formula[following[0].start : following[-1].end] if following else "z")
+    part = repr(second) if '"' in second else f'"{second}"'
+    return error_at(
+        formula,
+        bar.span,
+        f"A formula has no second part after a bar. Keep {first} as the formula, and pass "
+        f"dispersion={part} for betareg's precision, or zero_inflation={part} or hurdle={part} "
+        "for pscl's zeros.",
+    )
+
+
+def _up_to_next_bar(tokens: Sequence[Token]) -> Sequence[Token]:
+    depth = 0
+    for at, token in enumerate(tokens):
+        depth += token.nesting
+        if depth < 0 or (depth == 0 and token.text in ("|", "||")):
+            return tokens[:at]
+    return tokens
