@@ -8,11 +8,13 @@ from itertools import product
 
 import numpy as np
 
-from glmkit._util.arrays import Array
+from glmkit._util.arrays import Array, quiet
 from glmkit.data.columns import Columns, Labels
 from glmkit.data.text import as_numbers
 from glmkit.errors import DataError, listing, nearest, quote
 from glmkit.formula.coding import Coding, Layout, lay_out
+from glmkit.formula.derivative import derivative, differentiate, undefined_slope
+from glmkit.formula.dual import Dual
 from glmkit.formula.factors import Factor, level_positions
 from glmkit.formula.scope import Scope
 from glmkit.formula.terms import Expression, Term
@@ -136,6 +138,50 @@ class Design:
         if not ((sizes := np.concatenate(squares)) < 1e300).all() or (sizes < 1e-290).any():
             self._check_numbers(values, columns, overflowed=not (sizes < 1e300).all())
         return CodedMatrix(dense, dense_at, tuple(blocks), self.layout.stored)
+
+    def offset_slope(self, columns: Columns, variable: str) -> Array | None:
+        """d(offset)/d(variable) on each row; None if no offset() term reads the variable."""
+        parts = [
+            derivative(self.scope, offset, columns, variable)
+            for offset in self.offsets
+            if self.scope.varies(offset.node, variable)
+        ]
+        return reduce(np.add, parts) if parts else None
+
+    @quiet
+    def slope_matrix(
+        self, columns: Columns, variable: str, values: Values | None = None
+    ) -> CodedMatrix:
+        """d(row of `matrix`)/d(variable), laid out alike. Categorical factors are held."""
+        values = self.values(columns) if values is None else values
+        duals = {
+            name: differentiate(self.scope, factor.expression, columns, variable, values[name])
+            for name, factor in self.factors.items()
+            if factor.levels is None
+        }
+        dense_at, plan = self._plan
+        dense = []
+        blocks = []
+        for numeric, categorical, places in plan:
+            codes = _cells(categorical, values) if categorical else None
+            choices = product(*(duals[name].columns() for name in numeric[::-1]))
+            for chosen, at in zip(choices, places, strict=True):
+                slope = np.zeros(len(columns))
+                if any(dual.moving.any() for dual in chosen):
+                    slope = reduce(Dual.times, chosen).slope
+                if codes is not None:
+                    slope = np.where(codes > 0, slope, 0.0)
+                if not np.isfinite(slope).all():
+                    position = int(np.isfinite(slope).argmin())
+                    steepest = max(numeric, key=lambda name: duals[name].steepness(position))
+                    expression = self.factors[steepest].expression
+                    raise undefined_slope(self.scope, expression, columns, variable, position)
+                if codes is None:
+                    dense.append(slope)
+                else:
+                    blocks.append(CategoricalBlock(codes, slope, at))
+        stacked = np.array(dense).reshape(len(dense_at), len(columns))
+        return CodedMatrix(stacked, dense_at, tuple(blocks), self.layout.stored)
 
     @cached_property
     def _plan(self) -> tuple[Array, list[tuple[list[str], list[Coding], list[Array]]]]:
