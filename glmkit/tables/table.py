@@ -1,67 +1,32 @@
 """The frame that results come in: it carries its notes, and exports with users' text inert."""
 
-import html
-import re
-import textwrap
+import os
 from collections.abc import Iterable
+from dataclasses import fields
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from glmkit._util import atomic
+from glmkit.errors import GlmkitError, refuse_unknown
+from glmkit.tables import excel, markup
+from glmkit.tables.cells import Layout, selected
+from glmkit.tables.inert import inert_frame
+from glmkit.tables.text import aligned, number, p_value, visible, wrapped
 
-_LATEX = {
-    **{char: f"\\{char}" for char in "&%$#_{}"},
-    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
-    **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"},
-    **{"*": "{*}", "\n": " ", "≠": r"$\neq$", "−": "$-$"},
-}
-_PLAIN_NUMBER = re.compile(r"[-+]?([\d.,]+([eE][-+]?\d+)?|inf)?")
+__all__ = ["Table", "aligned", "inert_frame", "noted", "number", "p_value", "wrapped"]
 
-
-def number(value: Any, digits: int = 4) -> str:
-    if not isinstance(value, float | np.floating):
-        return str(value)
-    if np.isnan(value := float(value)):
-        return ""
-    if 10 ** (digits - 1) <= abs(value) < 1e9:
-        return f"{value:.0f}"
-    return f"{value + 0.0:#.{digits}g}" if value else "0"
-
-
-def p_value(value: float) -> str:
-    return "" if np.isnan(value) else "<1e-16" if value < 1e-16 else f"{value:#.3g}"
-
-
-def inert(cell: Any) -> Any:
-    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
-    if isinstance(cell, str) and cell.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")):
-        return cell if _PLAIN_NUMBER.fullmatch(cell.strip()) else f"'{cell}"
-    return cell
-
-
-def inert_frame(frame: pd.DataFrame) -> pd.DataFrame:
-    safe = pd.DataFrame(frame).rename(index=inert, columns=inert)
-    safe.index.names = [inert(name) for name in safe.index.names]
-    for at, dtype in enumerate(safe.dtypes):
-        if dtype.kind not in "biufMm":
-            codes, cells = pd.factorize(safe.iloc[:, at])
-            safe.isetitem(at, np.array([*map(inert, cells.tolist()), None], dtype=object)[codes])
-    return safe
-
-
-def wrapped(notes: Iterable[str]) -> list[str]:
-    return [
-        textwrap.fill(note, 96, subsequent_indent="  ", break_on_hyphens=False) for note in notes
-    ]
+_MOST_PRINTED_ROWS = 300
+_MOST_NOTEBOOK_ROWS = 1000
+_LAYOUT_OPTIONS = [option.name for option in fields(Layout)]
+_LATEX_OPTIONS = [option.name for option in fields(markup.Latex)]
 
 
 class Table(pd.DataFrame):  # type: ignore[misc]
     """A pandas frame with `notes`: what a reader must know before trusting its numbers.
 
-    The notes are printed, shown in a notebook, and written by `to_markdown` and `to_latex`.
-    `to_csv` repeats those that are warnings in a last column, `warning`.
+    The notes are printed, shown in a notebook, and written by the exports. `to_csv` has room for
+    two kinds, in last columns: `outcome` says what is modelled, and `warning` has the warnings.
     """
 
     @property
@@ -70,119 +35,140 @@ class Table(pd.DataFrame):  # type: ignore[misc]
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return (
-            *self.attrs.get("notes", ()),
-            *(f"Warning: {w}" for w in self.attrs.get("warnings", ())),
-        )
-
-    def _cells(self) -> list[list[str]]:
-        """The header, then each row, as text."""
-
-        def label(name: Any) -> str:
-            return (
-                " ".join(map(str, name)).strip()
-                if isinstance(name, tuple)
-                else ""
-                if name is None
-                else str(name)
-            )
-
-        columns = [self.index.get_level_values(at).map(str) for at in range(self.index.nlevels)]
-        for name, column in self.items():
-            columns.append([(p_value if name == "p_value" else number)(v) for v in column.tolist()])
-        return [
-            [*map(label, self.index.names), *map(label, self.columns)],
-            *map(list, zip(*columns, strict=True)),
-        ]
-
-    def _is_text(self) -> list[bool]:
-        return [True] * self.index.nlevels + [dtype.kind not in "iuf" for dtype in self.dtypes]
+        """How to read the table, what it models, and then its warnings."""
+        notes = list(self.attrs.get("notes", ()))
+        if outcome := self.attrs.get("outcome"):
+            notes.append(f"Models {outcome}.")
+        return (*notes, *(f"Warning: {text}" for text in self.attrs.get("warnings", ())))
 
     def __repr__(self) -> str:
         most = pd.get_option("display.max_rows") or len(self)
-        if len(self) > max(most, 300) or not self.size:
-            return "\n".join([repr(pd.DataFrame(self)), *wrapped(self.notes)])
-        return "\n".join([*aligned(self._cells(), self._is_text()), *wrapped(self.notes)])
+        if len(self) > max(most, _MOST_PRINTED_ROWS) or not self.size:
+            return self._above_notes(repr(pd.DataFrame(self)))
+        cells = Layout().cells(self)
+        return self._above_notes("\n".join(aligned([cells.head or [], *cells.rows], cells.is_text)))
+
+    def _above_notes(self, text: str) -> str:
+        return "\n".join([*map(visible, text.split("\n")), *wrapped(self.notes)])
 
     def _repr_html_(self) -> str:
-        head, *rows = ([html.escape(cell) for cell in row] for row in self.head(1000)._cells())
-        lines = ["".join(f"<th>{cell}</th>" for cell in head)]
-        lines += ["".join(f"<td>{cell}</td>" for cell in row) for row in rows]
-        notes = [*self.notes, *[f"The first 1,000 of {len(self):,} rows."] * (len(self) > 1000)]
-        body = "".join(f"<tr>{line}</tr>" for line in lines)
-        after = "".join(f"<p>{html.escape(note)}</p>" for note in notes)
-        # The classes keep a notebook from typesetting $x_1$ in a user's label.
-        return f'<div class="tex2jax_ignore mathjax_ignore"><table>{body}</table>{after}</div>'
+        notes = list(self.notes)
+        if len(self) > _MOST_NOTEBOOK_ROWS:
+            notes.append(f"The first {_MOST_NOTEBOOK_ROWS:,} of {len(self):,} rows.")
+        return markup.notebook(Layout().cells(self.head(_MOST_NOTEBOOK_ROWS)), notes)
+
+    def to_string(self, buf: Any = None, *, encoding: str | None = None, **options: Any) -> Any:
+        """As pandas', then the notes."""
+        return _deliver(buf, self._above_notes(pd.DataFrame(self).to_string(**options)), encoding)
+
+    def to_html(self, buf: Any = None, *, encoding: str | None = None, **options: Any) -> Any:
+        """As pandas', then the notes."""
+        text = pd.DataFrame(self).to_html(**options) + markup.paragraphs(self.notes)
+        return _deliver(buf, text, encoding)
 
     def to_csv(self, path_or_buf: Any = None, **options: Any) -> str | None:
-        """As pandas's, but text that a spreadsheet would run gets a leading apostrophe."""
-        frame = pd.DataFrame(self)
-        if warnings := self.attrs.get("warnings"):
-            frame = frame.assign(warning=" ".join(warnings))
+        """As pandas', but text that a spreadsheet would run gets a leading apostrophe."""
+        header = options.get("header")
+        frame = selected(pd.DataFrame(self), options.pop("columns", None), header).copy()
+        last = {
+            "outcome": self.attrs.get("outcome"),
+            "warning": " ".join(self.attrs.get("warnings", ())),
+        }
+        for name, text in last.items():
+            if text:
+                frame.insert(frame.shape[1], name, text, allow_duplicates=True)
+                if pd.api.types.is_list_like(header):
+                    options["header"] = [*options["header"], name]
         safe = inert_frame(frame)
-        if path_or_buf is None or hasattr(path_or_buf, "write") or "a" in options.get("mode", ""):
+        if not _is_replaced(path_or_buf, options.get("mode", "w")):
             return safe.to_csv(path_or_buf, **options)  # type: ignore[no-any-return]
         with atomic.replacing(path_or_buf) as scratch:
             safe.to_csv(scratch, **options)
         return None
 
-    def to_markdown(self, buf: Any = None) -> str | None:
-        """A pipe table, then the notes."""
+    def to_excel(self, excel_writer: Any, sheet_name: str = "Sheet1", **options: Any) -> None:
+        """As pandas', but text is never a formula. The notes go on a second sheet."""
+        excel.write(pd.DataFrame(self), self.notes, excel_writer, sheet_name=sheet_name, **options)
 
-        def escaped(text: str) -> str:
-            return re.sub(r"([\\`*\[\]<>|$&~]|(?<!\w)_|_(?!\w))", r"\\\1", text).replace("\n", " ")
+    def to_markdown(
+        self,
+        buf: Any = None,
+        *,
+        mode: str = "w",
+        tablefmt: str = "pipe",
+        floatfmt: str | None = None,
+        headers: Any = "keys",
+        missingval: str = "",
+        **options: Any,
+    ) -> str | None:
+        """A pipe table, then the notes.
 
-        head, *rows = ([*map(escaped, row)] for row in self._cells())
-        rule = [":--" if text else "--:" for text in self._is_text()]
-        lines = [f"| {' | '.join(row)} |" for row in (head, rule, *rows)]
-        return _deliver(
-            buf, "\n".join([*lines, *(f"\n{escaped(note)}" for note in self.notes)]) + "\n"
-        )
+        It also takes `index`, and the options by which `to_latex` chooses and formats cells.
+        """
+        refuse_unknown(options, _LAYOUT_OPTIONS)
+        if tablefmt not in ("pipe", "github"):
+            raise GlmkitError(
+                f"to_markdown writes pipe tables, not tablefmt={tablefmt!r}. For that, without "
+                "the notes or escapes, use pandas.DataFrame(table).to_markdown()."
+            )
+        options.setdefault("na_rep", missingval)
+        if floatfmt is not None:
+            if not isinstance(floatfmt, str):
+                raise GlmkitError("floatfmt is one format, such as '.2f'. Or use formatters=.")
+            options["float_format"] = f"{{:{floatfmt}}}"
+        frame = pd.DataFrame(self)
+        if not isinstance(headers, str):
+            names = list(headers)
+            if len(names) == self.index.nlevels + self.shape[1]:  # the index is named too
+                frame = frame.rename_axis(names[: self.index.nlevels])
+                names = names[self.index.nlevels :]
+            options["header"] = names or False
+        return _deliver(buf, markup.markdown(Layout(**options).cells(frame), self.notes), mode=mode)
 
-    def to_latex(self, buf: Any = None) -> str | None:
-        """A tabular for the booktabs package, then the notes."""
-        escapes = str.maketrans(_LATEX)
-        head, *rows = (
-            " & ".join(c.translate(escapes) for c in row) + r" \\" for row in self._cells()
-        )
-        columns = "".join("l" if text else "r" for text in self._is_text())
-        lines = [
-            rf"\begin{{tabular}}{{{columns}}}",
-            r"\toprule",
-            head,
-            r"\midrule",
-            *rows,
-            r"\bottomrule",
-            r"\end{tabular}",
-        ]
-        notes = (rf"\par{{\footnotesize {note.translate(escapes)}\par}}" for note in self.notes)
-        return _deliver(buf, "\n".join([*lines, *notes]) + "\n")
+    def to_latex(
+        self,
+        buf: Any = None,
+        *,
+        encoding: str | None = None,
+        multirow: bool | None = None,
+        multicolumn: bool | None = None,
+        multicolumn_format: str | None = None,
+        **options: Any,
+    ) -> str | None:
+        """A table for the booktabs package, then the notes. It takes pandas' options.
+
+        Cells and the caption are escaped unless `escape` is False. No cells are merged: the
+        header is one row whatever `multicolumn` says, and `multirow` blanks repeated labels.
+        """
+        refuse_unknown(options, [*_LAYOUT_OPTIONS, *_LATEX_OPTIONS])
+        latex = markup.Latex(**{key: options.pop(key) for key in _LATEX_OPTIONS if key in options})
+        options.setdefault("sparsify", multirow)
+        return _deliver(buf, latex.render(Layout(**options).cells(self), self.notes), encoding)
 
 
-def aligned(rows: list[list[str]], is_text: list[bool]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  ".join(
-            c.ljust(w) if text else c.rjust(w)
-            for c, w, text in zip(row, widths, is_text, strict=True)
-        ).rstrip()
-        for row in rows
-    ]
+def _is_replaced(target: Any, mode: str) -> bool:
+    return isinstance(target, str | os.PathLike) and "w" in mode
 
 
-def _deliver(target: Any, text: str) -> str | None:
+def _deliver(target: Any, text: str, encoding: str | None = None, mode: str = "w") -> str | None:
+    """Return the text, or write it to a stream or a path."""
     if target is None:
         return text
     if hasattr(target, "write"):
         target.write(text)
+    elif _is_replaced(target, mode):
+        with atomic.replacing(target) as scratch:
+            scratch.write_text(text, encoding or "utf-8", newline="")
     else:
-        atomic.write_text(target, text)
+        with open(os.path.expanduser(target), mode, encoding="utf-8", newline="") as file:
+            file.write(text)
     return None
 
 
 def noted(
     frame: Any, notes: Iterable[str] = (), warnings: Iterable[str] = (), **attrs: Any
 ) -> Table:
+    """The frame as a table. Among the `attrs`, `outcome` completes the note "Models ...."."""
     table = Table(frame)
     table.attrs = {"notes": tuple(notes), "warnings": tuple(warnings), **attrs}
     return table
