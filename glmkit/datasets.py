@@ -8,7 +8,7 @@ from glmkit.errors import require_choice
 
 __all__ = ["catalog", "load"]
 
-_ABOUT = {
+ABOUT = {
     "beetles": "Flour beetles killed by carbon disulphide, by dose (binomial)",
     "doctors": "Coronary deaths of British doctors, by age and smoking (Poisson rates)",
     "election": "Voters in the 1996 US election (logistic, softmax)",
@@ -41,7 +41,7 @@ def load(name: str) -> pd.DataFrame:
     >>> load("beetles").columns.tolist()
     ['log_dose', 'exposed', 'killed']
     """
-    require_choice("data set", name, _ABOUT)
+    require_choice("data set", name, ABOUT)
     package = Path(__file__).parent
     # A wheel carries the files inside the package; a checkout has them beside it.
     folder = package / "bundled" if (package / "bundled").is_dir() else package.parent / "datasets"
@@ -53,6 +53,6 @@ def load(name: str) -> pd.DataFrame:
 
 def catalog() -> pd.DataFrame:
     """The bundled data sets: their rows, columns and subjects."""
-    frames = {name: load(name) for name in _ABOUT}
-    rows = [(len(frame), ", ".join(frame.columns), _ABOUT[name]) for name, frame in frames.items()]
+    frames = {name: load(name) for name in ABOUT}
+    rows = [(len(frame), ", ".join(frame.columns), ABOUT[name]) for name, frame in frames.items()]
     return pd.DataFrame(rows, list(frames), ["rows", "columns", "about"])

@@ -9,11 +9,11 @@ from typing import Any
 import click
 
 from glmkit import datasets
-from glmkit.data.files import PARQUET, File
+from glmkit.data.files import PARQUET, STANDARD_INPUT, File
 from glmkit.errors import DataError, GlmkitError, nearest
 
 FILE_OPTIONS = {
-    "sep": "The column separator, if it cannot be told from the header.",
+    "sep": "The column separator, if it cannot be told from the header. ' ' is any blanks.",
     "decimal": "The decimal mark: '.' or ','.",
     "thousands": "The mark between thousands.",
     "encoding": "The text encoding, if not UTF-8.",
@@ -22,13 +22,20 @@ FILE_OPTIONS = {
 
 
 def file_options(command: Callable[..., None]) -> Callable[..., None]:
+    command = click.option(
+        "--na",
+        metavar="WORD",
+        multiple=True,
+        help="A word that means missing, in place of NA, NULL and the like. '' leaves none.",
+    )(command)
     for name, text in reversed(FILE_OPTIONS.items()):
         command = click.option(f"--{name}", help=text)(command)
     return command
 
 
 def take_file_options(options: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name in FILE_OPTIONS if (value := options.pop(name)) is not None}
+    given = {name: options.pop(name) for name in (*FILE_OPTIONS, "na")}
+    return {name: value for name, value in given.items() if value not in (None, ())}
 
 
 def is_pattern(name: str) -> bool:
@@ -42,14 +49,25 @@ def matching_parquet(pattern: str) -> list[str]:
     return paths
 
 
+def parquet_dataset(name: str, reading: dict[str, Any]) -> Any:
+    """The Parquet file, folder or pattern of that name."""
+    file = File(Path(name).expanduser(), **reading)
+    return file.dataset(matching_parquet(name) if is_pattern(name) else None)
+
+
+def is_bundled(name: str) -> bool:
+    path = Path(name)
+    return name in datasets.ABOUT and not path.is_file() and not any(path.rglob("*.parquet"))
+
+
 def resolve(name: str, reading: dict[str, Any], on_dask: bool = False) -> Any:
     """A file, a bundled data set, or a Dask frame for a Parquet folder or pattern."""
     path = Path(name).expanduser()
-    if not path.is_file() and name in datasets._ABOUT and not any(path.glob("*.parquet")):
+    if is_bundled(name):
         return datasets.load(name)
     if not (path.is_dir() or is_pattern(name) or on_dask):
-        if not path.exists() and not path.suffix:
-            hint = nearest(name, datasets._ABOUT)
+        if not path.exists() and not path.suffix and name != STANDARD_INPUT:
+            hint = nearest(name, datasets.ABOUT)
             raise DataError(
                 f"'{name}' is neither a file nor a bundled data set.{hint} 'glmkit datasets' "
                 "lists them."
@@ -57,10 +75,16 @@ def resolve(name: str, reading: dict[str, Any], on_dask: bool = False) -> Any:
         return File(path, **reading)
     with _needing_dask():
         import dask.dataframe as dd
-    try:
-        return dd.read_parquet(matching_parquet(name) if is_pattern(name) else path)
-    except (OSError, ValueError) as error:
-        raise DataError(f"Cannot read '{name}' as Parquet: {error}") from None
+
+        from glmkit.data import arrow
+    dataset = parquet_dataset(name, reading)
+    return dd.from_map(
+        arrow.read_piece,
+        list(arrow.parquet_pieces(dataset)),
+        schema=dataset.schema,
+        meta=arrow.to_frame(dataset.schema.empty_table()),
+        enforce_metadata=False,
+    )
 
 
 @contextmanager

@@ -1,24 +1,29 @@
 """`glmkit predict`."""
 
-import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NamedTuple
 
 import click
 import pandas as pd
 
 import glmkit as gk
-from glmkit._util import atomic, progress
-from glmkit.cli import inputs
-from glmkit.data.files import PARQUET, File
+from glmkit._util import progress
+from glmkit.cli import inputs, scored
+from glmkit.data import dates, layout
+from glmkit.data.columns import Level
+from glmkit.data.files import File
+from glmkit.data.frames import as_source
 from glmkit.data.sources import MemorySource
-from glmkit.errors import GlmkitError, require_choice
-from glmkit.inference.variables import wraps_column
+from glmkit.errors import DataError, GlmkitError
+from glmkit.formula.factors import known_levels
 from glmkit.linear.halfspaces import Halfspace
-from glmkit.tables.table import inert_frame
 
 ROWS_AT_ONCE = 100_000
+_ROLES = ("exposure", "offset", "trials", "weights")
+#: Some rows as the data has them, and their predictions.
+Pieces = Iterator[tuple[pd.DataFrame, pd.DataFrame]]
 
 
 @click.command()
@@ -53,70 +58,131 @@ ROWS_AT_ONCE = 100_000
     default="prediction",
     help="The name of the new column, or the start of their names.",
 )
+@click.option("--exposure", metavar="COLUMN", help="The new rows' exposure, or one number for all.")
+@click.option("--offset", metavar="COLUMN", help="Their offset, or one number for all.")
+@click.option("--trials", metavar="COLUMN", help="Their trials, for a prediction interval.")
+@click.option("--weights", metavar="COLUMN", help="Their weights, for a prediction interval.")
 @inputs.file_options
 def predict(model: str, data: str, output: str | None, column: str, **options: Any) -> None:
     """Add the predictions of a saved MODEL to the rows of DATA.
 
-    A large file is read piece by piece. Its rows keep their order and their columns.
+    DATA is read as 'glmkit fit' reads it, and '-' is standard input. Of a large file, only the
+    model's columns are held in memory. Its rows keep their order and their columns.
 
     \b
     glmkit predict model.json policies.csv -o priced.csv --interval confidence
     """
     reading, fit = inputs.take_file_options(options), gk.load(model)
-    if isinstance(fit, Halfspace) and options["interval"]:
-        raise GlmkitError("A halfspace has no standard errors, and so no --interval.")
-    suffix = Path(output or "-.csv").suffix.lower()
-    require_choice("output format", suffix, (".csv", ".tsv", *PARQUET))
-    pieces = _predicted(fit, _pieces(fit, data, reading), column, options)
-    if output is None:
-        _write_text(pieces, sys.stdout, ",")
-        return
-    with atomic.replacing(output) as scratch, progress.showing("Predicting"):
-        if suffix in PARQUET:
-            _write_parquet(pieces, scratch)
-        else:
-            with scratch.open("w", encoding="utf-8", newline="") as text:
-                _write_text(pieces, text, "\t" if suffix == ".tsv" else ",")
-
-
-def _pieces(
-    fit: Any, data: str, reading: dict[str, Any]
-) -> Iterator[tuple[pd.DataFrame, pd.DataFrame, Any]]:
-    spec = fit._model.spec
-    # One piece may hold only levels that look like numbers, such as "007".
-    as_text = [
-        wraps_column(f.expression.node) or ""
-        for f in spec.design.factors.values()
-        if f.levels and isinstance(f.levels[0], str)
-    ]
-    if inputs.is_pattern(data):
-        sources = [File(Path(path)) for path in inputs.matching_parquet(data)]
+    options = _options_for(fit, options)
+    needs = _needs(fit, options)
+    score = partial(_score, fit, options, column)
+    if inputs.is_bundled(data):
+        pieces = _frame_pieces(gk.datasets.load(data), needs, score)
+    elif inputs.is_pattern(data) or File(Path(data).expanduser()).is_parquet:
+        pieces = _parquet_pieces(data, reading, needs, score)
     else:
-        sources = [File(Path(data)) if Path(data).is_dir() else inputs.resolve(data, reading)]
-    for source in sources:
-        yield from (
-            source.stream(spec.columns, as_text, ROWS_AT_ONCE)
-            if isinstance(source, File)
-            else [(source, source, None)]
-        )
+        pieces = _file_pieces(inputs.resolve(data, reading), needs, score)
+    scored.write(_joined(pieces), output)
 
 
-def _predicted(
-    fit: Any,
-    pieces: Iterable[tuple[pd.DataFrame, pd.DataFrame, Any]],
-    name: str,
-    options: dict[str, Any],
-) -> Iterator[pd.DataFrame]:
+def _options_for(fit: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """Those that this kind of model's `predict` takes."""
+    roles = {role: value for role in _ROLES if (value := options.pop(role)) is not None}
+    for role in roles:
+        if not isinstance(fit, gk.Fit):
+            raise GlmkitError(f"--{role} applies only to a GLM.")
+        if role in ("trials", "weights") and options["interval"] != "prediction":
+            raise GlmkitError(f"--{role} goes with --interval prediction.")
     if isinstance(fit, Halfspace):
-        options = {key: options[key] for key in ("scale", "unseen")}
-    elif not isinstance(fit, gk.Fit):
-        options = {key: value for key, value in options.items() if key != "scale"}
+        if options["interval"]:
+            raise GlmkitError("A halfspace has no standard errors, and so no --interval.")
+        return {key: options[key] for key in ("scale", "unseen")}
+    if not isinstance(fit, gk.Fit):
+        del options["scale"]
+    return options | roles
+
+
+class _Needs(NamedTuple):
+    columns: list[str]
+    levels: dict[str, set[Level]]
+
+
+def _needs(fit: Any, options: dict[str, Any]) -> _Needs:
+    """What a prediction reads. The response and the clusters are no part of it."""
+    spec = fit._model.spec
+    factors = spec.design.factors.values()
+    expressions = [*(factor.expression for factor in factors), *spec.design.offsets]
+    read = {name for expression in expressions for name in expression.names}
+    roles = _ROLES if options.get("interval") == "prediction" else _ROLES[:2]
+    named = [options.get(role) or spec.roles.get(role) for role in roles]
+    columns = [name for name in spec.columns if name in read]
+    return _Needs([*columns, *filter(None, named)], known_levels(factors))
+
+
+def _score(fit: Any, options: dict[str, Any], name: str, data: MemorySource) -> pd.DataFrame:
+    given = dict(options)
+    for role in set(_ROLES).intersection(given):
+        if given[role] not in data.names:
+            try:
+                given[role] = float(given[role])
+            except ValueError:
+                data.require([given[role]], f"--{role} names")
+    return _named(fit.predict(data, **given), name, bool(given.get("interval")))
+
+
+def _frame_pieces(frame: pd.DataFrame, needs: _Needs, score: Callable[..., Any]) -> Pieces:
+    yield frame, score(as_source(frame, needs.columns))
+
+
+def _file_pieces(file: File, needs: _Needs, score: Callable[..., Any]) -> Pieces:
+    """The whole file is scored before a row is written, so a fault leaves no half result."""
+    with file.rows(needs.columns, needs.levels, only_wanted=True) as rows:
+        if isinstance(rows, pd.DataFrame):
+            yield from _frame_pieces(rows, needs, score)
+            return
+        predicted = score(as_source(rows)).set_axis(rows.frame.index)
+        with file.explained():
+            for cells in rows.as_written():
+                yield cells, predicted.loc[cells.index]
+
+
+def _parquet_pieces(
+    name: str, reading: dict[str, Any], needs: _Needs, score: Callable[..., Any]
+) -> Pieces:
+    """Parquet stores its types, so each batch can be scored alone."""
+    dataset = inputs.parquet_dataset(name, reading)
+    from glmkit.data import arrow
+
+    stored = dataset.schema.names
+    names = layout.column_names(stored, needs.columns)
+    used = {own: name for own, name in zip(stored, names, strict=True) if name in needs.columns}
+    telling: dict[str, set[str]] = {}
+    file = File(Path(name))
+    with file.explained():
+        for own in arrow.text_columns(dataset.schema, used):
+            for batch in arrow.batches(dataset, ROWS_AT_ONCE, [own]):
+                column = batch.column(0).to_pandas()
+                if dates.has_open_layout(column):
+                    telling.setdefault(used[own], set()).update(dates.telling_dates(column))
+                elif column.count():
+                    break
+    done, batches = 0, arrow.batches(dataset, ROWS_AT_ONCE)
+    while True:
+        with file.explained():
+            if (batch := next(batches, None)) is None:
+                return
+        index = pd.RangeIndex(done, done + len(batch))
+        written = batch.to_pandas(types_mapper=pd.ArrowDtype).set_axis(index)
+        values = written.set_axis(names, axis=1)
+        yield written, score(MemorySource(values, dates=telling))
+        done += len(batch)
+
+
+def _joined(pieces: Pieces) -> Iterator[pd.DataFrame]:
     done = 0
-    for written, values, lines in pieces:
-        result = fit.predict(MemorySource(values, lines), **options)
-        added = _named(result, name, bool(options.get("interval")))
+    for written, added in pieces:
         if taken := set(added.columns) & set(written.columns):
-            raise GlmkitError(
+            raise DataError(
                 f"The data already has a column {taken.pop()!r}. Choose another name with --column."
             )
         done += len(written)
@@ -137,24 +203,3 @@ def _named(result: Any, name: str, has_interval: bool) -> pd.DataFrame:
             parts = parts[1:]
         names.append("_".join([name, *map(str, parts)]))
     return added.set_axis(names, axis=1)
-
-
-def _write_text(pieces: Iterable[pd.DataFrame], target: TextIO, separator: str) -> None:
-    for at, piece in enumerate(pieces):
-        inert_frame(piece).to_csv(
-            target, sep=separator, index=False, header=not at, lineterminator="\n"
-        )
-
-
-def _write_parquet(pieces: Iterable[pd.DataFrame], path: Path) -> None:
-    try:
-        import pyarrow.parquet
-    except ImportError:
-        raise GlmkitError("Writing Parquet needs glmkit's 'parquet' extra.") from None
-    tables = (pyarrow.Table.from_pandas(piece, preserve_index=False) for piece in pieces)
-    if (first := next(tables, None)) is None:
-        raise GlmkitError("The data has no rows.")
-    with pyarrow.parquet.ParquetWriter(path, first.schema) as writer:
-        writer.write_table(first)
-        for table in tables:
-            writer.write_table(table.cast(first.schema))

@@ -1,6 +1,6 @@
 """Columns of any pandas dtype, reduced to numbers, flags, dates or coded labels."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
@@ -8,9 +8,28 @@ import numpy as np
 import pandas as pd
 
 from glmkit._util.arrays import Array
-from glmkit.errors import DataError, quote
+from glmkit.errors import DataError, DataWarning, quote, warn
 
 Level: TypeAlias = str | int | float | bool
+#: From here on, a float cannot tell an integer from the next.
+EXACT_INTEGERS = 2**53
+
+
+class Numeral(float):
+    """A level that a file wrote as a number. A model with the level "250.10" needs its text."""
+
+    def __new__(cls, value: Any, text: str) -> "Numeral":
+        return super().__new__(cls, value)
+
+    def __init__(self, value: Any, text: str) -> None:
+        self.value: int | float = value
+        self.text = text
+
+    def __getnewargs__(self) -> tuple[Any, ...]:
+        return self.value, self.text
+
+    def __repr__(self) -> str:
+        return repr(self.value)
 
 
 @dataclass(frozen=True)
@@ -36,6 +55,8 @@ Value: TypeAlias = Array | Labels
 
 def plain(level: Any) -> Level:
     """A level as a value that JSON can hold."""
+    if isinstance(level, Numeral):
+        level = level.value
     if isinstance(level, np.generic) and level.dtype.kind in "biufU":
         level = level.item()
     if type(level) in (str, int, bool) or (type(level) is float and np.isfinite(level)):
@@ -63,6 +84,29 @@ def as_labels(values: Any) -> Labels:
     return Labels(recode.astype(np.min_scalar_type(-len(levels) - 1))[codes], levels)
 
 
+def exact_series(values: Sequence[Any]) -> pd.Series:
+    """As pandas would make it, except that a gap does not round long integers to floats."""
+    series = pd.Series(values)
+    if series.dtype == float and (series.abs() >= EXACT_INTEGERS).any():
+        whole = [value for value in values if not pd.isna(value)]
+        if all(isinstance(value, int | np.integer) or value % 1 == 0 for value in whole) and any(
+            not isinstance(value, float) for value in whole
+        ):
+            return _integers(pd.Series(values, dtype=object))
+    return series
+
+
+def _integers(series: pd.Series) -> pd.Series:
+    """Python's whole numbers in the dtype that holds them, or else as text."""
+    whole = [None if pd.isna(value) else int(value) for value in series]
+    present = [value for value in whole if value is not None]
+    for dtype in (np.int64, np.uint64):
+        if np.iinfo(dtype).min <= min(present) and max(present) <= np.iinfo(dtype).max:
+            values = np.array([value or 0 for value in whole], dtype=dtype)
+            return pd.Series(pd.arrays.IntegerArray(values, series.isna().to_numpy(copy=True)))
+    return pd.Series([None if value is None else str(value) for value in whole], dtype="string")
+
+
 def clean(series: pd.Series, name: str) -> tuple[Value, Array | None]:
     """The column's values, and where they are missing. Plain numbers are not copied."""
     dtype = series.dtype
@@ -70,6 +114,8 @@ def clean(series: pd.Series, name: str) -> tuple[Value, Array | None]:
         values = series.to_numpy()
         has_gaps = dtype.kind == "f" and len(values) and np.isnan(values.min())
         return values, np.isnan(values) if has_gaps else None
+    if isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "index_type"):
+        return clean(series.array.__arrow_array__().to_pandas(), name)  # a dictionary
     if isinstance(dtype, pd.CategoricalDtype):
         levels = tuple(map(plain, dtype.categories.tolist()))
         values = Labels(series.array.codes, levels, ordered=True)
@@ -95,13 +141,21 @@ def _clean_objects(series: pd.Series, name: str) -> tuple[Value, Array | None]:
     kind = pd.api.types.infer_dtype(series, skipna=True)
     if kind != "string":
         kind = pd.api.types.infer_dtype(series.dropna())
-    dtypes = {"boolean": "boolean", "integer": "Int64", "timedelta": "timedelta64[ns]"}
+    dtypes = {"boolean": "boolean", "timedelta": "timedelta64[ns]"}
     try:
         if kind in dtypes:
             return clean(series.astype(dtypes[kind]), name)
-        if kind in ("floating", "mixed-integer-float", "decimal", "empty"):
-            return clean(series.where(series.notna(), np.nan).astype(float), name)
+        if kind in ("integer", "floating", "mixed-integer-float", "decimal", "empty"):
+            numbers = series.where(series.notna(), np.nan).astype(float)
+            is_long = (numbers.abs() >= EXACT_INTEGERS).any()
+            if kind == "integer" and not is_long:
+                return clean(numbers.astype("Int64"), name)
+            if kind in ("integer", "decimal") and is_long and (numbers.dropna() % 1 == 0).all():
+                return clean(_integers(series), name)
+            return clean(numbers, name)
         if kind in ("date", "datetime", "datetime64"):
+            if kind == "datetime":  # each keeps its own clock, whatever its zone
+                series = series.map(lambda time: time.replace(tzinfo=None), na_action="ignore")
             return clean(pd.to_datetime(series), name)
         labels = as_labels(series)
     except (TypeError, ValueError, OverflowError) as error:
@@ -128,6 +182,8 @@ class Columns:
     lines: Array | None = None
     #: Columns set for just these rows, such as a variable moved for a marginal effect.
     changed: Mapping[str, Value] = field(default_factory=dict)
+    #: For rows from a file: a whole column of numbers as labels, by its name.
+    written: Callable[[str], Labels | None] | None = None
 
     @classmethod
     def of(cls, frame: pd.DataFrame, names: Any, lines: Array | None = None) -> "Columns":
@@ -144,7 +200,27 @@ class Columns:
 
     def as_written(self, name: str) -> Value:
         """A column that is to serve as labels, such as a factor or a cluster."""
-        return self[name]
+        if self.written and name not in self.changed and (labels := self.written(name)):
+            return labels[self._selector]
+        value = self[name]
+        if isinstance(value, Labels) or value.dtype != float:
+            return value
+        if EXACT_INTEGERS <= value.max(initial=0.0) < 2**64:
+            warn(
+                f"Column {name!r} holds floats too long to be exact, so different ids may have "
+                "merged. Load it as integers or text.",
+                DataWarning,
+            )
+        return value
+
+    def with_levels(self, extra: Mapping[str, Collection[str]]) -> "Columns":
+        """With more levels for columns of text, such as some that other partitions have."""
+        values = dict(self.values)
+        for name, more in extra.items():
+            if isinstance(labels := values.get(name), Labels):
+                added = sorted(set(more).difference(labels.levels))
+                values[name] = replace(labels, levels=(*labels.levels, *added))
+        return replace(self, values=values)
 
     @property
     def _selector(self) -> Array | slice:
@@ -162,7 +238,9 @@ class Columns:
     def take(self, rows: Array | slice) -> "Columns":
         chosen = self.rows[rows] if isinstance(rows, slice) else self.positions[rows]
         changed = {name: value[rows] for name, value in self.changed.items()}
-        return Columns(self.values, self.missing, self.full_index, chosen, self.lines, changed)
+        return Columns(
+            self.values, self.missing, self.full_index, chosen, self.lines, changed, self.written
+        )
 
     def everything(self) -> "Columns":
         return replace(self, rows=range(len(self.full_index)), changed={})

@@ -1,24 +1,39 @@
-"""Reading CSV, TSV, Parquet and xlsx files, through pandas."""
+"""The one reader of files. It opens its source once, so a pipe is as good as a file."""
 
+import bz2
 import csv
-import warnings
+import gzip
+import io
+import lzma
+import sys
 import zipfile
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+import zlib
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, fields
+from functools import partial
 from itertools import islice
-from pathlib import Path
-from typing import Any
+from pathlib import Path, PurePath
+from typing import IO, Any
 
 import pandas as pd
 
-from glmkit._util.arrays import Array
 from glmkit._util.atomic import PathLike
 from glmkit.data import layout, tidy
-from glmkit.errors import DataError, GlmkitError, listing, nearest, refuse_unknown
+from glmkit.data.cells import Cells, Delimited, Rewind, Sheet
+from glmkit.data.columns import EXACT_INTEGERS, Level, exact_series
+from glmkit.data.numerals import Notation
+from glmkit.errors import DataError, DataWarning, listing, nearest, refuse_unknown, warn
 
+STANDARD_INPUT = "-"
 PARQUET = (".parquet", ".pq")
-EXCEL = (".xlsx", ".xlsm")
+_EXCEL = (".xlsx", ".xlsm")
+_LABELLED = (".dta", ".sav", ".zsav")
+_UNREAD = (".xls", ".xlsb", ".ods", ".numbers", ".tar", ".rds", ".rdata", ".sas7bdat")
+_DECOMPRESS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_EXTRAS = {"openpyxl": "excel", "pyarrow": "parquet", "pyreadstat": "labelled"}
+# XML's ParseError is a SyntaxError.
+_DAMAGED = (EOFError, SyntaxError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 
 
 @dataclass(frozen=True)
@@ -29,143 +44,96 @@ class File:
     sep: str | None = None
     decimal: str | None = None
     thousands: str | None = None
-    encoding: str = "utf-8-sig"
+    encoding: str | None = None
     sheet: str | int | None = None
+    na: Collection[str] | None = None
+    text: Collection[str] = ()
 
     @property
     def is_parquet(self) -> bool:
         return self.path.suffix.lower() in PARQUET or self.path.is_dir()
 
-    @property
-    def is_excel(self) -> bool:
-        return self.path.suffix.lower() in EXCEL
+    @contextmanager
+    def rows(
+        self,
+        wanted: Collection[str],
+        levels: Mapping[str, Collection[Level]],
+        *,
+        hold: bool = False,
+        only_wanted: bool = False,
+    ) -> Iterator[tidy.FileRows | pd.DataFrame]:
+        """The rows of a text file or a sheet, or the frame of a file that stores its own types.
 
-    def load(self, wanted: Collection[str] = ()) -> tuple[pd.DataFrame, Array | None]:
-        """The frame, and the line that each of its rows stands on."""
-        with self._explained():
-            if self.is_parquet:
-                frame = pd.read_parquet(self.path)
-                return frame.set_axis(layout.column_names(frame.columns, wanted), axis=1), None
-            raw, header = self._sheet(wanted) if self.is_excel else self._text(wanted)
-            raw = tidy.without_repeated_header(raw, header.names)
-            raw = raw.set_axis(layout.column_names(header.names, wanted), axis=1)
-            frame = tidy.tidy(raw, self._notation(header), wanted or raw.columns)
-            frame = tidy.without_filler(tidy.without_totals(tidy.without_filler(frame)))
-            return frame.reset_index(drop=True), frame.index.to_numpy()
+        With `hold`, the file's bytes are kept, and so its text outlasts the block.
+        """
+        if self.is_parquet:
+            dataset = self.dataset()
+            with self.explained():
+                from glmkit.data import arrow
 
-    def stream(
-        self, wanted: Collection[str], as_text: Collection[str], size: int
-    ) -> Iterator[tuple[pd.DataFrame, pd.DataFrame, Array | None]]:
-        """Pieces of the file: its cells as written, the wanted columns as values, and the lines."""
-        with self._explained():
-            if self.is_parquet or self.is_excel:
-                for frame in self._batches(size) if self.is_parquet else [self.load(wanted)[0]]:
-                    yield (
-                        frame,
-                        frame.set_axis(layout.column_names(frame.columns, wanted), axis=1),
-                        None,
-                    )
-                return
-            header, done = self._header(wanted), 0
-            names = layout.column_names(header.names, wanted)
-            notation = self._notation(header)
-            for cells in self._records(header, dtype=str, na_filter=False, chunksize=size):
-                cells = cells[cells.fillna("").ne("").any(axis=1)].set_axis(names, axis=1)
-                labels = cells.loc[:, cells.columns.isin(as_text)].apply(tidy.stripped)
-                numbers = cells.loc[:, cells.columns.isin(set(wanted) - set(as_text))]
-                values = pd.concat([labels, tidy.tidy(numbers, notation, wanted)], axis=1)
-                index, done = pd.RangeIndex(done, done + len(cells)), done + len(cells)
-                written = cells.set_axis(header.names, axis=1).set_axis(index)
-                yield written, values.set_axis(index), cells.index.to_numpy()
+                frame = arrow.to_frame(dataset.to_table())
+            yield frame.set_axis(layout.column_names(frame.columns, wanted), axis=1)
+            return
+        with self.explained():
+            is_piped = str(self.path) == STANDARD_INPUT
+            opened = nullcontext(sys.stdin.buffer) if is_piped else self.path.open("rb")
+        with opened as source:
+            with self.explained():
+                rewind: Rewind
+                if hold or is_piped or not source.seekable():
+                    rewind = partial(io.BytesIO, source.read())
+                else:
+                    rewind = partial(_from_start, source.fileno())
+                found = self._read(*_unpacked(rewind, self.path), wanted, levels, only_wanted)
+            yield found
 
-    def _notation(self, header: layout.Header) -> tidy.NumberFormat:
-        return tidy.NumberFormat(self.decimal, self.thousands, wary=header.separator == ";")
+    def dataset(self, paths: list[str] | None = None) -> Any:
+        """This Parquet file or folder as an Arrow dataset, or the `paths` that it stands for."""
+        with self.explained():
+            from glmkit.data import arrow
 
-    def _batches(self, size: int) -> Iterator[pd.DataFrame]:
-        import pyarrow.dataset
+            self._refuse_text_options()
+            return arrow.parquet_dataset(paths or self.path)
 
-        dataset, done = pyarrow.dataset.dataset(self.path, partitioning="hive"), 0
-        for batch in dataset.to_batches(batch_size=size, batch_readahead=1, fragment_readahead=1):
-            frame = batch.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True)
-            yield frame.set_axis(pd.RangeIndex(done, done + len(frame)))
-            done += len(frame)
+    def _read(
+        self,
+        rewind: Rewind,
+        suffix: str,
+        wanted: Collection[str],
+        levels: Mapping[str, Collection[Level]],
+        only_wanted: bool,
+    ) -> tidy.FileRows | pd.DataFrame:
+        if suffix in (*_UNREAD, *PARQUET):
+            raise DataError("save it as CSV, TSV or xlsx, or as a Parquet file of its own")
+        if suffix in _LABELLED:
+            from glmkit.data.labelled import read_labelled
 
-    def _header(self, wanted: Collection[str]) -> layout.Header:
-        with self.path.open(encoding=self.encoding, newline="") as text:
-            top = [line.lstrip("\ufeff") for line in islice(text, layout.TOP_LINES)]
-        if any("\0" in line for line in top):
-            raise DataError(
-                "it is not plain text. If it is UTF-16, say so with the encoding option"
-            )
-        return layout.text_header(top, wanted, "\t" if self.sep == r"\t" else self.sep)
+            self._refuse_text_options()
+            with rewind() as file:
+                return read_labelled(file, suffix, self.encoding, wanted)
+        cells: Cells
+        if suffix in _EXCEL:
+            with rewind() as file:
+                cells = Sheet.of(file, self.sheet, wanted)
+        else:
+            separator = {r"\t": "\t", r"\s+": layout.BLANKS}.get(self.sep or "", self.sep)
+            cells = Delimited.of(rewind, self.encoding or "utf-8-sig", separator, wanted)
+        notation = Notation(self.decimal, self.thousands)
+        missing = tidy.MISSING if self.na is None else self.na
+        return tidy.tidy(
+            cells, tidy.Reading(notation, missing, wanted, levels, self.text, only_wanted)
+        )
 
-    def _records(self, header: layout.Header, **options: Any) -> Iterator[pd.DataFrame]:
-        """Frames indexed by line number."""
-        with self.path.open(encoding=self.encoding) as text, warnings.catch_warnings():
-            warnings.simplefilter("error", pd.errors.ParserWarning)
-            result = pd.read_csv(
-                text,
-                sep=header.separator,
-                skiprows=header.skip,
-                names=range(len(header.names)),
-                index_col=False,
-                skip_blank_lines=False,
-                skipinitialspace=True,
-                keep_default_na=False,
-                na_values=tidy.MISSING,
-                low_memory=False,
-                **options,
-            )
-            for frame in [result] if isinstance(result, pd.DataFrame) else result:
-                yield frame.set_axis(frame.index + header.skip + 1)
-
-    def _text(self, wanted: Collection[str]) -> tuple[pd.DataFrame, layout.Header]:
-        header = self._header(wanted)
-        if not (self.decimal or self.thousands or header.separator == ";"):
-            (frame,) = self._records(header)
-            if not tidy.has_comma_numbers(frame):
-                return frame, header
-        # Beside decimal commas, pandas's reading of 1.234 cannot be trusted.
-        (frame,) = self._records(header, dtype=str)
-        return frame, header
-
-    def _sheet(self, wanted: Collection[str]) -> tuple[pd.DataFrame, layout.Header]:
-        with pd.ExcelFile(self.path, engine="openpyxl") as book:
-            names = book.sheet_names
-            if self.sheet is not None and self.sheet not in (*names, *range(len(names))):
-                raise DataError(
-                    f"it has no sheet {self.sheet!r}.{nearest(self.sheet, names)} "
-                    f"Its sheets are {listing(names)}"
-                )
-            options = {"header": None, "dtype": object, "keep_default_na": False}
-            found = {}
-            for name in names if self.sheet is None else [self.sheet]:
-                top = (
-                    pd.read_excel(book, name, nrows=layout.TOP_LINES, **options)
-                    .astype(str)
-                    .to_numpy()
-                )
-                if (at := layout.header_row(top.tolist(), wanted)) is not None:
-                    found[name] = (layout.matches(top[at], wanted), at, top[at].tolist())
-            if not found:
-                raise DataError("it is empty")
-            most = max(count for count, *_ in found.values())
-            best = [name for name in found if found[name][0] == most]
-            if len(best) > 1:
-                raise DataError(
-                    f"the sheets {listing(best)} could each be meant. Choose with the sheet option"
-                )
-            _, at, header = found[best[0]]
-            cells = pd.read_excel(book, best[0], **options).iloc[at + 1 :]
-        names = header + [""] * (cells.shape[1] - len(header))
-        return cells.set_axis(cells.index + 1), layout.Header(names, at + 1)
+    def _refuse_text_options(self) -> None:
+        if self.na is not None or self.text:
+            raise DataError("it stores its own types and gaps, so leave out na and text")
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def explained(self) -> Iterator[None]:
+        """Whatever goes wrong in reading becomes an error that names the file."""
         try:
-            if self.path.suffix.lower() in (".xls", ".ods", ".numbers", ".gz", ".zip"):
-                raise DataError("save it as CSV, TSV, Parquet or xlsx")
             yield
+            return
         except FileNotFoundError:
             folder = self.path.parent
             siblings = (
@@ -175,27 +143,57 @@ class File:
                 f"There is no file '{self.path}'.{nearest(self.path.name, siblings)}"
             ) from None
         except UnicodeError:
-            raise self._cannot(
-                f"it is not {self.encoding.removesuffix('-sig').upper()} text. Give the encoding "
-                "option, such as 'cp1252' for a Windows file or 'utf-16'"
-            ) from None
-        except ImportError:
-            extra = "excel" if self.is_excel else "parquet"
-            raise self._cannot(f"that needs glmkit's {extra!r} extra") from None
-        except (pd.errors.ParserError, pd.errors.ParserWarning, csv.Error) as error:
-            raise self._cannot(
+            why = (
+                f"it is not {(self.encoding or 'utf-8').upper()} text. Give the encoding option, "
+                "such as 'cp1252' for a Windows file or 'utf-16'"
+            )
+        except ImportError as error:
+            library = (error.name or "").partition(".")[0]
+            why = f"that needs glmkit's {_EXTRAS.get(library, 'all')!r} extra"
+        except (pd.errors.ParserError, csv.Error) as error:
+            why = (
                 f"its rows do not fit its header ({str(error).strip()}). A value that holds the "
                 "separator must be in quotes; the sep option sets the separator"
-            ) from None
-        except (OSError, ValueError, LookupError, TypeError, zipfile.BadZipFile) as error:
-            raise self._cannot(str(error).rstrip(".")) from error
+            )
+        except _DAMAGED as error:
+            why = f"it is damaged, or is not what its name says ({error})"
+        except (OSError, ValueError, LookupError, TypeError, RuntimeError) as error:
+            why = str(error).rstrip(".")
+        raise DataError(f"Cannot read '{self.path}': {why}.")
 
-    def _cannot(self, why: str) -> GlmkitError:
-        return DataError(f"Cannot read '{self.path}': {why}.")
+
+def _from_start(descriptor: int) -> IO[bytes]:
+    file = open(descriptor, "rb", closefd=False)  # noqa: SIM115 - the caller closes it
+    file.seek(0)
+    return file
+
+
+def _unpacked(rewind: Rewind, path: PurePath) -> tuple[Rewind, str]:
+    """The bytes inside a compressed file, and the suffix that says what they are."""
+    suffix = path.suffix.lower()
+    if suffix in _DECOMPRESS:
+        return partial(_decompressed, rewind, suffix), PurePath(path.stem).suffix.lower()
+    if suffix != ".zip":
+        return rewind, suffix
+    with zipfile.ZipFile(rewind()) as archive:
+        members = [name for name in archive.namelist() if not name.endswith("/")]
+    # macOS adds hidden files to what it packs.
+    members = [name for name in members if not PurePath(name).name.startswith(".")]
+    if len(members) != 1:
+        raise DataError(f"it must hold one file, but holds {listing(members) or 'none'}")
+    return partial(_member, rewind, members[0]), PurePath(members[0]).suffix.lower()
+
+
+def _decompressed(rewind: Rewind, suffix: str) -> Any:
+    return _DECOMPRESS[suffix](rewind())
+
+
+def _member(rewind: Rewind, name: str) -> IO[bytes]:
+    return zipfile.ZipFile(rewind()).open(name)
 
 
 def read(path: PathLike, *, columns: Collection[str] = (), **options: Any) -> pd.DataFrame:
-    """Read a CSV, TSV, Parquet or xlsx file as people really save them.
+    """Read a text, xlsx, Parquet, Stata or SPSS file as people really save them.
 
     Title lines, empty rows, semicolons, padding and unambiguous decimal commas give the same
     frame as a clean file. What is ambiguous is an error that names the option to set.
@@ -203,11 +201,13 @@ def read(path: PathLike, *, columns: Collection[str] = (), **options: Any) -> pd
     Parameters
     ----------
     path : str or path
+        It may be compressed, or a pipe. "-" is standard input.
     columns : list of str, optional
         Columns that the file should have. They identify the header row, the separator and the
         sheet, and match in any letter case.
     **options
-        `sep`, `decimal`, `thousands`, `encoding` (UTF-8 by default) and `sheet`.
+        `sep`, `decimal`, `thousands`, `encoding` (UTF-8 by default) and `sheet`; `na`, the words
+        that mean missing in place of the usual ones; and `text`, the columns that stay text.
 
     Examples
     --------
@@ -219,5 +219,37 @@ def read(path: PathLike, *, columns: Collection[str] = (), **options: Any) -> pd
     """
     refuse_unknown(options, ["columns", *(option.name for option in fields(File)[1:])])
     given = {name: value for name, value in options.items() if value is not None}
-    wanted = [columns] if isinstance(columns, str) else columns
-    return File(Path(path).expanduser(), **given).load(wanted)[0]
+    for name in {"na", "text"}.intersection(given):
+        given[name] = _words(given[name])
+    file = File(Path(path).expanduser(), **given)
+    with file.rows([*_words(columns), *file.text], {}) as rows:
+        frame = rows if isinstance(rows, pd.DataFrame) else _with_codes_apart(rows)
+    for name in set(file.text).difference(frame.columns):
+        raise DataError(f"text names {name!r}, which '{path}' lacks.{nearest(name, frame.columns)}")
+    return frame
+
+
+def _words(given: Any) -> list[str]:
+    return [str(word) for word in (given if pd.api.types.is_list_like(given) else [given])]
+
+
+def _with_codes_apart(rows: tidy.FileRows) -> pd.DataFrame:
+    """A frame forgets how its numbers were written. Keep long ids, and point out merged codes."""
+    frame = rows.frame.reset_index(drop=True)
+    long = [
+        name
+        for name, column in frame.items()
+        if column.dtype == float and column.max() >= EXACT_INTEGERS and frame[name].ndim == 1
+    ]
+    for name, spelling in rows.spellings(long).items():
+        texts = spelling.texts
+        if all(str(text).isdecimal() for text in texts.levels):
+            frame[name] = exact_series([*map(int, texts.levels), None]).take(texts.codes).array
+    for name, merged in rows.merged_codes():
+        if name not in long:
+            warn(
+                f"Column {name!r} has {listing(merged[:2])}, which were read as equal numbers. If "
+                f"they are codes, keep them apart with text=[{name!r}].",
+                DataWarning,
+            )
+    return frame

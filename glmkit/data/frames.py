@@ -2,60 +2,117 @@
 
 import os
 from collections.abc import Collection, Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
+from glmkit.data.columns import Level
 from glmkit.data.files import File
-from glmkit.data.sources import MemorySource, Source
+from glmkit.data.series import own_series, shape_of
+from glmkit.data.sources import Columnar, MemorySource, Source
+from glmkit.data.tidy import FileRows
 from glmkit.errors import DataError
 
-# From pandas 3 on, a shallow copy is safe from the user's later edits.
+# From pandas 3 on, a shallow copy is safe from the user's later edits of the frame.
 _COPIES_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
 
 
-def as_source(data: Any, wanted: Collection[str] = ()) -> Source:
-    """`wanted` are the model's columns, which help to read a file."""
-    lines, library = None, type(data).__module__.split(".")[0]
-    if isinstance(data, Source):
-        return data
+def as_source(
+    data: Any, wanted: Collection[str] = (), levels: Mapping[str, Collection[Level]] | None = None
+) -> Source:
+    """`wanted` are the model's columns and `levels` those it knows. Both help to read a file."""
     if isinstance(data, str | os.PathLike):
         data = File(Path(data).expanduser())
     if isinstance(data, File):
-        frame, lines = data.load(wanted)
-    elif isinstance(data, pd.DataFrame):
-        frame = data.copy(deep=not _COPIES_ON_WRITE)
-    elif library in ("dask", "dask_expr") and hasattr(data, "columns"):
-        from glmkit.data.partitions import DaskSource
+        with data.rows(wanted, levels or {}, hold=True) as rows:
+            data = rows if isinstance(rows, FileRows) else MemorySource(rows)
+    source = data if isinstance(data, Source) else _source(data, wanted)
+    # An index serves as a column only when it is named, so that "." leaves it out.
+    for name in set(wanted).intersection(source.index_names).difference(source.names):
+        source = source.with_index_column(name)
+    return source
 
-        return DaskSource(data)
-    elif library in ("polars", "pyarrow") and hasattr(data, "schema"):
-        frame = (data.collect() if hasattr(data, "collect") else data).to_pandas()
-        if library == "polars":  # only an Enum's levels have an order that the user chose
-            for name, kind in data.collect_schema().items():
-                if type(kind).__name__ == "Categorical":
-                    frame[name] = frame[name].astype(object)
-    elif isinstance(data, Mapping):
-        frame = _from_mapping(data)
-    else:
-        raise DataError(
-            f"data is a {type(data).__name__}. Pass a pandas, polars or Dask frame, an Arrow "
-            "table, a mapping of columns, or the path of a file."
+
+def _source(data: Any, wanted: Collection[str]) -> Source:
+    if isinstance(data, FileRows):
+        return MemorySource(
+            data.frame.reset_index(drop=True), data.frame.index.to_numpy(), data.labels
         )
+    if isinstance(data, pd.DataFrame):
+        source = _in_memory(data.copy(deep=not _COPIES_ON_WRITE))
+        # pandas cannot see an edit of the array that a frame was made from with copy=False.
+        # Checksums notice one, where a copy would double the memory of every fit.
+        return replace(source, checksums={}) if _COPIES_ON_WRITE else source
+    if isinstance(data, pd.Series):
+        is_column = data.name in wanted and not data.index.isin(wanted).any()
+        if is_column:
+            return _in_memory(data.copy().to_frame())
+        row = {name: [value] for name, value in data.items()}
+        return _in_memory(_from_columns(row).set_axis([0 if data.name is None else data.name]))
+    if isinstance(data, Mapping):
+        return _in_memory(_from_columns(data))
+    if isinstance(data, list | tuple) and data and all(isinstance(row, Mapping) for row in data):
+        names = dict.fromkeys(name for row in data for name in row)
+        return _in_memory(_from_columns({name: [row.get(name) for row in data] for name in names}))
+    return _from_library(data)
+
+
+def _in_memory(frame: pd.DataFrame) -> MemorySource:
     if frame.columns.inferred_type != "string":
         frame = frame.set_axis([str(name) for name in frame.columns], axis=1)
-    return MemorySource(frame, lines)
+    return MemorySource(frame)
 
 
-def _from_mapping(data: Mapping[Any, Any]) -> pd.DataFrame:
+def _from_columns(data: Mapping[Any, Any]) -> pd.DataFrame:
+    shapes = {name: shape_of(values) for name, values in data.items()}
     try:
-        return pd.DataFrame(dict(data), index=None if any(map(np.ndim, data.values())) else [0])
+        columns = dict(data)
+        for name, values in data.items():
+            if len(shapes[name]) == 1 and not isinstance(values, pd.Series):
+                columns[name] = own_series(values).array
+        return pd.DataFrame(columns, index=None if any(shapes.values()) else [0])
     except ValueError as error:
-        shapes = ", ".join(
-            f"{name}: {np.shape(np.asarray(v, dtype=object))}" for name, v in data.items()
-        )
+        listed = ", ".join(f"{name}: {shape}" for name, shape in shapes.items())
         raise DataError(
-            f"The columns must be flat and equally long, but their shapes are {shapes}."
+            f"The columns must be flat and equally long, but their shapes are {listed}."
         ) from error
+
+
+def _from_library(data: Any) -> Source:
+    import narwhals as nw
+
+    if nw.dependencies.is_dask_dataframe(data):
+        from glmkit.data.partitions import DaskSource
+
+        return DaskSource.of(data)
+    is_arrow = nw.dependencies.is_pyarrow_table(data)  # whose names may repeat
+    frame = data if is_arrow else nw.from_native(data, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        frame = frame.collect()
+    if isinstance(frame, nw.DataFrame):
+        index = pd.RangeIndex(len(frame))
+        fetch = partial(_fetch, frame.clone().to_native(), index)
+        return MemorySource(Columnar(pd.Index(frame.columns), index, fetch))
+    is_stream = hasattr(data, "__arrow_c_stream__") and hasattr(data, "schema")
+    if is_stream or (hasattr(data, "to_table") and hasattr(data, "count_rows")):
+        from glmkit.data import arrow
+
+        table = arrow.to_table(data)
+        stored = arrow.index_columns(table.schema)
+        names = pd.Index([name for name in table.column_names if name not in stored])
+        index = arrow.to_frame(table, []).index
+        return MemorySource(Columnar(names, index, partial(arrow.to_frame, table)))
+    raise DataError(
+        f"data is a {type(data).__name__}. Pass a pandas, polars or Dask frame, an Arrow table, a "
+        "mapping of columns, a list of records, or the path of a file."
+    )
+
+
+def _fetch(frame: Any, index: pd.Index, names: list[str]) -> pd.DataFrame:
+    try:
+        return pd.DataFrame({name: own_series(frame[name]) for name in names}, index, copy=False)
+    except ImportError:
+        raise DataError("A frame of this kind needs glmkit's 'polars' extra.") from None

@@ -1,15 +1,19 @@
 """Whatever the user passes as data, behind one small interface."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from glmkit._util.arrays import Array
-from glmkit.data.columns import Columns
+from glmkit.data.columns import Columns, Labels
+from glmkit.data.dates import has_open_layout, telling_dates
+from glmkit.data.keys import array_checksum
+from glmkit.data.series import own_series, shape_of
 from glmkit.errors import DataError, listing, nearest, quote
 from glmkit.linalg.blocks import Blocks, MemoryBlocks
 
@@ -23,6 +27,14 @@ class Source(ABC):
     @property
     def names(self) -> list[str]:
         return list(self.frame.columns.tolist())
+
+    @property
+    def index_names(self) -> list[Any]:
+        return list(self.frame.index.names)
+
+    @abstractmethod
+    def with_index_column(self, name: str) -> "Source":
+        """With a level of the index as a column too."""
 
     def require(self, names: Collection[str], purpose: str) -> None:
         known = self.names
@@ -38,10 +50,12 @@ class Source(ABC):
                     f"The data has {known.count(name)} columns named {name!r}. Rename all but one."
                 )
 
+    def require_unchanged(self) -> None:  # noqa: B027 - most sources need no such check
+        """Refuse to go on if the columns that were used have been edited since."""
+
+    @abstractmethod
     def supplied(self, attached: Collection[str]) -> "Source":
         """Without the columns that `attach` added."""
-        extra = [name for name in attached if name in self.names]
-        return replace(self, frame=self.frame.drop(columns=extra)) if extra else self  # type: ignore[type-var]
 
     @abstractmethod
     def attach(self, name: str, values: Any) -> "Source":
@@ -60,9 +74,50 @@ class Source(ABC):
 
 
 @dataclass(frozen=True)
+class Columnar:
+    """A frame of another library. Its columns become pandas's only when they are asked for."""
+
+    columns: pd.Index
+    index: pd.Index
+    fetch: Callable[[list[str]], pd.DataFrame]
+
+    def __getitem__(self, names: str | list[str]) -> Any:
+        return self[[names]][names] if isinstance(names, str) else self.fetch(names)
+
+
+@dataclass(frozen=True)
 class MemorySource(Source):
-    frame: pd.DataFrame
+    frame: pd.DataFrame | Columnar
+    #: The line of the file that each row came from.
     lines: Array | None = None
+    #: A file's column of numbers as labels, by its name.
+    written: Callable[[str], Labels | None] | None = None
+    #: For a piece of a larger table: the dates from elsewhere that settle a column's layout.
+    dates: Mapping[str, Collection[str]] = field(default_factory=dict)
+    attached: Mapping[str, pd.Series] = field(default_factory=dict)
+    #: Set if the frame shares memory with the user's: a checksum of each column that was used.
+    checksums: dict[str, int] | None = None
+
+    @property
+    def names(self) -> list[str]:
+        own = [name for name in super().names if name not in self.attached]
+        return [*own, *self.attached]
+
+    def with_index_column(self, name: str) -> "MemorySource":
+        return self.attach(name, self.frame.index.get_level_values(name))
+
+    def supplied(self, attached: Collection[str]) -> "MemorySource":
+        self.require_unchanged()
+        kept = {name: column for name, column in self.attached.items() if name not in attached}
+        return replace(self, attached=kept)
+
+    def require_unchanged(self) -> None:
+        for name, checksum in list((self.checksums or {}).items()):
+            if array_checksum(self.frame[name].to_numpy()) != checksum:
+                raise DataError(
+                    f"Column {name!r} has changed since the fit: the frame shares it with an "
+                    "array that was edited. Fit again, on frame.copy() if the array will change."
+                )
 
     def attach(self, name: str, values: Any) -> "MemorySource":
         index, role = self.frame.index, name.strip("()")
@@ -77,19 +132,34 @@ class MemorySource(Source):
                     "Give it the data's index, or pass its .to_numpy() to match rows by position."
                 )
             values = values.reindex(index)
-        if isinstance(values, pd.Series | pd.Categorical):
-            values = pd.array(values, dtype=values.dtype, copy=True)
-        elif (values := np.array(values)).shape not in ((), (len(index),)):
+        if (shape := shape_of(values)) not in ((), (len(index),)):
             raise DataError(
-                f"{role} has shape {values.shape}, but the data has {len(index):,} rows. "
+                f"{role} has shape {shape}, but the data has {len(index):,} rows. "
                 "Give one value per row, or a column name."
             )
-        frame = self.frame.copy(deep=False)
-        frame[name] = values if np.ndim(values) else values.item()
-        return MemorySource(frame, self.lines)
+        column = own_series(values) if shape else pd.Series(np.array(values).item(), index)
+        return replace(self, attached={**self.attached, name: column.set_axis(index)})
 
     def columns(self, names: Sequence[str]) -> Blocks[Columns]:
-        return MemoryBlocks([Columns.of(self.frame, names, self.lines)])
+        frame = self._select(names)
+        if self.checksums is not None:
+            for name in set(names).difference(self.attached, self.checksums):
+                if isinstance(dtype := frame[name].dtype, np.dtype) and dtype.kind in "biufMm":
+                    self.checksums[name] = array_checksum(frame[name].to_numpy())
+        columns = Columns.of(frame, names, self.lines)
+        if self.written or self.dates:
+            columns = replace(columns.with_levels(self.dates), written=self.written)
+        return MemoryBlocks([columns])
+
+    def _select(self, names: Sequence[str]) -> pd.DataFrame:
+        """A frame with at least these columns."""
+        frame = self.frame
+        if isinstance(frame, Columnar):
+            frame = frame[[name for name in dict.fromkeys(names) if name not in self.attached]]
+        for name in self.attached.keys() & names:
+            frame = frame.copy(deep=False)
+            frame[name] = self.attached[name].array
+        return frame
 
     def gather(self, blocks: Blocks[T], function: Callable[[T], Any], like: Any) -> Any:
         assert isinstance(blocks, MemoryBlocks)
@@ -97,5 +167,15 @@ class MemorySource(Source):
         return parts[0] if len(parts) == 1 else pd.concat(parts or [like])
 
     def sample(self, names: Sequence[str], share: float) -> "MemorySource":
-        chosen = np.random.default_rng(0).random(len(self.frame)) < share
-        return MemorySource(self.frame.loc[chosen, list(names)])
+        chosen = np.random.default_rng(0).random(len(self.frame.index)) < share
+        written = partial(_written_in, self.written, chosen) if self.written else None
+        frame = self._select(names).loc[chosen, list(names)]
+        texts = (name for name in names if frame[name].dtype.kind == "O")
+        whole = {name: self._select([name])[name] for name in texts}
+        dates = {name: telling_dates(v) for name, v in whole.items() if has_open_layout(v)}
+        return MemorySource(frame, written=written, dates=dates)
+
+
+def _written_in(written: Callable[[str], Labels | None], rows: Array, name: str) -> Labels | None:
+    labels = written(name)
+    return None if labels is None else labels[rows]

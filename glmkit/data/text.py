@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -11,15 +10,11 @@ import pandas as pd
 
 from glmkit._util.arrays import Array
 from glmkit.data.columns import Columns, Labels, Level
-from glmkit.errors import DataError, listing, quote
+from glmkit.data.dates import DATE
+from glmkit.data.dates import parse_dates as parse_dates
+from glmkit.errors import DataError
 
 _NUMBER = re.compile(r"\s*[(+\-−]?[$€£¥]?\s?[-−]?[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?[%)€$£-]?\s*")
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_DATE = re.compile(
-    rf"\s*(\d{{1,4}}([-/.])\d{{1,2}}\2\d{{1,4}}|\d{{1,2}}[-/. ]+{_MONTH}[-/, ]+\d{{2,4}}"
-    rf"|{_MONTH} \d{{1,2}},? \d{{4}})([T ].*)?",
-    re.IGNORECASE,
-)
 _MANY = 10
 
 
@@ -34,7 +29,7 @@ def date_advice(name: str) -> str:
 def disguise(levels: Sequence[Level]) -> tuple[str, bool] | None:
     """'numbers' or 'dates' if most levels read as such, and whether that is beyond doubt."""
     sample = [str(level) for level in levels[:: max(1, len(levels) // 300)]]
-    dates = [text for text in sample if _DATE.fullmatch(text)]
+    dates = [text for text in sample if DATE.fullmatch(text)]
     numbers = [text for text in sample if _NUMBER.fullmatch(text)]
     kind, found = ("dates", dates) if len(dates) >= len(numbers) else ("numbers", numbers)
     if len(found) < 2 or len(found) < 0.6 * len(sample):
@@ -97,33 +92,3 @@ def look_alikes(levels: Sequence[Level]) -> list[list[str]]:
             key = re.sub(r"[\s.,;:!?'’\"_/\u200b\ufeff]|(?<=\w)[\-–—](?=\w)|\s[\-–—]\s", "", key)
             groups[key or text].append(level)
     return [group for group in groups.values() if len(group) > 1]
-
-
-def parse_dates(labels: Labels, name: str) -> Array:
-    """Text as dates, where day and month cannot be mistaken for each other."""
-    texts = pd.Index([str(level).strip() for level in labels.levels], dtype=object)
-    readings = [pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True)]
-    if readings[0].hasnans:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            guess = pd.tseries.api.guess_datetime_format
-            layouts = {
-                guess(text, dayfirst=first) for text in texts[:20] for first in (False, True)
-            }
-        layouts |= {"%d/%m/%y", "%m/%d/%y", "%d.%m.%y", "%d-%b-%y", "%d %b %Y", "%b %d, %Y"}
-        usable = sorted(layout for layout in layouts if layout and not re.match("%Y.%d", layout))
-        readings += [pd.to_datetime(texts, format=f, errors="coerce", utc=True) for f in usable]
-    whole = [reading for reading in readings if not reading.hasnans]
-    if not whole:
-        best = min(readings, key=lambda reading: reading.isna().sum())
-        raise DataError(
-            f"Column {name!r} has {listing(texts[best.isna()], 3)}, which cannot be read as dates "
-            "like the rest. Write dates as 2024-01-31."
-        )
-    for other in whole[1:]:
-        if (differs := np.asarray(other != whole[0])).any():
-            raise DataError(
-                f"Column {name!r} has {quote(texts[differs.argmax()])}, which could be day-first "
-                "or month-first. Write dates as 2024-01-31, or convert with pandas.to_datetime."
-            )
-    return np.asarray(whole[0].tz_localize(None).to_numpy()[labels.codes])

@@ -1,167 +1,302 @@
-"""Making a frame read from a text file or a sheet equal to what a clean file would give."""
+"""From a file's cells to the frame that a clean file would give.
 
-import re
-from collections.abc import Collection
-from dataclasses import dataclass
+One pass over the cells keeps the columns and notes how they write numbers. Each format is then
+decided once, for the whole file.
+"""
+
+import threading
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
+from glmkit._util import limits
+from glmkit.data import layout, totals
+from glmkit.data.cells import Cells, Sheet
+from glmkit.data.columns import EXACT_INTEGERS, Labels, Level, exact_series
+from glmkit.data.numerals import Notation, Spelling
 from glmkit.errors import DataError, DataWarning, quote, warn
 
 # "None" is left out: it is too often a real level, such as a treatment.
-MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>"]
-_TOTAL = re.compile(r"((grand|sub)[ -]?)?(totals?|sum|summe|gesamt)\b:?", re.IGNORECASE)
-_GROUP_MARKS = " '’\u00a0\u202f"
+MISSING = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>")
+_SHEET_ERRORS = ("#REF!", "#DIV/0!", "#VALUE!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!")
+#: Enough to meet codes such as 250.1 and 250.10, and little beside reading a large file.
+_CELLS_SEARCHED = 100_000
+#: Blocks of rows ask for a column's text from several threads, and one pass should serve them all.
+_SPELLING = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What is known of a file before it is read."""
+
+    notation: Notation
+    missing: Collection[str]
+    wanted: Collection[str]
+    #: The levels that a fitted model knows, by column.
+    levels: Mapping[str, Collection[Level]]
+    #: Columns that stay text.
+    text: Collection[str] = ()
+    #: Whether to let go of the columns that are not wanted.
+    only_wanted: bool = False
+    #: The line of a totals row.
+    totals: int | None = None
+
+    def words_for_missing(self, name: str) -> set[str]:
+        return {"", *self.missing}.difference(self.levels.get(name, ()))
+
+
+@dataclass(frozen=True)
+class FileRows:
+    """A file's rows, indexed by their lines. Their text stays at hand."""
+
+    frame: pd.DataFrame
+    cells: Cells
+    reading: Reading
+    _labels: dict[str, Labels] = field(default_factory=dict)
+    _spellings: dict[str, Spelling] = field(default_factory=dict)
+
+    def labels(self, name: str) -> Labels | None:
+        """A column of numbers as the labels that the file gives. None for any other column."""
+        with _SPELLING:
+            if name not in self._labels:
+                if name not in self.frame or not _is_numeric(self.frame[name]):
+                    return None
+                if name not in self._spellings:  # a model with one such factor often has more
+                    likely = {name, *self._possible_codes()}
+                    self._spellings.update(self.spellings(likely.difference(self._spellings)))
+                self._labels[name] = self._spellings[name].labels(name)
+            return self._labels[name]
+
+    def as_written(self) -> Iterator[pd.DataFrame]:
+        """The same rows in pieces, with every column and cell as the file has it."""
+        header = self.cells.header.names
+        for piece in self.cells.pieces(range(len(header))):
+            piece = piece[self.frame.index.get_indexer(piece.index) >= 0]
+            if isinstance(self.cells, Sheet):
+                piece = piece.mask(piece == "").infer_objects()
+            yield piece.set_axis(header, axis=1)
+
+    def _possible_codes(self) -> list[str]:
+        """The wanted columns of numbers that repeat as a factor's do."""
+        top = self.frame.head(2 * limits.COEFFICIENTS)
+        chosen = top.columns.isin(self.reading.wanted) & ~top.columns.duplicated(keep=False)
+        return [
+            name
+            for name, column in top.loc[:, chosen].items()
+            if _is_numeric(column) and column.nunique() < min(column.count(), limits.COEFFICIENTS)
+        ]
+
+    def spellings(self, names: Collection[str]) -> dict[str, Spelling]:
+        """Those columns of numbers with their text, from one more pass over the cells."""
+        header = layout.column_names(self.cells.header.names, self.reading.wanted)
+        texts = _texts(self.cells, [header.index(name) for name in names], self.frame.index)
+        return {header[at]: Spelling.of(texts[at], self.frame[header[at]]) for at in texts}
+
+    def merged_codes(self) -> Iterator[tuple[str, list[str]]]:
+        """The columns whose first rows have different texts for one number, with those texts."""
+        header = layout.column_names(self.cells.header.names, self.reading.wanted)
+        most = -(-_CELLS_SEARCHED // len(header))
+        top = next(self.cells.pieces(range(len(header)), most=most))
+        top = top[top.index.isin(self.frame.index[:most])]
+        texts = dict(zip(header, top.to_numpy(dtype=object).T, strict=True))
+        for name, column in self.frame.head(len(top)).items():
+            if _is_numeric(column) and header.count(name) == 1:
+                numbers = column.to_numpy()
+                if len(set(texts[name])) > len(pd.unique(numbers)):
+                    spelt = pd.Categorical(texts[name].astype(str))
+                    if merged := Spelling.of(spelt, column).merged:
+                        yield name, merged
+
+
+def _texts(cells: Cells, positions: list[int], lines: pd.Index) -> dict[int, pd.Categorical]:
+    found: dict[int, list[pd.Categorical]] = {at: [] for at in positions}
+    for piece in cells.pieces(positions) if positions else ():
+        rows = lines.get_indexer(piece.index) >= 0
+        for at in positions:
+            codes, texts = pd.factorize(piece[at][rows].astype(str).fillna(""))
+            found[at].append(pd.Categorical.from_codes(codes, texts))
+    return {at: pd.api.types.union_categoricals(found[at]) for at in positions}
+
+
+def _is_numeric(column: pd.Series) -> bool:
+    return bool(column.dtype.kind in "iuf")
 
 
 @dataclass
-class NumberFormat:
-    """How a file writes numbers. The decimal mark is learned from columns that leave no doubt."""
+class _Survey:
+    """What one pass over the cells found."""
 
-    decimal: str | None = None
-    thousands: str | None = None
-    #: Semicolons hint at a locale in which 1.234 may be a thousand and more.
-    wary: bool = False
-
-    def __post_init__(self) -> None:
-        if self.decimal not in (None, ".", ",") or (
-            self.decimal and self.decimal == self.thousands
-        ):
-            raise DataError("decimal must be '.' or ',', and differ from thousands.")
-        self.decimal = self.decimal or {",": ".", ".": ","}.get(self.thousands or "")
-        self.given = self.decimal is not None
-
-    def readings(self, texts: pd.Series) -> dict[str, pd.Series]:
-        """The column as numbers, under each decimal mark that fits all of it."""
-        found = {}
-        for mark in [self.decimal] if self.given and self.decimal else [".", ","]:
-            groups = re.escape(self.thousands or {".": ",", ",": "."}[mark] + _GROUP_MARKS)
-            point = re.escape(mark)
-            whole = rf"(\d+|[1-9]\d{{0,2}}([{groups}]\d{{3}})+)"
-            number = re.compile(rf"[-+−]?(({whole}({point}\d*)?|{point}\d+)([eE][-+]?\d+)?|[Ii]nf)")
-            if all(map(number.fullmatch, texts)):
-                bare = texts.str.replace(f"[{groups}]", "", regex=True).str.replace("−", "-")
-                found[mark] = bare.str.replace(mark, ".").astype(float)
-        return found
+    columns: dict[int, list[pd.Series]] = field(default_factory=lambda: defaultdict(list))
+    #: For each column of text, the decimal marks under which all of it is numbers.
+    marks: dict[int, set[str]] = field(default_factory=dict)
+    #: The columns that pandas did not leave as text, in some piece.
+    converted: set[int] = field(default_factory=set)
+    #: Those whose text it left in other pieces, or turned into something other than numbers.
+    mixed: set[int] = field(default_factory=set)
+    has_commas: bool = False
+    #: For each row that is not a copy of the header, whether it has no value at all.
+    vacant: list[pd.Series] = field(default_factory=list)
+    last_row: list[object] = field(default_factory=list)
 
 
-def is_text(column: pd.Series) -> bool:
-    return bool(column.dtype == object or pd.api.types.is_string_dtype(column.dtype))
+def _survey(cells: Cells, names: list[str], reading: Reading, as_text: set[int]) -> _Survey:
+    found, wanted = _Survey(), set(reading.wanted)
+    for piece in cells.pieces(as_text, reading.missing):
+        if (skipped := _repeats_header(piece, cells) | (piece.index == reading.totals)).any():
+            piece = piece[~skipped]
+        vacant = np.ones(len(piece), dtype=bool)
+        for at, column in piece.items():
+            if at in as_text or pd.api.types.infer_dtype(column) == "string":
+                column, texts = _stripped(column, reading.words_for_missing(names[at]))
+                marks = found.marks.get(at, reading.notation.marks)
+                found.marks[at] = {mark for mark in marks if reading.notation.fits(texts, mark)}
+                found.has_commas |= bool(found.marks[at]) and any("," in text for text in texts)
+            elif not _is_numeric(column):
+                found.mixed.add(at)
+            elif column.first_valid_index() is not None:
+                found.converted.add(at)
+            if vacant.any():
+                vacant &= column.isna().to_numpy()
+            if names[at] in wanted or not reading.only_wanted:
+                found.columns[at].append(column)
+        found.vacant.append(pd.Series(vacant, piece.index))
+        if not vacant.all():
+            found.last_row = piece.iloc[np.flatnonzero(~vacant)[-1]].tolist()
+    found.mixed |= found.converted.intersection(found.marks)
+    return found
 
 
-def has_comma_numbers(frame: pd.DataFrame) -> bool:
-    texts = (
-        column.dropna().head(1000).astype(str) for _, column in frame.items() if is_text(column)
-    )
-    return any(text.str.fullmatch(r"\s*[-+−]?[\d.]*\d,\d+\s*").any() for text in texts)
+def _stripped(column: pd.Series, missing: set[str]) -> tuple[pd.Series, list[str]]:
+    """The column without padding and words for missing, and its distinct texts."""
+    if column.dtype == object:  # a sheet's TRUE would be hashed as its 1
+        column = column.map(lambda cell: str(cell) if isinstance(cell, bool) else cell)
+    codes, distinct = pd.factorize(column)
+    cells = distinct.tolist()
+    bare = [cell.strip() if isinstance(cell, str) else cell for cell in cells]
+    bare = [np.nan if str(cell) in missing else cell for cell in bare]
+    if bare != cells:
+        dtype = column.dtype if pd.api.types.is_string_dtype(column.dtype) else object
+        column = pd.Series([*bare, np.nan], dtype=dtype).take(codes).set_axis(column.index)
+    return column, [cell for cell in bare if isinstance(cell, str)]
 
 
-def tidy(frame: pd.DataFrame, notation: NumberFormat, wanted: Collection[str]) -> pd.DataFrame:
-    """Strip padding and read numbers. The index holds line numbers; no row is dropped."""
-    columns = [column for _, column in frame.items()]
-    texts = {at: stripped(column) for at, column in enumerate(columns) if is_text(column)}
-    distinct = {at: _distinct_text(column) for at, column in texts.items()}
-    readings = {at: notation.readings(values) for at, values in distinct.items()}
-    sure = {mark for found in readings.values() if len(found) == 1 for mark in found}
-    if notation.decimal is None and len(sure) == 1:
-        notation.decimal = sure.pop()
-    for at, column in texts.items():
-        numbers = _choose(readings[at], notation, column, distinct[at], wanted)
-        if numbers is not None:
-            lookup = dict(zip(distinct[at], numbers, strict=True))
-            column = column.map(lambda cell, lookup=lookup: lookup.get(cell, cell))
-        elif set(distinct[at].str.lower()) <= {"true", "false"}:
-            column = column.map(
-                lambda cell: cell.lower() == "true" if isinstance(cell, str) else cell
+def _repeats_header(piece: pd.DataFrame, cells: Cells) -> pd.Series:
+    """Files that were joined end to end repeat their header, and maybe a byte-order mark."""
+    named = {at: name.strip() for at, name in enumerate(cells.header.names) if name.strip()}
+    rows = piece if len(named) > 1 else piece[:0]
+    for at, name in named.items():
+        if rows.empty or _is_numeric(rows[at]):
+            return pd.Series(False, piece.index)
+        spelt = [name, cells.header.names[at], f"\ufeff{name}", f'\ufeff"{name}"']
+        rows = rows[rows[at].isin(spelt)]
+    return pd.Series(piece.index.isin(rows.index), piece.index)
+
+
+def tidy(cells: Cells, reading: Reading) -> FileRows:
+    """Strip padding, read numbers, and leave out the rows that are not data."""
+    names = layout.column_names(cells.header.names, reading.wanted)
+    everything = set(range(len(names)))
+    # Semicolons hint at a locale in which 1.234 may be a thousand and more.
+    wary = cells.header.separator == ";"
+    labelled = {name for name, known in reading.levels.items() if set(known) & set(reading.missing)}
+    as_text = {at for at in everything if names[at] in labelled or names[at] in reading.text}
+    if wary or isinstance(cells, Sheet) or "." not in reading.notation.marks:
+        as_text = everything
+    found = _survey(cells, names, reading, as_text)
+    if found.mixed or (found.has_commas and found.converted):
+        # Beside commas, pandas's reading of 1.234 cannot be trusted.
+        as_text = everything if found.has_commas else as_text | found.mixed
+        del found
+        found = _survey(cells, names, reading, as_text)
+    label = totals.label_in(found.last_row)
+    if label and reading.only_wanted:  # the sums that prove it may be in any column
+        return tidy(cells, replace(reading, only_wanted=False))
+    frame = _frame(cells, names, found, reading, wary)
+    summed = totals.summed_columns(frame)
+    if label and summed and reading.totals is None:
+        warn(
+            f"Line {frame.index[-1]} is a totals row ({label!r}), so it was left out.", DataWarning
+        )
+        return tidy(cells, replace(reading, totals=frame.index[-1]))
+    totals.warn_of_totals(frame, summed)
+    return FileRows(frame, cells, reading)
+
+
+def _frame(
+    cells: Cells, names: list[str], found: _Survey, reading: Reading, wary: bool
+) -> pd.DataFrame:
+    vacant = pd.concat(found.vacant)
+    if vacant.any():  # an empty row is layout, but NA,NA is a row of data
+        first = _texts(cells, [0], vacant.index[vacant])[0]
+        vacant[vacant] = np.array([not text.strip() for text in first])
+    sure = {mark for marks in found.marks.values() if len(marks) == 1 for mark in marks}
+    decimal = sure.pop() if len(sure) == 1 else None
+    columns = {}
+    for at in sorted(found.columns):
+        pieces = found.columns.pop(at)
+        if at in found.marks and len({piece.dtype for piece in pieces}) > 1:
+            pieces = [piece.astype(object) for piece in pieces]
+        column = pd.concat(pieces).rename(names[at])
+        if vacant.any():
+            column = column[~vacant.to_numpy()]
+        if at in found.marks and names[at] not in reading.text:
+            column = _typed(column, found.marks[at], decimal, wary, reading)
+        if names[at] or column.count():
+            columns[at] = _narrowed(column)
+    frame = pd.DataFrame(columns, vacant.index[~vacant.to_numpy()], copy=False)
+    return frame.set_axis([names[at] for at in columns], axis=1)
+
+
+def _typed(
+    column: pd.Series, marks: set[str], decimal: str | None, wary: bool, reading: Reading
+) -> pd.Series:
+    """Text as numbers or flags, if all of it reads so."""
+    if column.name in reading.wanted and (errors := column.isin(_SHEET_ERRORS)).any():
+        raise DataError(
+            f"Column {column.name!r} has the spreadsheet error {quote(column[errors].iloc[0])} in "
+            f"line {errors.idxmax()}. Correct the cell, or make it missing with the na option."
+        )
+    codes, distinct = pd.factorize(column)
+    if not marks and len(distinct) > 6:  # more than there are spellings of true and false
+        return column
+    cells = distinct.tolist()
+    texts = [cell for cell in cells if isinstance(cell, str)]
+    readings = {mark: reading.notation.numbers(texts, mark) for mark in marks}
+    values: list[int | float] | None = next(iter(readings.values()), None)
+    if len(readings) == 2 and readings["."] != readings[","]:
+        example = next(t for t, a, b in zip(texts, *readings.values(), strict=True) if a != b)
+        # 1.234 is a decimal unless the file shows otherwise; 1,234 needs the file to show which.
+        if decimal == "." or not (decimal or wary or "," in example):
+            values = readings["."]
+        elif decimal == "," and "," in example:
+            values = readings[","]
+        elif column.name in reading.wanted and example not in reading.levels.get(column.name, ()):
+            raise DataError(
+                f"Column {column.name!r} has {quote(example)} in line "
+                f"{(column == example).idxmax()}, where the mark could be a decimal point or "
+                "separate thousands. Say which with the decimal or thousands option."
             )
-        columns[at] = column.infer_objects()
-    return pd.concat(columns, axis=1) if columns else frame
-
-
-def stripped(column: pd.Series) -> pd.Series:
-    codes, cells = pd.factorize(column)
-    bare = [cell.strip() if isinstance(cell, str) else cell for cell in cells.tolist()]
-    values = [np.nan if isinstance(cell, str) and cell in MISSING else cell for cell in bare]
-    return pd.Series(
-        np.array([*values, np.nan], dtype=object)[codes], column.index, object, column.name
-    )
-
-
-def _distinct_text(column: pd.Series) -> pd.Series:
-    return pd.Series([cell for cell in column.unique() if isinstance(cell, str)], dtype=object)
-
-
-def _choose(
-    found: dict[str, pd.Series],
-    notation: NumberFormat,
-    column: pd.Series,
-    distinct: pd.Series,
-    wanted: Collection[str],
-) -> pd.Series | None:
-    if len(found) < 2 or found["."].equals(found[","]):
-        return next(iter(found.values()), None)
-    example = distinct[found["."] != found[","]].iloc[0]
-    # 1.234 is a decimal unless the file shows otherwise; 1,234 needs the file to show which.
-    if notation.decimal == "." or not (notation.decimal or notation.wary or "," in example):
-        return found["."]
-    if notation.decimal == "," and "," in example:
-        return found[","]
-    if column.name not in wanted:
-        return None
-    raise DataError(
-        f"Column {column.name!r} has {quote(example)} in line {(column == example).idxmax()}, "
-        "where the mark could be a decimal point or separate thousands. Say which with the "
-        "decimal or thousands option."
-    )
-
-
-def without_filler(frame: pd.DataFrame) -> pd.DataFrame:
-    """Drop empty rows and unnamed empty columns, and give whole numbers back their type."""
-    present = frame.notna().to_numpy()
-    frame = frame.loc[present.any(axis=1), present.any(axis=0) | (frame.columns != "")]
-    return pd.concat([_narrowed(column) for _, column in frame.items()], axis=1)
+        else:
+            values = None
+    elif values is None and {str(cell).lower() for cell in cells} <= {"true", "false"}:
+        values = [text.lower() == "true" for text in texts]
+    if values is None:
+        return column
+    lookup = dict(zip(texts, values, strict=True))
+    typed = [lookup.get(cell, cell) for cell in cells]
+    if (codes < 0).any():
+        typed.append(np.nan)
+    return exact_series(typed).take(codes).set_axis(column.index)
 
 
 def _narrowed(column: pd.Series) -> pd.Series:
-    if column.dtype == float and (column.abs() < 2**53).all() and (column % 1 == 0).all():
+    """Give whole numbers back their type, which an empty row took from them."""
+    if column.dtype == float:
+        for values in (column.to_numpy()[:100], column.to_numpy()):
+            if not ((np.abs(values) < EXACT_INTEGERS) & (values == np.trunc(values))).all():
+                return column
         return column.astype(np.int64)
     return column.infer_objects()
-
-
-def without_repeated_header(frame: pd.DataFrame, header: list[str]) -> pd.DataFrame:
-    """Files that were joined end to end repeat their header."""
-    named = [at for at, name in enumerate(header) if name.strip()]
-    if len(named) < 2 or not all(is_text(frame.iloc[:, at]) for at in named):
-        return frame
-    for_all = frame[frame.iloc[:, named[0]] == header[named[0]]]
-    repeats = (for_all.iloc[:, named] == [header[at] for at in named]).all(axis=1)
-    return frame.drop(index=repeats.index[repeats])
-
-
-def without_totals(frame: pd.DataFrame) -> pd.DataFrame:
-    """Point out a totals row, and leave it out if both its label and its sums prove it one."""
-    if len(frame) < 4:
-        return frame
-    numbers = frame.select_dtypes("number")
-    last, sums = numbers.iloc[-1], numbers.iloc[:-1].sum()
-    summed = int((np.isclose(last, sums, rtol=1e-4) & (numbers.iloc[:-1] != 0).sum().gt(2)).sum())
-    labels = [cell for cell in frame.iloc[-1] if isinstance(cell, str) and _TOTAL.fullmatch(cell)]
-    line = frame.index[-1]
-    if labels and summed:
-        warn(f"Line {line} is a totals row ({labels[0]!r}), so it was left out.", DataWarning)
-        frame = frame.iloc[:-1]
-    elif summed >= 2 or (summed and last.count() == 1):
-        warn(
-            f"Line {line} holds the sums of the rows above it. Remove it if it is a Total.",
-            DataWarning,
-        )
-    for name, column in frame.items():
-        if is_text(column):
-            for label in filter(_TOTAL.fullmatch, _distinct_text(column)):
-                warn(
-                    f"Line {(column == label).idxmax()} has {label!r} in column {name!r}, and was "
-                    "read as data. Remove it if it is a totals row.",
-                    DataWarning,
-                )
-    return frame

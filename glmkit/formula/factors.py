@@ -1,6 +1,7 @@
 """Learning what each factor is: so many numeric columns, or a set of levels."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,7 +10,17 @@ import numpy as np
 from glmkit._util import limits
 from glmkit._util.arrays import Array
 from glmkit.data import text
-from glmkit.data.columns import Columns, Labels, Level, Value, as_labels, plain, sort_levels
+from glmkit.data.columns import (
+    Columns,
+    Labels,
+    Level,
+    Numeral,
+    Value,
+    as_labels,
+    plain,
+    sort_levels,
+)
+from glmkit.data.numerals import parse_number
 from glmkit.errors import DataError, DataWarning, LimitError, listing, nearest, quote, warn
 from glmkit.formula.expression import Call, Name, walk
 from glmkit.formula.scope import Scope
@@ -60,10 +71,11 @@ class FactorSummary:
         # A flag keeps both levels, so that a constant one is reported as aliased.
         used |= labels.levels == (False, True) and isinstance(labels.levels[0], bool)
         seen = frozenset(
-            labels.levels[at] for at in np.flatnonzero(used)[: limits.COEFFICIENTS + 1]
+            plain(labels.levels[at]) for at in np.flatnonzero(used)[: limits.COEFFICIENTS + 1]
         )
         is_text = not labels.ordered and labels.coding is None and isinstance(value, Labels)
-        return cls(name, 0, seen, labels.levels if labels.ordered else None, labels.coding, is_text)
+        order = tuple(map(plain, labels.levels)) if labels.ordered else None
+        return cls(name, 0, seen, order, labels.coding, is_text)
 
     def merge(self, other: "FactorSummary") -> "FactorSummary":
         if self.width != other.width:
@@ -77,6 +89,9 @@ class FactorSummary:
             inside = set(short)
             order = long if tuple(level for level in long if level in inside) == short else None
         seen = self.seen if len(self.seen) > limits.COEFFICIENTS else self.seen | other.seen
+        if order is None and {int, float} <= set(map(type, [*self.seen, *other.seen])):
+            # A gap made one partition's integers floats, as it would the whole column's.
+            seen = frozenset(_as_float(level) for level in seen)
         return replace(self, seen=seen, order=order)
 
     def levels(self, first: Any = None) -> tuple[Level, ...]:
@@ -93,6 +108,19 @@ class FactorSummary:
         return (first, *(level for level in levels if level != first))
 
 
+def _as_float(level: Level) -> Level:
+    return float(level) if type(level) is int and float(level) == level else level
+
+
+def known_levels(factors: Iterable[Factor]) -> dict[str, set[Level]]:
+    """For each column, the levels of the factors that read it. They help to read a file."""
+    known: dict[str, set[Level]] = defaultdict(set)
+    for factor in factors:
+        for name in factor.expression.names if factor.levels else ():
+            known[name].update(factor.levels or ())
+    return dict(known)
+
+
 def find_level(wanted: Any, levels: Sequence[Level], name: str) -> Level:
     """The command line and R both spell a level as text."""
     if (at := int(level_positions([plain(wanted)], levels)[0])) >= 0:
@@ -104,14 +132,44 @@ def find_level(wanted: Any, levels: Sequence[Level], name: str) -> Level:
 
 
 def level_positions(found: Sequence[Level], known: Sequence[Level]) -> Array:
-    """Where each found level is among the known ones, or −1. 1, 1.0 and "1" are one level."""
+    """Where each found level is among the known ones, or −1.
+
+    1, 1.0 and "1" are one level. A number also matches the one text that spells it, as 400 does
+    "00400", but "250.1" and "250.10" are two levels.
+    """
     exact = {level: at for at, level in enumerate(known)}
     positions = np.array([exact.get(level, -1) for level in found], dtype=np.intp)
-    if (positions < 0).any():
-        spelt = {_spelling(level): at for at, level in enumerate(known)}
-        for at in np.flatnonzero(positions < 0).tolist():
-            positions[at] = spelt.get(_spelling(found[at]), -1)
+    if (positions >= 0).all():
+        return positions
+    spelt = {_spelling(level): at for at, level in enumerate(known)}
+    spelling_of = defaultdict(list)
+    for level in known:
+        if isinstance(level, str) and (number := _number(level)) is not None:
+            spelling_of[number].append(level)
+    for at in np.flatnonzero(positions < 0).tolist():
+        level = found[at]
+        if isinstance(level, Numeral) and (level.text in exact or not level.is_integer()):
+            positions[at] = exact.get(level.text, exact.get(level.text.replace(",", "."), -1))
+        elif isinstance(level, str):
+            number = _number(level)
+            positions[at] = spelt.get(_spelling(level), -1)
+            if number is not None and number in exact:
+                positions[at] = exact[number]
+        elif len(texts := spelling_of.get(level, [])) > 1:
+            raise DataError(
+                f"The number {quote(level)} could be any of the levels {listing(texts)}. Give "
+                "the level, or its column, as text."
+            )
+        else:
+            positions[at] = spelt.get(_spelling(level), exact[texts[0]] if texts else -1)
     return positions
+
+
+def _number(text: str) -> int | float | None:
+    try:
+        return None if "_" in text else parse_number(text)
+    except ValueError:
+        return None
 
 
 def _spelling(level: Level) -> str:
