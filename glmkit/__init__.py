@@ -2,7 +2,7 @@
 
 from glmkit import datasets, links, plot
 from glmkit._util.version import __version__
-from glmkit.api import load
+from glmkit.api import glm, glm_fit, load
 from glmkit.data.files import read
 from glmkit.errors import (
     AliasingWarning,
@@ -32,11 +32,11 @@ from glmkit.families import (
     QuasiPoisson,
     Tweedie,
 )
-from glmkit.linear.absolute import lad
-from glmkit.linear.halfspaces import linear_separator, perceptron
 from glmkit.links import Link
 from glmkit.results.comparison import Comparison, compare
-from glmkit.results.fit import Fit, glm
+from glmkit.results.fit import Fit
+from glmkit.results.halfspace import linear_separator, perceptron
+from glmkit.results.median import lad
 
 __all__ = [
     "AliasingWarning",
@@ -70,6 +70,7 @@ __all__ = [
     "compare",
     "datasets",
     "glm",
+    "glm_fit",
     "lad",
     "linear_separator",
     "links",

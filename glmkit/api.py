@@ -1,32 +1,101 @@
-"""`load`: a saved model, with its rows again if they are given."""
+"""`glm`, `glm_fit` and `load`: the three ways to a fit."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
 from typing import Any
-
-import numpy as np
 
 from glmkit._util.arrays import quiet
 from glmkit._util.atomic import PathLike
-from glmkit.errors import DataError, GlmkitError
-from glmkit.families import as_family
-from glmkit.inference.subject import Subject
-from glmkit.linear.absolute import MedianFit
-from glmkit.linear.halfspaces import Halfspace, Perceptron
-from glmkit.model.build import build
-from glmkit.model.frame import bind
-from glmkit.model.training import Training
-from glmkit.results.base import Predictor
-from glmkit.results.fit import Fit
+from glmkit.errors import GlmkitError, refuse_unknown, require_choice
+from glmkit.model.arrays import with_response
+from glmkit.model.options import Options
+from glmkit.results.base import Results
+from glmkit.results.fit import Fit, fit_formula
+from glmkit.results.halfspace import Halfspace, Perceptron
+from glmkit.results.median import MedianFit
 from glmkit.saving import document
 from glmkit.saving.decode import decode
+from glmkit.saving.rows import with_rows
 
-_LINEAR: dict[str, Callable[[Subject], Predictor]] = {
+_BY_METHOD: dict[str, type[Results]] = {
     "perceptron": Perceptron,
     "separator": Halfspace,
     "soft_separator": Halfspace,
     "lad": MedianFit,
 }
+
+
+def glm(formula: str, data: Any, family: Any = "gaussian", **options: Any) -> Fit:
+    """Fit a generalized linear model.
+
+    Parameters
+    ----------
+    formula : str
+        In R's or patsy's syntax, such as "y ~ ns(age, 3) + race * smoke".
+    data : frame, mapping or path
+        A pandas, polars or Dask frame, an Arrow table, a mapping of columns, or a file.
+    family : str or ExponentialFamily
+    link : str or Link, optional
+    dispersion : str, optional
+        A formula such as "~ z" for the log of φ, θ or the precision.
+    weights, freq_weights, offset, exposure, trials, cluster : str, Series or array, optional
+        A column's name, a Series aligned on the index, or a value for each row.
+    event : label, optional
+        Which of two labels is the success. By default True, or the second in order.
+    reference : mapping, optional
+        {column: level}.
+    missing : {"drop", "raise"}
+    cov : {"HC0", "HC1", "HC2", "HC3"}, optional
+    firth : bool
+        Mean bias reduction, which gives finite estimates under separation.
+    method : {"irls", "gradient", "sgd"}
+    step, batch_size, seed : optional
+        For the gradient methods.
+    start, max_iter, tol : optional
+    env : mapping, optional
+        Functions and constants of your own, for the formula.
+    progress : bool, optional
+        By default, long work shows progress on a terminal.
+
+    Examples
+    --------
+    >>> import glmkit as gk
+    >>> doctors = gk.datasets.load("doctors")
+    >>> fit = gk.glm("deaths ~ age + smoker", doctors, "poisson", exposure="person_years")
+    >>> print(f"{fit.table(exponentiate=True).estimate['smoker[T.yes]']:.3f}")
+    1.426
+    """
+    refuse_unknown(options, Options.names())
+    return fit_formula(formula, data, Options(family, **options))
+
+
+def glm_fit(
+    X: Any, y: Any, family: Any = "gaussian", *, intercept: bool = True, **options: Any
+) -> Fit:
+    """Fit a generalized linear model to arrays, with no formula.
+
+    Parameters
+    ----------
+    X : array or frame
+        A column for each predictor. An array's columns are named x1, x2 and so on.
+    y : array, Series or frame
+        The response. Several columns are what `cbind` would give.
+    family : str or ExponentialFamily
+    intercept : bool
+    **options
+        As in `glm`.
+
+    Examples
+    --------
+    >>> import glmkit as gk
+    >>> fit = gk.glm_fit([[0], [1], [2]], [3, 6, 12], "poisson")
+    >>> fit.params.round(3).to_dict(), fit.predict([[3]]).round(3).tolist()
+    ({'Intercept': 1.099, 'x1': 0.693}, [24.0])
+    """
+    refuse_unknown(options, Options.names())
+    require_choice("intercept", intercept, (False, True))
+    source, response = with_response(X, y)
+    formula = f"{response} ~ ." if intercept else f"{response} ~ . - 1"
+    return fit_formula(formula, source, Options(family, **options), takes_arrays=True)
 
 
 @quiet
@@ -49,43 +118,14 @@ def load(path: PathLike, *, data: Any = None, env: Mapping[str, Any] | None = No
     >>> round(gk.load(path).predict({"income": [1000]})[0].item())
     644
     """
-    saved = document.read(path)
     try:
-        subject = decode(saved, env or {})
+        state = decode(document.read(path), env or {})
+        kind = _BY_METHOD.get(state.method, Fit)
+        kind(state).summary()  # which reads every field, and so finds one of the wrong type
     except GlmkitError:
         raise
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
         raise GlmkitError(
             f"'{path}' is not a valid saved model ({type(error).__name__}: {error})."
         ) from None
-    kind = _LINEAR.get(subject.facts.method, Fit)
-    return kind(subject if data is None else _with_rows(subject, data, kind))
-
-
-def _with_rows(subject: Subject, data: Any, kind: Callable[[Subject], Predictor]) -> Subject:
-    options, facts = subject.options(), subject.facts
-    dataset = bind(subject.model.spec, as_family(options.family), data)
-    whole = replace(subject, dataset=dataset)
-    if kind is Fit:
-        training = Training.of(dataset, options, subject.model.link)
-        model, fresh = build(training)
-        whole = Subject(model, fresh, dataset, training)
-        same = np.allclose(
-            model.estimates, subject.model.estimates, rtol=1e-6, atol=1e-9, equal_nan=True
-        )
-        same = same and np.isclose(
-            whole.statistic("deviance"), facts.computed["deviance"], rtol=1e-8
-        )
-    else:
-        name, loss = (
-            ("mean_absolute_error", "absolute")
-            if kind is MedianFit
-            else ("training_error", "zero_one")
-        )
-        same = bool(np.isclose(kind(whole).loss(loss), facts.computed[name], rtol=1e-8))
-    if not same or dataset.counts.nobs != facts.counts.nobs:
-        raise DataError(
-            f"These are not the {facts.counts.used:,} rows that the model was fitted on. For other "
-            "rows, use predict(data), loss(kind, data) or refit(data=...)."
-        )
-    return whole
+    return kind(state if data is None else with_rows(state, data))

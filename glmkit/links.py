@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 from scipy import special
 
-from glmkit._util.arrays import Array
+from glmkit._util.arrays import Array, same_attributes
 from glmkit._util.calculus import derivative
 from glmkit.errors import require_choice
 
@@ -70,7 +70,7 @@ class Link(ABC):
         return slope * np.exp(-log_mu), slope * np.exp(-log_rest)
 
     def __eq__(self, other: object) -> bool:
-        return type(self) is type(other) and vars(self) == vars(other)
+        return type(self) is type(other) and same_attributes(self, other)
 
     def __hash__(self) -> int:
         return hash(type(self))

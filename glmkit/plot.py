@@ -3,11 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from glmkit._util.arrays import quiet
-from glmkit.errors import GlmkitError
+from glmkit.errors import GlmkitError, require_choice
 from glmkit.inference import quality
+from glmkit.inference.coefficients import ratio_name
 from glmkit.inference.variables import describe
-from glmkit.results.base import Estimator, Predictor
+from glmkit.results.base import Results, WaldResults, state_of
 from glmkit.results.fit import Fit
 
 __all__ = [
@@ -46,49 +49,59 @@ def _require(fit: Any, kind: type, plot: str) -> None:
         )
 
 
-def _outcomes(fit: Predictor, data: Any) -> quality.Outcomes:
-    return fit._outcomes(data)[0]
+def _outcomes(fit: Results, data: Any = None, unseen: str = "error") -> quality.Outcomes:
+    return quality.Outcomes.of(state_of(fit).on(data, unseen))
 
 
 @quiet
 def coefficients(
-    fit: Predictor,
+    fit: Results,
     ax: Any = None,
     *,
     exponentiate: bool = False,
     labels: Mapping[str, str] | None = None,
+    part: str = "main",
 ) -> Any:
     """A forest plot of the first 40 coefficients after the intercept, with 95% Wald intervals."""
     if exponentiate:
         _require(fit, Fit, "ratio")
-    table = fit.table(exponentiate) if isinstance(fit, Fit) else fit.table()
+    require_choice("part", part, state_of(fit).model.spec.designs)
+    ratio = ratio_name(state_of(fit).model, part) if exponentiate else None
+    table = np.exp(fit.table()[["estimate", "lower", "upper"]]) if exponentiate else fit.table()
     ax, charts, _ = _start(ax)
-    series = charts.forest_series(fit._subject, table, labels or {})
-    return charts.forest(ax, series, table.attrs["scale"] if exponentiate else None)
+    series = charts.forest_series(state_of(fit), table, labels or {}, part)
+    return charts.forest(ax, series, ratio)
 
 
 @quiet
 def effect(
-    fit: Estimator,
+    fit: WaldResults,
     variable: str,
     by: str | None = None,
     ax: Any = None,
     *,
     labels: Mapping[str, str] | None = None,
+    part: str | None = None,
 ) -> Any:
     """Predictions with a 95% band along one variable, over its distribution."""
-    _require(fit, Estimator, "effect")
+    _require(fit, WaldResults, "effect")
     ax, charts, _ = _start(ax)
     return charts.effect(
-        ax, fit._subject, describe(fit._subject, "An effect plot"), variable, by, labels or {}
+        ax,
+        state_of(fit),
+        describe(state_of(fit), "An effect plot"),
+        variable,
+        by,
+        labels or {},
+        part,
     )
 
 
 @quiet
-def boundary(fit: Predictor, ax: Any = None, *, labels: Mapping[str, str] | None = None) -> Any:
+def boundary(fit: Results, ax: Any = None, *, labels: Mapping[str, str] | None = None) -> Any:
     """The regions of any classifier with two numeric predictors, under its rows."""
     ax, charts, _ = _start(ax)
-    return charts.boundary(ax, fit._subject, labels or {})
+    return charts.boundary(ax, state_of(fit), labels or {})
 
 
 @quiet
@@ -98,26 +111,26 @@ def convergence(*fits: Fit, ax: Any = None, names: Sequence[str] | None = None) 
         _require(fit, Fit, "convergence")
     ax, charts, _ = _start(ax)
     return charts.convergence(
-        ax, [fit._subject for fit in fits], names or [fit._facts.method for fit in fits]
+        ax, [state_of(fit) for fit in fits], names or [state_of(fit).method for fit in fits]
     )
 
 
 @quiet
-def residuals(fit: Estimator, ax: Any = None) -> Any:
+def residuals(fit: WaldResults, ax: Any = None) -> Any:
     """Quantile residuals against fitted values; deviance residuals if the family has no density."""
-    _require(fit, Estimator, "residual")
-    quality.require_single(fit._model, "A residual plot")
+    _require(fit, WaldResults, "residual")
+    quality.require_single(state_of(fit).model, "A residual plot")
     ax, _, charts = _start(ax)
-    return charts.residuals(ax, _outcomes(fit, None), *charts.best_residuals(fit._subject))
+    return charts.residuals(ax, _outcomes(fit), *charts.best_residuals(state_of(fit)))
 
 
 @quiet
 def qq(fit: Fit, ax: Any = None) -> Any:
     """The same residuals against the standard normal, with a pointwise 95% band."""
     _require(fit, Fit, "QQ")
-    quality.require_single(fit._model, "A QQ plot")
+    quality.require_single(state_of(fit).model, "A QQ plot")
     ax, _, charts = _start(ax)
-    return charts.qq(ax, *charts.best_residuals(fit._subject))
+    return charts.qq(ax, *charts.best_residuals(state_of(fit)))
 
 
 @quiet
@@ -125,53 +138,55 @@ def influence(fit: Fit, ax: Any = None) -> Any:
     """Residuals against leverage, with the most influential rows named."""
     _require(fit, Fit, "influence")
     ax, _, charts = _start(ax)
-    return charts.influence(ax, fit._subject)
+    return charts.influence(ax, state_of(fit))
 
 
 @quiet
-def calibration(fit: Fit, ax: Any = None, *, data: Any = None) -> Any:
+def calibration(fit: Fit, ax: Any = None, *, data: Any = None, unseen: str = "error") -> Any:
     """Observed against predicted probability, on the fitted rows or on `data`."""
     _require(fit, Fit, "calibration")
-    quality.require_binary(fit._model, "A calibration plot")
+    quality.require_binary(state_of(fit).model, "A calibration plot")
     ax, _, charts = _start(ax)
-    return charts.calibration(ax, _outcomes(fit, data))
+    return charts.calibration(ax, _outcomes(fit, data, unseen))
 
 
 @quiet
-def roc(fit: Predictor, ax: Any = None, *, data: Any = None) -> Any:
+def roc(fit: Results, ax: Any = None, *, data: Any = None, unseen: str = "error") -> Any:
     """The ROC curve and its area."""
-    quality.require_binary(fit._model, "A ROC curve")
+    quality.require_binary(state_of(fit).model, "A ROC curve")
     ax, _, charts = _start(ax)
-    return charts.roc(ax, _outcomes(fit, data))
+    return charts.roc(ax, _outcomes(fit, data, unseen))
 
 
 @quiet
-def rootogram(fit: Fit, ax: Any = None, *, data: Any = None) -> Any:
+def rootogram(fit: Fit, ax: Any = None, *, data: Any = None, unseen: str = "error") -> Any:
     """Observed frequencies of counts, hanging from the expected ones."""
     ax, _, charts = _start(ax)
-    return charts.rootogram(ax, fit._model, _outcomes(fit, data))
+    return charts.rootogram(ax, state_of(fit).model, _outcomes(fit, data, unseen))
 
 
 @quiet
-def lift(fit: Estimator, ax: Any = None, *, data: Any = None) -> Any:
+def lift(fit: WaldResults, ax: Any = None, *, data: Any = None, unseen: str = "error") -> Any:
     """Actual and expected rates in ten groups of equal exposure."""
-    quality.require_single(fit._model, "A lift plot")
+    quality.require_single(state_of(fit).model, "A lift plot")
     ax, _, charts = _start(ax)
-    return charts.lift(ax, _outcomes(fit, data))
+    return charts.lift(ax, _outcomes(fit, data, unseen))
 
 
 @quiet
-def actual_vs_expected(fit: Estimator, ax: Any = None, *, data: Any = None) -> Any:
+def actual_vs_expected(
+    fit: WaldResults, ax: Any = None, *, data: Any = None, unseen: str = "error"
+) -> Any:
     """Each row's response against its prediction."""
-    _require(fit, Estimator, "actual-against-expected")
+    _require(fit, WaldResults, "actual-against-expected")
     ax, _, charts = _start(ax)
-    return charts.actual_vs_expected(ax, _outcomes(fit, data))
+    return charts.actual_vs_expected(ax, _outcomes(fit, data, unseen))
 
 
 @quiet
-def confusion(fit: Predictor, ax: Any = None, *, data: Any = None) -> Any:
+def confusion(fit: Results, ax: Any = None, *, data: Any = None, unseen: str = "error") -> Any:
     """Actual against predicted classes."""
-    if fit._model.family._outcome not in ("binary", "classes"):
+    if not state_of(fit).model.response.is_classifier:
         raise GlmkitError("A confusion matrix is for a classifier.")
     ax, _, charts = _start(ax)
-    return charts.confusion(ax, fit._model, _outcomes(fit, data))
+    return charts.confusion(ax, state_of(fit).model, _outcomes(fit, data, unseen))

@@ -9,7 +9,7 @@ MODELS = {
     "bernoulli": ("yes ~ ns(x, 3) + C(g, Sum) * h", {"link": "probit"}),
     "binomial": ("cbind(count, spread) ~ x + g", {}),
     "poisson": ("count ~ scale(x) + g", {"exposure": "z"}),
-    "gamma": ("amount ~ bs(x, df=4) + g", {"link": "log", "cov": "HC3"}),
+    "gamma": ("amount ~ bs(z, df=4) + x + g", {"link": "log", "cov": "HC3"}),
     "exponential": ("amount ~ x + g", {"link": "log"}),
     "inverse_gaussian": ("amount ~ x + g", {"link": "log", "freq_weights": "k"}),
     "negative_binomial": ("spread ~ x + g + offset(log(z))", {}),

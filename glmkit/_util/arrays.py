@@ -32,3 +32,11 @@ def times(factor: Array, other: Array) -> Array:
 def by_row(values: Array, like: Array) -> Array:
     """One value per row, shaped to broadcast against an array with more axes."""
     return values.reshape(values.shape + (1,) * (like.ndim - values.ndim))
+
+
+def same_attributes(left: object, right: object) -> bool:
+    """Whether two objects hold equal values, of which some may be arrays."""
+    ours, theirs = vars(left), vars(right)
+    return ours.keys() == theirs.keys() and all(
+        ours[name] is theirs[name] or np.array_equal(ours[name], theirs[name]) for name in ours
+    )

@@ -13,7 +13,7 @@ from glmkit.cli.console import echo
 from glmkit.errors import GlmkitError, require_choice
 from glmkit.families import FAMILIES
 from glmkit.links import LINKS
-from glmkit.results.base import Estimator
+from glmkit.results.base import WaldResults
 
 _MODELS: dict[str, Callable[..., Any]] = {
     "glm": gk.glm,
@@ -225,7 +225,7 @@ def _printed(result: Any, table: Any, shown: dict[str, Any], crosscheck: bool) -
     yield str(result)
     for title, section in _sections(result, table, shown):
         yield f"\n{title}\n{section!r}"
-    if crosscheck and isinstance(result, Estimator):
+    if crosscheck and isinstance(result, WaldResults):
         outcome = result.crosscheck()
         yield f"\n{outcome!r}" if len(outcome.table) <= 60 else f"\nCross-check: {outcome.message}"
 

@@ -18,7 +18,8 @@ from glmkit.data.frames import as_source
 from glmkit.data.sources import MemorySource
 from glmkit.errors import DataError, GlmkitError
 from glmkit.formula.factors import known_levels
-from glmkit.linear.halfspaces import Halfspace
+from glmkit.results.base import state_of
+from glmkit.results.halfspace import Halfspace
 
 ROWS_AT_ONCE = 100_000
 _ROLES = ("exposure", "offset", "trials", "weights")
@@ -109,7 +110,7 @@ class _Needs(NamedTuple):
 
 def _needs(fit: Any, options: dict[str, Any]) -> _Needs:
     """What a prediction reads. The response and the clusters are no part of it."""
-    spec = fit._model.spec
+    spec = state_of(fit).model.spec
     factors = spec.design.factors.values()
     expressions = [*(factor.expression for factor in factors), *spec.design.offsets]
     read = {name for expression in expressions for name in expression.names}

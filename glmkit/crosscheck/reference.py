@@ -1,17 +1,20 @@
 """A model fitted in statsmodels, from its own start, and restated in our conventions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize_scalar
 from statsmodels.genmod import families as their_families
 from statsmodels.genmod.generalized_linear_model import GLM
+from statsmodels.regression.linear_model import WLS
+from statsmodels.stats import sandwich_covariance
 
 from glmkit import families, links
 from glmkit._util.arrays import Array
+from glmkit.crosscheck.raw import RawRows
 from glmkit.families.base import ExponentialFamily
-from glmkit.linalg.rows import Rows, scaled
+from glmkit.linalg.rows import MAIN
 
 _LINKS = {
     links.Identity: "Identity",
@@ -33,6 +36,7 @@ _FAMILIES: dict[Any, str] = {
     families.Tweedie: "Tweedie",
     families.NegativeBinomial: "NegativeBinomial",
 }
+_MOST_COPIES = 2_000_000
 
 
 class NoSuchModel(Exception):
@@ -48,45 +52,59 @@ class Reference:
     converged: bool = True
     #: Its standard errors come from the observed information.
     observed: bool = False
+    #: Of the kind that was asked for, where statsmodels has that kind.
+    robust_errors: Array | None = None
+    remarks: list[str] = field(default_factory=list)
 
 
-def fit_reference(
-    matrix: Array, rows: Rows, family: ExponentialFamily, link: links.Link
-) -> Reference:
-    if type(family) is families.Multinomial:
-        return _multinomial(matrix, rows)
-    if type(family) is not families.Beta and type(family) not in _FAMILIES:
-        raise NoSuchModel(f"the {family._title} family")
+def their_link(link: links.Link) -> Any:
+    """statsmodels' link of the same name."""
     if type(link) not in _LINKS:
         raise NoSuchModel(f"the {link.name} link with this family")
-    their_link = getattr(their_families.links, _LINKS[type(link)])()
-    if isinstance(family, families.Beta):
-        return _beta(matrix, rows, family, their_link)
-    if family._needs_shape:
-        return _negative_binomial(matrix, rows, their_link)
-    return _glm(matrix, rows, family, their_link)
+    return getattr(their_families.links, _LINKS[type(link)])()
 
 
-def _glm(matrix: Array, rows: Rows, family: ExponentialFamily, link: Any) -> Reference:
+def their_family(family: ExponentialFamily, link: links.Link) -> Any:
+    """statsmodels' family of the same name."""
+    if type(family) not in _FAMILIES:
+        raise NoSuchModel(f"the {family.title} family")
     extra = {"var_power": family.power} if isinstance(family, families.Tweedie) else {}
-    extra |= {"alpha": 1 / family._shape} if family._shape else {}
-    theirs = getattr(their_families, _FAMILIES[type(family)])(link=link, check_link=False, **extra)
-    y, precision, frequencies = (
-        rows.y,
-        scaled(rows.ones(), rows.precision),
-        scaled(rows.ones(), rows.frequencies),
+    if isinstance(family, families.NegativeBinomial):
+        extra["alpha"] = 1 / (family.theta or 1.0)
+    return getattr(their_families, _FAMILIES[type(family)])(
+        their_link(link), check_link=False, **extra
     )
+
+
+def copies(counts: Array) -> Array:
+    """For models that take no weights: a whole weight is a repeated row."""
+    if not np.allclose(counts, np.rint(counts)) or counts.sum() > _MOST_COPIES:
+        raise NoSuchModel("weights like these with this family")
+    return np.repeat(np.arange(counts.size), np.rint(counts).astype(np.intp).ravel())
+
+
+def glm_reference(
+    rows: RawRows, family: ExponentialFamily, link: links.Link, kind: str
+) -> Reference:
+    """`kind` is the covariance."""
+    if family.needs_shape:
+        return _negative_binomial(rows, link, kind)
+    theirs, matrix = their_family(family, link), rows.matrices[MAIN]
+    y, precision, frequencies = rows.y, rows.weights * rows.trials, rows.frequencies
     model = GLM(
-        y, matrix, theirs, offset=rows.offset, var_weights=precision, freq_weights=frequencies
+        y,
+        matrix,
+        theirs,
+        offset=rows.offsets[MAIN],
+        var_weights=precision,
+        freq_weights=frequencies,
     )
     result = model.fit(maxiter=300, tol_criterion="params", atol=1e-11, rtol=1e-10, scale=1.0)
     mu, errors = result.mu, result.bse
     statistics = {"deviance": float(result.deviance)}
     if family.estimates_dispersion:
         errors = errors * np.sqrt(result.pearson_chi2 / (frequencies.sum() - matrix.shape[1]))
-    if (
-        family.estimates_dispersion and family._has_likelihood
-    ):  # at the maximum-likelihood dispersion
+    if family.estimates_dispersion and family.has_density:  # at the maximum-likelihood dispersion
         start = np.log(result.deviance / frequencies.sum())
         best = minimize_scalar(
             lambda log: -theirs.loglike(y, mu, precision, frequencies, np.exp(log)),
@@ -94,83 +112,83 @@ def _glm(matrix: Array, rows: Rows, family: ExponentialFamily, link: Any) -> Ref
             options={"xatol": 1e-7},
         )
         statistics["log-likelihood"] = -float(best.fun)
-    elif family._has_likelihood:
-        if rows.trials is not None:
-            theirs.n = rows.trials
-        statistics["log-likelihood"] = float(
-            rows.weigh(theirs.loglike_obs(y, mu) / scaled(rows.ones(), rows.trials)).sum()
-        )
-    return Reference(result.params, errors, statistics, bool(result.converged))
+    elif family.has_density:
+        theirs.n = rows.trials
+        statistics["log-likelihood"] = float(rows.weights * frequencies @ theirs.loglike_obs(y, mu))
+    robust = None
+    if kind != "model" and frequencies.sum() <= _MOST_COPIES:
+        # The sandwich of a GLM is that of its last weighted least squares.
+        row = copies(frequencies)
+        working = matrix @ result.params + result.resid_working
+        squares = WLS(working[row], matrix[row], (precision * theirs.weights(mu))[row])
+        groups = None if rows.clusters is None else {"groups": rows.clusters[row]}
+        robust = squares.fit(cov_type=kind, cov_kwds=groups).bse
+    return Reference(
+        result.params, errors, statistics, bool(result.converged), robust_errors=robust
+    )
 
 
-def _negative_binomial(matrix: Array, rows: Rows, link: Any) -> Reference:
+def _negative_binomial(rows: RawRows, link: links.Link, kind: str) -> Reference:
     """statsmodels' GLM holds θ fixed, so its likelihood is maximised over θ."""
 
-    def at(log_theta: float) -> Reference:
-        return _glm(matrix, rows, families.NegativeBinomial(float(np.exp(log_theta))), link)
+    def at(log_theta: float, kind: str = "model") -> Reference:
+        return glm_reference(rows, families.NegativeBinomial(float(np.exp(log_theta))), link, kind)
 
     best = minimize_scalar(
         lambda log: -at(log).statistics["log-likelihood"], bounds=(-8, 13), options={"xatol": 1e-8}
     )
-    found, theta = at(best.x), float(np.exp(best.x))
-    poisson = _glm(matrix, rows, families.Poisson(), link)
+    found, theta = at(best.x, kind), float(np.exp(best.x))
+    poisson = glm_reference(rows, families.Poisson(), link, kind)
     if poisson.statistics["log-likelihood"] >= found.statistics["log-likelihood"] - 1e-7:
         found, theta = poisson, np.inf
-    found.statistics["theta"] = theta
-    return found
+    return replace(found, statistics={**found.statistics, "theta": theta})
 
 
-def _copies(counts: Array) -> Array:
-    """These models take no weights, but a whole weight is a repeated row."""
-    if not np.allclose(counts, np.rint(counts)) or counts.sum() > 2_000_000:
-        raise NoSuchModel("weights like these with this family")
-    return np.repeat(np.arange(counts.size), np.rint(counts).astype(np.intp).ravel())
+def robust_errors(
+    scores: Array, hessian: Array, clusters: Array | None, kind: str, n_coef: int
+) -> Array | None:
+    """From each observation's scores. statsmodels has HC2 and HC3 only for least squares."""
+    count, parts = len(scores), (scores, np.linalg.inv(hessian))
+    if clusters is not None:
+        groups = len(np.unique(clusters))
+        factor = groups / (groups - 1) * (count - 1) / (count - n_coef)
+        covariance = factor * sandwich_covariance.cov_cluster(parts, clusters, use_correction=False)
+    elif kind in ("HC0", "HC1"):
+        factor = count / (count - n_coef) if kind == "HC1" else 1.0
+        covariance = factor * sandwich_covariance.cov_white_simple(parts, use_correction=False)
+    else:
+        return None
+    return np.asarray(np.sqrt(covariance.diagonal()))
 
 
-def _multinomial(matrix: Array, rows: Rows) -> Reference:
+def multinomial_reference(rows: RawRows, kind: str) -> Reference:
+    """`kind` is the covariance."""
     from statsmodels.discrete.discrete_model import MNLogit
 
-    row, label = np.divmod(_copies(rows.weigh(rows.y)), rows.y.shape[1])
-    result = MNLogit(label, matrix[row]).fit(method="newton", maxiter=200, tol=1e-11, disp=False)
+    sizes = rows.weights * rows.trials
+    row, label = np.divmod(copies(rows.y * (sizes * rows.frequencies)[:, None]), rows.y.shape[1])
+    model = MNLogit(label, rows.matrices[MAIN][row])
+    result = model.fit(method="newton", maxiter=200, tol=1e-11, disp=False)
+    params = result.params.T.ravel()
     # Its likelihood is of single trials, so it lacks what the saturated model of counts has.
-    saturated = np.log(rows.y[row, label]).sum()
-    statistics = {"deviance": 2 * float(saturated - result.llf)}
-    if rows.trials is None:
+    statistics = {"deviance": 2 * float(np.log(rows.y[row, label]).sum() - result.llf)}
+    if (rows.trials == 1).all():
         statistics["log-likelihood"] = float(result.llf)
-    return Reference(
-        result.params.T.ravel(),
-        result.bse.T.ravel(),
-        statistics,
-        bool(result.mle_retvals["converged"]),
-    )
+    robust = None
+    if (sizes == 1).all():
+        clusters = None if rows.clusters is None else rows.clusters[row]
+        robust = robust_errors(
+            model.score_obs(params), model.hessian(params), clusters, kind, len(params)
+        )
+    converged = bool(result.mle_retvals["converged"])
+    return Reference(params, result.bse.T.ravel(), statistics, converged, robust_errors=robust)
 
 
-def _beta(matrix: Array, rows: Rows, family: families.Beta, link: Any) -> Reference:
-    from statsmodels.othermod.betareg import BetaModel
-
-    if rows.offset is not None or family.precision is not None:
-        raise NoSuchModel("an offset or a fixed precision with the beta family")
-    row = _copies(rows.weigh(rows.ones()))
-    model = BetaModel(rows.y[row], matrix[row], link=link)
-    rough = model.fit(disp=False, maxiter=2000)
-    result = model.fit(start_params=rough.params, method="newton", tol=1e-11, disp=False)
-    statistics = {
-        "log-likelihood": float(result.llf),
-        "precision": float(np.exp(result.params[-1])),
-    }
-    return Reference(
-        result.params[:-1],
-        result.bse[:-1],
-        statistics,
-        bool(result.mle_retvals["converged"]),
-        observed=True,
-    )
-
-
-def median_reference(matrix: Array, y: Array) -> Reference:
+def median_reference(rows: RawRows) -> Reference:
+    """By iteratively reweighted least squares, so only to about three digits."""
     from statsmodels.regression.quantile_regression import QuantReg
 
-    result = QuantReg(y, matrix).fit(q=0.5, max_iter=5000, p_tol=1e-10)
+    result = QuantReg(rows.y, rows.matrices[MAIN]).fit(q=0.5, max_iter=5000, p_tol=1e-10)
     return Reference(
         result.params, result.bse, {"mean_absolute_error": float(np.abs(result.resid).mean())}
     )

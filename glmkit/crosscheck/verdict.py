@@ -1,23 +1,37 @@
 """Setting a fit beside statsmodels', and saying what any difference means."""
 
 import html
-import warnings
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from glmkit._util.arrays import Array, quiet
-from glmkit.crosscheck.reference import NoSuchModel, Reference, fit_reference, median_reference
+from glmkit._util.silence import silenced
+from glmkit.crosscheck.parts import parts_reference
+from glmkit.crosscheck.raw import RawRows, raw_rows
+from glmkit.crosscheck.reference import (
+    NoSuchModel,
+    Reference,
+    glm_reference,
+    median_reference,
+    multinomial_reference,
+)
 from glmkit.errors import GlmkitError, joined
-from glmkit.inference.subject import Subject
-from glmkit.linalg.rows import Rows
-from glmkit.model.build import build
-from glmkit.model.training import Training
+from glmkit.families import Beta, Multinomial, as_family
+from glmkit.inference.sandwich import with_covariance
+from glmkit.model.fitting import fit_frame
+from glmkit.model.state import FitState
+from glmkit.solvers.steps import positive_definite
 from glmkit.tables.table import Table, aligned, noted, number, wrapped
 
 TOLERANCE = 1e-5
+_MEDIAN_TOLERANCE = 1e-3
+_ROUNDING = 1e-10
+_LOSS_ROUNDING = 1e-13
 # statsmodels holds the design in full and takes an SVD in each iteration.
+_MOST_ROWS = 100_000
 _MOST_CELLS = 4_000_000
 _MOST_WORK = 1_500_000_000
 
@@ -32,14 +46,18 @@ class Crosscheck:
     message : str
     table : frame
         Columns `glmkit`, `statsmodels` and `agrees`, by quantity and term.
+    design : {"patsy", "glmkit"}
+        Who built the matrices that statsmodels was given.
     """
 
     status: str
     message: str
     table: Table
+    design: str = "glmkit"
 
     @property
     def ok(self) -> bool:
+        """Whether every quantity agrees."""
         return self.status == "agrees"
 
     def __bool__(self) -> bool:
@@ -70,128 +88,128 @@ def _without_table(status: str, message: str) -> Crosscheck:
 
 
 @quiet
-def crosscheck(fit: Subject) -> Crosscheck:
-    dataset, width = fit.rows("crosscheck()"), max(fit.facts.n_coef, 1)
-    if fit.facts.firth or fit.facts.covariance == "none":
-        lack = "Firth's bias reduction" if fit.facts.firth else "halfspaces"
-        return _without_table("unavailable", f"statsmodels has no such model: it lacks {lack}.")
-    size, remarks = int(min(_MOST_CELLS / width, _MOST_WORK / width**2, 100_000)), []
-    if size < 10 * width and size < dataset.counts.used:
-        return _without_table(
-            "unavailable",
-            f"{width:,} coefficients are too many for statsmodels to fit in good time.",
-        )
+def crosscheck(fit: FitState) -> Crosscheck:
+    """Fit the model again in statsmodels, from the raw rows, and compare."""
+    frame, width = fit.rows("crosscheck()"), max(fit.n_coef, 1)
+    if fit.options.firth:
+        return _lacking("Firth's bias reduction")
+    size, remarks = int(min(_MOST_CELLS / width, _MOST_WORK / width**2, _MOST_ROWS)), []
+    if size < 10 * width and size < frame.counts.used:
+        too_wide = f"{width:,} coefficients are too many for statsmodels to fit in good time."
+        return _without_table("unavailable", too_wide)
+    if fit.solution is not None and (frame.counts.used > size or not frame.source.in_memory):
+        try:
+            fit = with_covariance(fit_frame(frame.sample(size), replace(fit.options, start=None)))
+        except GlmkitError as error:
+            too_large = "The data is too large for statsmodels, and a sample could not be fitted"
+            return _without_table("unavailable", f"{too_large}: {error}")
+        if fit.counts.used < frame.counts.used:
+            sizes = f"{fit.counts.used:,} of the {frame.counts.used:,} rows"
+            remarks.append(f"Both were fitted to a random sample of {sizes}.")
     try:
-        if fit.training is not None and (dataset.counts.used > size or not dataset.table.in_memory):
-            sample = dataset.sample(size)
-            training = Training.of(
-                sample, replace(fit.training.options, start=None), fit.model.link
-            )
-            if sample.counts.used < dataset.counts.used:
-                remarks.append(
-                    f"Both were fitted to a random sample of {sample.counts.used:,} of the "
-                    f"{dataset.counts.used:,} rows."
-                )
-            fit = Subject(*build(training), sample, training)
-    except GlmkitError as error:
-        return _without_table(
-            "unavailable",
-            f"The data is too large for statsmodels, and a sample could not be fitted: {error}",
-        )
-    try:
-        theirs = _their_fit(fit)
+        with silenced():
+            rows = raw_rows(fit)
+            theirs = _their_fit(fit, rows)
     except NoSuchModel as lack:
-        return _without_table("unavailable", f"statsmodels has no such model: it lacks {lack}.")
+        return _lacking(str(lack))
     except Exception as error:  # whatever goes wrong there is the finding
+        cause = f"{type(error).__name__}: {str(error).strip()}"
         return _without_table(
-            "failed",
-            f"statsmodels failed to fit the model ({type(error).__name__}: {str(error).strip()}), "
-            "so nothing is confirmed.",
+            "failed", f"statsmodels failed to fit the model ({cause}), so nothing is confirmed."
         )
-    return _judge(fit, theirs, remarks)
+    if rows.design != "patsy":
+        remarks.append("patsy could not build this design, so statsmodels was given glmkit's.")
+    if rows.handed:
+        remarks.append(f"patsy lacks {joined(rows.handed)}, so glmkit supplied those columns.")
+    return replace(_judge(fit, theirs, remarks), design=rows.design)
 
 
-def _their_fit(fit: Subject) -> Reference:
-    dataset = fit.rows("")
-    rows = Rows.stack(dataset.rows.sum(lambda block: [block]))
-    matrix = fit.model.design.basis.to_sparse(rows.matrix).toarray()[:, fit.model.basis.own_columns]
-    with warnings.catch_warnings(action="ignore"):
-        if fit.training is None:
-            return median_reference(matrix, rows.y)
-        return fit_reference(matrix, rows, dataset.family, fit.model.link)
+def _lacking(what: str) -> Crosscheck:
+    return _without_table("unavailable", f"statsmodels has no such model: it lacks {what}.")
 
 
-def _our_errors(fit: Subject, observed: bool) -> Array:
-    """Standard errors under statsmodels' convention: model-based, and observed if its are."""
+def _their_fit(fit: FitState, rows: RawRows) -> Reference:
+    if not fit.model.has_likelihood:
+        return median_reference(rows)
+    family, link = as_family(fit.options.family), fit.model.link
+    if type(family) is Multinomial:
+        return multinomial_reference(rows, fit.covariance)
+    if fit.model.has_parts or type(family) is Beta:
+        return parts_reference(rows, fit.options, family, link)
+    return glm_reference(rows, family, link, fit.covariance)
+
+
+def _our_errors(fit: FitState, theirs: Reference) -> dict[str, Array]:
+    """Model-based and robust, from the observed information if statsmodels' are."""
+    model, solution = fit.model, fit.solution
+    if solution is not None and theirs.observed and _uses_expected(fit):
+        observed = solution.objective.evaluate(solution.coef) or solution.last
+        solution = replace(solution, factor=positive_definite(solution.objective, observed)[0])
+        model = replace(model, covariance=solution.inverse_information())
+        fit = with_covariance(replace(fit, model=model, solution=solution))
+    if solution is None or not fit.is_robust:
+        return {"standard error": fit.model.errors}
+    plain = replace(model, covariance=solution.inverse_information() * model.dispersion)
+    errors = {"standard error": plain.errors, "robust error": fit.model.errors}
+    return errors if theirs.robust_errors is not None else {"standard error": plain.errors}
+
+
+def _uses_expected(fit: FitState) -> bool:
+    return not fit.model.has_parts or fit.model.likelihood.information_of_parts == "expected"
+
+
+def _side_by_side(fit: FitState, theirs: Reference, tolerance: float) -> pd.DataFrame:
     model = fit.model
-    if fit.training is not None and (observed or fit.facts.covariance != "model"):
-        solution, size = fit.training.solution, fit.facts.n_coef
-        point = solution.objective.evaluate(solution.theta) if observed else None
-        inverse = (
-            fit.inverse_information
-            if point is None or point.information is None
-            else np.linalg.inv(point.information)
-        )
-        model = replace(model, covariance=inverse[:size, :size] * model.dispersion)
-    return model.errors.T.ravel()
-
-
-def _judge(fit: Subject, theirs: Reference, remarks: list[str]) -> Crosscheck:
-    model = fit.model
-    kept = ~np.isnan(model.estimates.T.ravel())
-    params, errors = model.estimates.T.ravel()[kept], _our_errors(fit, theirs.observed)[kept]
-    names = np.array(model.flat_names, dtype=object)[kept]
-    ours = [
-        model.family._shape
-        if name == model.family._shape_name
-        else fit.statistic(name.replace("log-likelihood", "llf"))
-        for name in theirs.statistics
-    ]
-    index = [
-        *(("coefficient", n) for n in names),
-        *(("standard error", n) for n in names),
-        *((n.replace("_", " "), "") for n in theirs.statistics),
-    ]
-    frame = pd.DataFrame(
-        {
-            "glmkit": [*params, *errors, *ours],
-            "statsmodels": [*theirs.params, *theirs.errors, *theirs.statistics.values()],
-        },
-        pd.MultiIndex.from_tuples(index, names=["quantity", "term"]),
-        dtype=float,
-    )
+    kept = ~np.isnan(model.estimates)
+    names = np.array(model.sections.names, dtype=object)[kept]
+    errors = {quantity: values[kept] for quantity, values in _our_errors(fit, theirs).items()}
     # Each quantity has a floor, so that rounding error around 0 is no difference.
-    tiny = 1e-10 * np.nan_to_num(np.abs(params), posinf=0)
-    scale = abs(fit.statistic("null_deviance")) if fit.training is not None else 0.0
-    floor = np.concatenate(
-        [
-            TOLERANCE * np.nan_to_num(errors) + tiny,
-            tiny,
-            np.full(len(ours), 1e-13 * np.nan_to_num(scale)),
-        ]
-    )
-    tolerance = (
-        TOLERANCE if fit.training is not None else 1e-3
-    )  # its median regression only approximates
-    frame["agrees"] = np.isclose(
-        frame["statsmodels"],
-        frame["glmkit"],
-        rtol=tolerance,
-        atol=floor * tolerance / TOLERANCE,
-        equal_nan=True,
-    )
-    remarks += ["Standard errors are compared before the robust adjustment."] * (
-        fit.facts.covariance not in ("model", "kernel")
-    )
-    remarks += [
-        "Standard errors are compared under its convention, the observed information."
-    ] * theirs.observed
-    remarks += ["Aliased columns were left out of both."] * bool(model.aliases)
-    table = noted(frame, warnings=fit.facts.notes.values())
+    tiny = _ROUNDING * np.nan_to_num(np.abs(model.estimates[kept]), posinf=0)
+    floor = tolerance * np.nan_to_num(errors["standard error"]) + tiny
+    parts: dict[str, Any] = {"coefficient": (names, model.estimates[kept], theirs.params, floor)}
+    for (quantity, ours), other in zip(
+        errors.items(), (theirs.errors, theirs.robust_errors), strict=False
+    ):
+        parts[quantity] = (names, ours, other, tiny)
+    scale = abs(np.nan_to_num(fit.statistic("null_deviance"))) if model.has_likelihood else 0.0
+    for name, value in theirs.statistics.items():
+        is_shape = model.has_likelihood and name == model.family.shape_name
+        own = (
+            model.family.shape_value
+            if is_shape
+            else fit.statistic(name.replace("log-likelihood", "llf"))
+        )
+        parts[name.replace("_", " ")] = ([""], [own], [value], [_LOSS_ROUNDING * scale])
+    frames = {}
+    for quantity, (terms, ours, other, floor) in parts.items():
+        agrees = np.isclose(other, ours, tolerance, floor, equal_nan=True)
+        frames[quantity] = pd.DataFrame(
+            {"glmkit": ours, "statsmodels": other, "agrees": agrees}, terms
+        )
+    return pd.concat(frames, names=["quantity", "term"])
+
+
+def _judge(fit: FitState, theirs: Reference, remarks: list[str]) -> Crosscheck:
+    model = fit.model
+    tolerance = TOLERANCE if model.has_likelihood else _MEDIAN_TOLERANCE
+    frame = _side_by_side(fit, theirs, tolerance)
+    table = noted(frame, warnings=map(str, fit.findings))
+    remarks = [*remarks, *theirs.remarks]
+    if fit.is_robust and theirs.robust_errors is None:
+        remarks.append(
+            "It has no such robust errors here, so only the model-based ones are compared."
+        )
+    if theirs.observed and _uses_expected(fit):
+        remarks.append(
+            "Standard errors are compared under its convention, the observed information."
+        )
+    if model.aliased:
+        remarks.append("Aliased columns were left out of both.")
     if frame["agrees"].all():
+        digits = f"{-np.log10(tolerance):.0f} digits"
         agreement = (
-            f"statsmodels, from its own start, agrees to {-np.log10(tolerance):.0f} digits on "
-            "every quantity."
+            f"statsmodels, from the raw rows and its own start, agrees to {digits} on every "
+            "quantity."
         )
         return Crosscheck("agrees", " ".join([agreement, *remarks]), table)
     if not np.isfinite(theirs.params).all():
@@ -200,32 +218,33 @@ def _judge(fit: Subject, theirs: Reference, remarks: list[str]) -> Crosscheck:
         )
     differing = joined(dict.fromkeys(frame.index[~frame["agrees"]].get_level_values(0)))
     message = [f"statsmodels differs in: {differing}.", _who_is_lower(frame)]
-    message += ["statsmodels did not converge."] * (not theirs.converged)
-    message += ["glmkit did not converge."] * (fit.facts.status not in ("converged", "edge"))
-    message += [
-        "The optimum is on the edge of the valid region, which statsmodels does not respect."
-    ] * (fit.facts.status == "edge")
+    if not theirs.converged:
+        message.append("statsmodels did not converge.")
+    if not fit.converged:
+        message.append("glmkit did not converge.")
+    if fit.status == "at_boundary":
+        message.append(
+            "The optimum is on the edge of the valid region, which statsmodels does not respect."
+        )
     if model.direction is not None:
-        finite = frame["agrees"][np.isfinite(frame["glmkit"])].all()
         message.append(
             "The data is separated: where an estimate is infinite, statsmodels shows where it "
-            "stopped." + " All finite quantities agree." * bool(finite)
+            "stopped."
         )
+        if frame["agrees"][np.isfinite(frame["glmkit"])].all():
+            message.append("All finite quantities agree.")
     return Crosscheck("differs", " ".join([*message, *remarks]), table)
 
 
 def _who_is_lower(frame: pd.DataFrame) -> str:
     measures = {key[0]: row for key, row in frame.iterrows() if not key[1]}
     # Deviances at different θ do not compare; likelihoods do.
-    name = next(
-        n
-        for n in (
-            "mean absolute error",
-            *["deviance"] * ("theta" not in measures),
-            "log-likelihood",
-        )
-        if n in measures
-    )
+    order = [
+        "mean absolute error",
+        "log-likelihood" if "theta" in measures else "deviance",
+        "log-likelihood",
+    ]
+    name = next(name for name in order if name in measures)
     ours, theirs = (
         measures[name][side] * (-2 if name == "log-likelihood" else 1)
         for side in ("glmkit", "statsmodels")

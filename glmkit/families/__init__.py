@@ -44,6 +44,7 @@ FAMILIES: dict[str, type[ExponentialFamily]] = {
 
 
 def as_family(family: str | ExponentialFamily | type[ExponentialFamily]) -> ExponentialFamily:
+    """The family that a name, a class or an instance stands for."""
     if isinstance(family, ExponentialFamily):
         return family
     if not (isinstance(family, type) and issubclass(family, ExponentialFamily)):
@@ -55,6 +56,6 @@ def as_family(family: str | ExponentialFamily | type[ExponentialFamily]) -> Expo
         return family()
     except TypeError as error:
         raise GlmkitError(
-            f"Cannot make the {family._title} family: {error}. "
+            f"Cannot make the {family.title} family: {error}. "
             "Pass an instance, such as gk.Tweedie(power=1.5)."
         ) from None

@@ -3,21 +3,20 @@ from collections.abc import Iterator
 import numpy as np
 
 from glmkit._util.arrays import Array
-from glmkit.families.base import Notation, Violation
 from glmkit.families.binomial import Binomial
+from glmkit.families.support import Violation
 
 
 class Bernoulli(Binomial):
     """One yes-or-no outcome per row: p(y) = μ^y·(1 − μ)^(1 − y)."""
 
     name = "bernoulli"
-    _takes_trials = False
-    _notation = Notation("1", "y", "log(μ / (1 − μ))", "log(1 + exp(η))")
+    takes_trials = False
 
     def log_b(self, y: Array, dispersion: float | Array = 1.0) -> Array:
         return np.zeros_like(y, dtype=float)
 
-    def _violations(self, y: Array, trials: Array | None) -> Iterator[Violation]:
+    def violations(self, y: Array, trials: Array | None) -> Iterator[Violation]:
         yield Violation(
             (y != 0) & (y != 1),
             "a yes-or-no response is 0 or 1",

@@ -1,7 +1,6 @@
 import numpy as np
 
 from glmkit._util.arrays import Array
-from glmkit.families.base import Notation
 from glmkit.families.gamma import Gamma
 
 
@@ -10,8 +9,7 @@ class Exponential(Gamma):
 
     name = "exponential"
     estimates_dispersion = False
-    _title = "exponential"
-    _notation = Notation("1", "y", "−1/μ", "−log(−η)")
+    title = "exponential"
 
     def log_b(self, y: Array, dispersion: float | Array = 1.0) -> Array:
         return np.zeros_like(y, dtype=float)

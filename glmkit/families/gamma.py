@@ -3,7 +3,6 @@ from scipy import special
 
 from glmkit._util.arrays import Array
 from glmkit._util.calculus import log_gamma_tail, log_ratio
-from glmkit.families.base import Notation
 from glmkit.families.power import PowerVariance
 from glmkit.links import Inverse
 
@@ -15,8 +14,7 @@ class Gamma(PowerVariance):
     power = 2.0
     estimates_dispersion = True
     canonical_link = Inverse()
-    _eta_per_linear = -1.0
-    _notation = Notation("(y/φ)^(1/φ) / (y·Γ(1/φ))", "y", "−1/μ", "−log(−η)")
+    canonical_scale = -1.0
 
     def log_b(self, y: Array, dispersion: float | Array = 1.0) -> Array:
         shape = 1 / dispersion
@@ -40,6 +38,6 @@ class Gamma(PowerVariance):
     def sample(self, mu: Array, dispersion: float | Array, rng: np.random.Generator) -> Array:
         return rng.gamma(1 / dispersion, mu * dispersion)
 
-    def _saturated_log_density(self, y: Array, dispersion: float | Array) -> Array:
+    def saturated_log_density(self, y: Array, dispersion: float | Array) -> Array:
         tail = log_gamma_tail(np.asarray(1 / dispersion))
         return np.asarray(-np.log(2 * np.pi * dispersion) / 2 - tail - np.log(y))

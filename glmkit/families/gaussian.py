@@ -4,7 +4,8 @@ import numpy as np
 from scipy import special
 
 from glmkit._util.arrays import Array
-from glmkit.families.base import ExponentialFamily, Notation, Violation
+from glmkit.families.base import ExponentialFamily
+from glmkit.families.support import Violation
 from glmkit.links import Identity
 
 
@@ -14,10 +15,9 @@ class Gaussian(ExponentialFamily):
     name = "gaussian"
     estimates_dispersion = True
     canonical_link = Identity()
-    _notation = Notation("exp(−y²/2φ) / √(2πφ)", "y", "μ", "η²/2")
 
     def log_b(self, y: Array, dispersion: float | Array = 1.0) -> Array:
-        return np.asarray(self._saturated_log_density(y, dispersion) - y**2 / (2 * dispersion))
+        return np.asarray(-(y**2) / (2 * dispersion) - np.log(2 * np.pi * dispersion) / 2)
 
     def T(self, y: Array) -> Array:
         return y
@@ -43,14 +43,14 @@ class Gaussian(ExponentialFamily):
     def sample(self, mu: Array, dispersion: float | Array, rng: np.random.Generator) -> Array:
         return rng.normal(mu, np.sqrt(dispersion))
 
-    def _saturated_log_density(self, y: Array, dispersion: float | Array) -> Array:
+    def saturated_log_density(self, y: Array, dispersion: float | Array) -> Array:
         return np.asarray(np.zeros_like(y, dtype=float) - np.log(2 * np.pi * dispersion) / 2)
 
-    def _deviation(self, mu: Array) -> Array:
+    def root_variance(self, mu: Array) -> Array:
         return np.ones_like(mu)
 
-    def _variance_growth(self, mu: Array) -> Array:
+    def variance_growth(self, mu: Array) -> Array:
         return np.zeros_like(mu)
 
-    def _violations(self, y: Array, trials: Array | None) -> Iterator[Violation]:
+    def violations(self, y: Array, trials: Array | None) -> Iterator[Violation]:
         yield Violation(np.abs(y) > 1e150, "its square is too large to hold", "rescale the column")

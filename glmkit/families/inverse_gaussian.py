@@ -2,7 +2,6 @@ import numpy as np
 from scipy import special
 
 from glmkit._util.arrays import Array
-from glmkit.families.base import Notation
 from glmkit.families.power import PowerVariance
 from glmkit.links import InverseSquared
 
@@ -14,12 +13,11 @@ class InverseGaussian(PowerVariance):
     power = 3.0
     estimates_dispersion = True
     canonical_link = InverseSquared()
-    _title = "inverse Gaussian"
-    _eta_per_linear = -0.5
-    _notation = Notation("exp(−1/(2φy)) / √(2πφy³)", "y", "−1/(2μ²)", "−√(−2η)")
+    title = "inverse Gaussian"
+    canonical_scale = -0.5
 
     def log_b(self, y: Array, dispersion: float | Array = 1.0) -> Array:
-        return self._saturated_log_density(y, dispersion) - 1 / (2 * dispersion * y)
+        return InverseGaussian.saturated_log_density(self, y, dispersion) - 1 / (2 * dispersion * y)
 
     def eta(self, mu: Array) -> Array:
         return np.asarray(-0.5 / mu**2)
@@ -41,5 +39,5 @@ class InverseGaussian(PowerVariance):
     def sample(self, mu: Array, dispersion: float | Array, rng: np.random.Generator) -> Array:
         return rng.wald(mu, 1 / dispersion)
 
-    def _saturated_log_density(self, y: Array, dispersion: float | Array) -> Array:
+    def saturated_log_density(self, y: Array, dispersion: float | Array) -> Array:
         return np.asarray(-np.log(2 * np.pi * dispersion) / 2 - 1.5 * np.log(y))

@@ -5,17 +5,15 @@ import numpy as np
 from scipy import special
 
 from glmkit._util.arrays import Array, times
-from glmkit._util.calculus import digamma_tail, log_gamma_tail, log_ratio, trigamma_tail
-from glmkit.errors import GlmkitError, require_positive
-from glmkit.families.base import (
-    Derivatives,
-    ExponentialFamily,
-    Notation,
-    ShapeDerivatives,
-    Violation,
-)
-from glmkit.families.poisson import Poisson, count_violations
-from glmkit.links import Link, Log
+from glmkit._util.calculus import log_gamma_tail, log_ratio
+from glmkit.errors import require_positive
+from glmkit.families.base import ExponentialFamily
+from glmkit.families.poisson import Poisson
+from glmkit.families.support import ResponseKind, Violation, count_violations
+from glmkit.links import Log
+
+# Past this θ/μ, rounding θ/(θ + μ) would cost more than what is left of the overdispersion.
+_LIKE_POISSON = 1e8
 
 
 @dataclass(frozen=True)
@@ -27,95 +25,73 @@ class NegativeBinomial(ExponentialFamily):
     name = "negative_binomial"
     mean_range = (0.0, np.inf)
     default_link = Log()
-    _title = "negative binomial"
-    _outcome = "count"
-    _shape_name = "theta"
-    _limit_family = Poisson
-    _log_ratio_name = "rate ratio"
-    _notation = Notation("Γ(y + θ) / (Γ(θ)·y!)", "y", "log(μ / (μ + θ))", "−θ·log(1 − exp(η))")
+    title = "negative binomial"
+    response_kind = ResponseKind.COUNT
+    shape_name = "theta"
 
     def __post_init__(self) -> None:
         if self.theta is not None:
             require_positive("theta", self.theta)
 
-    @property
-    def _theta(self) -> float:
-        if self.theta is None:
-            raise GlmkitError("theta is not known yet. Give it, or use the family of a fit.")
-        return self.theta
-
     def log_b(self, y: Array, dispersion: float | Array = 1.0) -> Array:
-        return np.asarray(-np.log(y + self._theta) - special.betaln(self._theta, y + 1))
+        return np.asarray(-np.log(y + self._shape) - special.betaln(self._shape, y + 1))
 
     def T(self, y: Array) -> Array:
         return y
 
     def eta(self, mu: Array) -> Array:
-        return -np.log1p(self._theta / mu)
+        return -np.log1p(self._shape / mu)
 
     def a(self, eta: Array) -> Array:
-        return -self._theta * np.log(-np.expm1(eta))
+        return -self._shape * np.log(-np.expm1(eta))
 
     def mean(self, eta: Array) -> Array:
-        return self._theta / np.expm1(-eta)
+        return self._shape / np.expm1(-eta)
 
     def variance(self, eta: Array) -> Array:
-        return self._deviation(self.mean(eta)) ** 2
+        return self.root_variance(self.mean(eta)) ** 2
 
     def unit_deviance(self, y: Array, mu: Array) -> Array:
-        theta = self._theta
+        theta = self._shape
         odds = log_ratio(y / (y + theta), mu / (mu + theta))
-        return 2 * (times(y, odds) - theta * self._log_growth(y, mu))
+        return 2 * (times(y, odds) - theta * self.log_growth(y, mu))
 
     def cdf(self, y: Array, mu: Array, dispersion: float | Array = 1.0) -> Array:
-        theta = self._theta
+        theta = self._shape
+        if np.any(poisson := theta > _LIKE_POISSON * mu):
+            theta = np.where(poisson, _LIKE_POISSON * mu + 1, theta)  # type: ignore[assignment]
         return np.where(y < 0, 0.0, special.betainc(theta, np.floor(y) + 1, theta / (theta + mu)))
 
     def sample(self, mu: Array, dispersion: float | Array, rng: np.random.Generator) -> Array:
-        return rng.poisson(rng.gamma(self._theta, mu / self._theta))
+        return rng.poisson(rng.gamma(self._shape, mu / self._shape))
 
-    def _log_growth(self, y: Array, mu: Array) -> Array:
+    def log_growth(self, y: Array, mu: Array) -> Array:
         """log((y + θ)/(μ + θ)), keeping its digits when θ dwarfs both."""
-        excess = (y - mu) / (mu + self._theta)
-        far = np.log((y + self._theta) / (mu + self._theta))
+        excess = (y - mu) / (mu + self._shape)
+        far = np.log((y + self._shape) / (mu + self._shape))
         return np.where(excess > -0.5, np.log1p(excess), far)
 
-    def _saturated_log_density(self, y: Array, dispersion: float | Array) -> Array:
-        theta = np.asarray(self._theta)
+    def just_below(self, y: Array, dispersion: float | Array) -> Array:
+        return y - 1
+
+    def saturated_log_density(self, y: Array, dispersion: float | Array) -> Array:
+        theta = np.asarray(self._shape)
         tails = log_gamma_tail(y + theta) - log_gamma_tail(theta) - log_gamma_tail(y)
         return np.where(y > 0, tails - np.log(2 * np.pi * y * (1 + y / theta)) / 2, 0.0)
 
-    def _deviation(self, mu: Array) -> Array:
-        return np.sqrt(mu) * np.sqrt(1 + mu / self._theta)
+    def root_variance(self, mu: Array) -> Array:
+        return np.sqrt(mu) * np.sqrt(1 + mu / self._shape)
 
-    def _variance_growth(self, mu: Array) -> Array:
-        return 1 / mu + 1 / (mu + self._theta)
+    def variance_growth(self, mu: Array) -> Array:
+        return 1 / mu + 1 / (mu + self._shape)
 
-    def _violations(self, y: Array, trials: Array | None) -> Iterator[Violation]:
-        yield from count_violations(y, self._title)
+    def violations(self, y: Array, trials: Array | None) -> Iterator[Violation]:
+        yield from count_violations(y, self.title)
 
-    def _with_shape(self, shape: float | None) -> ExponentialFamily:
-        return PoissonLimit() if shape is None or shape == np.inf else NegativeBinomial(shape)
-
-    def _shape_moments(self, y: Array, mu: Array) -> tuple[Array, Array]:
-        return mu**2, (y - mu) ** 2 - y
-
-    def _joint_derivatives(
-        self, link: Link, y: Array, linear: Array, observed: bool, closed: Array | None
-    ) -> Derivatives:
-        loss, score, weight, _ = self._derivatives(link, y, linear, observed, closed)
-        theta, mu = np.asarray(self._theta), link.inverse(linear)
-        if closed is not None:
-            mu = np.where(closed[:, 0], 0.0, mu)
-        excess = (y - mu) / (mu + theta)
-        tails = digamma_tail(theta) - digamma_tail(y + theta)
-        own = theta * (self._log_growth(y, mu) - excess + tails)
-        if observed:
-            bend = trigamma_tail(theta) - trigamma_tail(y + theta) - excess**2 / (y + theta)
-            shape = ShapeDerivatives(own, -score * mu / (mu + theta), theta**2 * bend - own)
-        else:  # θ is orthogonal to the mean, and its squared score stands in for a long series
-            shape = ShapeDerivatives(own, np.zeros_like(own), own**2)
-        return Derivatives(loss - 2 * self._saturated_log_density(y, 1.0), score, weight, shape)
+    def with_shape(self, value: float | Array | None) -> ExponentialFamily:
+        if isinstance(value, float) and value == np.inf:
+            return PoissonLimit()
+        return super().with_shape(value)
 
 
 class PoissonLimit(Poisson):
@@ -123,9 +99,11 @@ class PoissonLimit(Poisson):
 
     name = "negative_binomial"
     theta = np.inf
-    _title = "negative binomial"
-    _shape_name = "theta"
-    _limit_family = Poisson
+    title = "negative binomial"
+    shape_name = "theta"
 
     def __repr__(self) -> str:
         return "NegativeBinomial(theta=inf)"
+
+    def with_shape(self, value: float | Array | None) -> ExponentialFamily:
+        return NegativeBinomial().with_shape(value)

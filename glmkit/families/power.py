@@ -3,7 +3,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from glmkit._util.arrays import Array
-from glmkit.families.base import ExponentialFamily, Violation
+from glmkit.families.base import ExponentialFamily
+from glmkit.families.support import Violation
 
 
 class PowerVariance(ExponentialFamily):
@@ -18,14 +19,14 @@ class PowerVariance(ExponentialFamily):
     def variance(self, eta: Array) -> Array:
         return np.power(self.mean(eta), self.power)
 
-    def _deviation(self, mu: Array) -> Array:
+    def root_variance(self, mu: Array) -> Array:
         return np.power(mu, self.power / 2)
 
-    def _variance_growth(self, mu: Array) -> Array:
+    def variance_growth(self, mu: Array) -> Array:
         return self.power / mu
 
-    def _violations(self, y: Array, trials: Array | None) -> Iterator[Violation]:
-        rule = f"the response of the {self._title} family"
+    def violations(self, y: Array, trials: Array | None) -> Iterator[Violation]:
+        rule = f"the response of the {self.title} family"
         yield Violation(y < 0, f"{rule} cannot be negative", 'use family="gaussian"')
         if self.power >= 2:
             remedy = "use gk.Tweedie(power=1.5), which allows zeros"

@@ -7,22 +7,20 @@ from glmkit.families.poisson import Poisson
 
 class _Quasi:
     estimates_dispersion = True
-    _has_likelihood = False
-    _allows_firth = False
-    _notation = None
+    has_density = False
     cdf = ExponentialFamily.cdf
     sample = ExponentialFamily.sample
 
 
-class QuasiPoisson(_Quasi, Poisson):  # type: ignore[misc]
+class QuasiPoisson(_Quasi, Poisson):
     """Counts, rates or amounts with Var = φ·μ."""
 
     name = "quasipoisson"
-    _title = "quasi-Poisson"
+    title = "quasi-Poisson"
 
 
-class QuasiBinomial(_Quasi, Binomial):  # type: ignore[misc]
+class QuasiBinomial(_Quasi, Binomial):
     """Shares with Var = φ·μ(1 − μ)/m."""
 
     name = "quasibinomial"
-    _title = "quasi-binomial"
+    title = "quasi-binomial"

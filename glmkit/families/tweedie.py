@@ -7,7 +7,6 @@ from scipy import special
 from glmkit._util.arrays import Array, times
 from glmkit._util.calculus import log_ratio
 from glmkit.errors import GlmkitError, quote
-from glmkit.families.base import Notation
 from glmkit.families.power import PowerVariance
 from glmkit.links import Log
 
@@ -21,9 +20,6 @@ class Tweedie(PowerVariance):
     name = "tweedie"
     estimates_dispersion = True
     default_link = Log()
-    _notation = Notation(
-        "a series in y, φ and p", "y", "μ^(1 − p) / (1 − p)", "μ(η)^(2 − p) / (2 − p)"
-    )
 
     def __post_init__(self) -> None:
         if not isinstance(self.power, int | float) or not 1 < self.power < 2:
@@ -52,7 +48,7 @@ class Tweedie(PowerVariance):
         return np.power(mu, 1 - self.power) / (1 - self.power)
 
     def a(self, eta: Array) -> Array:
-        return np.power(self.mean(eta), 2 - self.power) / (2 - self.power)
+        return np.power(eta * (1 - self.power), -self._claim_shape) / (2 - self.power)
 
     def mean(self, eta: Array) -> Array:
         return np.power(eta * (1 - self.power), 1 / (1 - self.power))
@@ -79,8 +75,8 @@ class Tweedie(PowerVariance):
         rate = np.power(mu, 2 - self.power) / (dispersion * (2 - self.power))
         return rate, dispersion * (self.power - 1) * np.power(mu, self.power - 1)
 
-    def _cdf_below(self, y: Array, mu: Array, dispersion: float | Array) -> Array:
-        return np.where(y > 0, self.cdf(y, mu, dispersion), 0.0)
+    def just_below(self, y: Array, dispersion: float | Array) -> Array:
+        return np.where(y > 0, y, -1.0)
 
     def _peak(self, t: Array) -> Array:
         return np.power(t, 2 - self.power) / ((1 - self.power) * (2 - self.power))

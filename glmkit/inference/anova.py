@@ -1,128 +1,192 @@
 """Tests of whole terms."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import linalg
 
 from glmkit._util import progress
-from glmkit.errors import GlmkitWarning, joined, require_choice, warn
+from glmkit._util.arrays import Array
+from glmkit.errors import GlmkitError, GlmkitWarning, joined, require_choice, warn
 from glmkit.formula.coding import reference_position
+from glmkit.formula.design import Design
 from glmkit.formula.terms import Term
-from glmkit.inference.coefficients import tail, wald_chi_square
-from glmkit.inference.subject import Subject
+from glmkit.inference.coefficients import Wald, tail, wald
+from glmkit.inference.reliability import examined
+from glmkit.model.fitting import for_likelihood_ratios
+from glmkit.model.model import Model
+from glmkit.model.solving import solve_submodel
+from glmkit.model.state import FitState
+from glmkit.solvers.stopping import CONVERGED
 from glmkit.tables.table import Table
 
-
-def _containing(term: Term, terms: Sequence[Term]) -> list[Term]:
-    return [other for other in terms if set(term) < set(other)]
-
-
-def anova(fit: Subject, type: int, wald: bool = False) -> Table:
-    require_choice("type", type, (1, 2, 3))
-    terms = fit.model.design.ordered_terms
-    if type == 3:
-        _warn_if_coding_matters(fit, terms)
-    absent = {
-        term: {1: terms[at + 1 :], 2: _containing(term, terms), 3: []}[type]
-        for at, term in enumerate(terms)
-    }
-    meaning = {
-        1: "after the terms before it",
-        2: "after all terms that do not contain it",
-        3: "after all other terms, as coded",
-    }
-    return _tests(
-        fit, absent, f"Type {'I' * type}: each term {meaning[type]}", recode=type != 3, wald=wald
-    )
+_MEANINGS = {
+    1: "after the terms before it",
+    2: "after all terms that do not contain it",
+    3: "after all other terms, as coded",
+}
+# An aliased column draws on another if it does so by more than this share.
+_RCOND = 1e-9
 
 
-def drop1(fit: Subject) -> Table:
-    terms = fit.model.design.ordered_terms
-    droppable: dict[Term, list[Term]] = {term: [] for term in terms if not _containing(term, terms)}
-    return _tests(
-        fit, droppable, "Each term that no other contains, dropped in turn", recode=True, wald=False
-    )
+class Question(NamedTuple):
+    """Does this term matter, in the model that lacks the `absent` ones?"""
+
+    part: str
+    term: Term
+    absent: frozenset[Term]
+
+
+def _containing(term: Term, terms: Sequence[Term]) -> frozenset[Term]:
+    return frozenset(other for other in terms if set(term) < set(other))
+
+
+def anova(fit: FitState, type: int, by_wald: bool = False) -> Table:
+    """Type I, II or III tests, for the terms of every part."""
+    require_choice("type", type, _MEANINGS)
+    questions = []
+    for part, design in fit.model.spec.designs.items():
+        terms = design.ordered_terms
+        if type == 3:
+            _check_type_three(fit.model, part, design)
+        for at, term in enumerate(terms):
+            absent = {
+                1: frozenset(terms[at + 1 :]),
+                2: _containing(term, terms),
+                3: frozenset[Term](),
+            }
+            questions.append(Question(part, term, absent[type]))
+    title = f"Type {'I' * type}: each term {_MEANINGS[type]}"
+    return _tests(fit, questions, title, recode=type != 3, by_wald=by_wald)
+
+
+def drop1(fit: FitState) -> Table:
+    """The test of each term that no other contains."""
+    questions = [
+        Question(part, term, frozenset())
+        for part, design in fit.model.spec.designs.items()
+        for term in design.ordered_terms
+        if not _containing(term, design.terms)
+    ]
+    title = "Each term that no other contains, dropped in turn"
+    return _tests(fit, questions, title, recode=True, by_wald=False)
 
 
 def _tests(
-    fit: Subject, absent: dict[Term, list[Term]], title: str, recode: bool, wald: bool
+    fit: FitState, questions: list[Question], title: str, recode: bool, by_wald: bool
 ) -> Table:
-    """Test each term in the model from which its `absent` terms are left out."""
-    model = fit.model
-    wald = wald or fit.facts.covariance != "model" or fit.facts.firth
-    measure = cache(
-        lambda dropped: _wald(fit, dropped) if wald else _refitted(fit, dropped, recode)
-    )
-    found = []
-    with progress.showing("Testing terms"):
-        for term, others in absent.items():
-            (loss, size), (worse, fewer) = (
-                measure(frozenset(others)),
-                measure(frozenset([*others, term])),
-            )
-            found.append((size - fewer, np.maximum(worse - loss, 0.0)))
+    model, findings = fit.model, []
+    names = [":".join(question.term) for question in questions]
+    by_wald = by_wald or fit.covariance != "model" or fit.options.firth
+    if by_wald:
+        tests = [_wald_test(model, question) for question in questions]
+        found = [(df, test.chi_square) for df, test in tests]
+        strongest = np.array([test.strongest for _, test in tests]).reshape(-1, model.stack.size)
+        findings = examined(fit, strongest, [f"the term {name}" for name in names])
+    else:
+        found = _likelihood_ratios(for_likelihood_ratios(fit), questions, recode)
     df, chi_square = np.array(found, dtype=float).reshape(-1, 2).T
     statistic, p = tail(model, chi_square, df)
-    frame = pd.DataFrame(
-        {"df": df.astype(int), "statistic": statistic, "p_value": p}, [":".join(t) for t in absent]
-    )
-    test = ("Wald " if wald else "likelihood-ratio " * (model.df == np.inf)) + (
-        "chi-square" if model.df == np.inf else "F"
-    )
+    index = pd.Index(names)
+    if model.has_parts:
+        index = pd.MultiIndex.from_arrays(
+            [[q.part for q in questions], names], names=["part", None]
+        )
+    frame = pd.DataFrame({"df": df.astype(int), "statistic": statistic, "p_value": p}, index)
+    test = "F" if model.df < np.inf else "chi-square" if by_wald else "likelihood-ratio chi-square"
+    test = f"Wald {test}" if by_wald else test
     notes = [f"{title}; {test} tests."]
     if np.isnan(chi_square).any():
         why = (
-            "has infinite estimates or a singular covariance"
-            if wald
-            else "has a submodel that did not converge"
+            "infinite estimates or a singular covariance"
+            if by_wald
+            else "a submodel that did not converge"
         )
-        notes.append(f"A term with no statistic {why}.")
-    return fit.table(frame, notes, test=test)
-
-
-def _refitted(fit: Subject, dropped: frozenset[Term], recode: bool) -> tuple[float, int]:
-    """The scaled deviance and the number of coefficients without some terms."""
-    training, design = fit.solved("A likelihood-ratio test"), fit.model.design
-    if not dropped and not training.solution.objective.fits_shape and fit.facts.method == "irls":
-        solution = training.solution
-    elif recode:  # coded afresh, so that no choice of reference level matters
-        smaller = design.with_terms([term for term in design.terms if term not in dropped])
-        solution = training.submodel(training.dataset.with_design(smaller))
-    else:
-        kept = [
-            at for term, span in design.layout.spans.items() if term not in dropped for at in span
-        ]
-        solution = training.submodel(
-            training.dataset, basis=design.basis.select(np.array(kept, dtype=np.intp))
+        notes.append(f"A term with no statistic has {why}.")
+    if (df == 0).any():
+        notes.append(
+            "A term with no degrees of freedom adds nothing to the terms that it is tested after."
         )
-    loss = solution.point.loss if solution.status in ("converged", "edge") else np.nan
-    return float(np.divide(loss, fit.model.dispersion)), solution.objective.n_coef
+    return fit.table(frame, notes, findings, test=test)
 
 
-def _wald(fit: Subject, dropped: frozenset[Term]) -> tuple[float, int]:
-    """The Wald statistic for dropping some terms plays the part of the deviance's rise."""
-    model = fit.model
-    columns = [
-        at for term in dropped for at in model.design.layout.spans[term] if at not in model.aliases
-    ]
-    flat = sorted(a * len(model.coef) + at for a in range(model.classes) for at in columns)
-    if not flat:
-        return 0.0, 0
-    weights = np.zeros((len(flat), model.coef.size))
-    weights[np.arange(len(flat)), flat] = 1.0
-    return wald_chi_square(model.without_aliases(), weights), -len(flat)
+def _likelihood_ratios(
+    fit: FitState, questions: list[Question], recode: bool
+) -> list[tuple[int, float]]:
+    frame = fit.rows("A likelihood-ratio test")
+
+    @cache
+    def without(part: str, dropped: frozenset[Term]) -> tuple[float, int]:
+        design = frame.spec.designs[part]
+        kept = [term for term in design.terms if term not in dropped]
+        if not dropped:
+            solution = fit.solved()
+        elif recode:  # coded afresh, so that no choice of reference level matters
+            solution = solve_submodel(
+                replace(frame, spec=frame.spec.with_design(part, design.with_terms(kept)))
+            )
+        else:
+            columns = np.array(
+                sorted(at for term in kept for at in design.layout.spans[term]), np.intp
+            )
+            solution = solve_submodel(frame, {part: design.basis.select(columns)})
+        return solution.last.loss if solution.status in CONVERGED else np.nan, len(solution.coef)
+
+    found = []
+    for part, term, absent in progress.counting("Testing terms", questions):
+        loss, size = without(part, absent)
+        worse, fewer = without(part, absent | {term})
+        found.append(
+            (size - fewer, np.maximum(worse - loss, 0.0) / np.float64(fit.model.dispersion))
+        )
+    return found
 
 
-def _warn_if_coding_matters(fit: Subject, terms: Sequence[Term]) -> None:
-    factors = fit.model.design.factors
-    crossed = {name for term in terms if len(term) > 1 for name in term}
-    if treated := [
-        name
-        for name in factors
-        if name in crossed and reference_position(factors[name]) is not None
-    ]:
+def _wald_test(model: Model, question: Question) -> tuple[int, Wald]:
+    """The Wald statistic for dropping terms plays the part of the deviance's rise."""
+    before = _hypothesis(model, question.part, question.absent)
+    after = _hypothesis(model, question.part, question.absent | {question.term})
+    kept = replace(model, aliases={})
+    earlier, later = wald(kept, before), wald(kept, after)
+    rise = np.maximum(later.chi_square - earlier.chi_square, 0.0)
+    df = len(after) - len(before)
+    return df, Wald(float(rise), (later.strongest - earlier.strongest) * (df > 0))
+
+
+def _hypothesis(model: Model, part: str, dropped: frozenset[Term]) -> Array:
+    """Rows L such that L·coef = 0 says that the other terms can give the linear predictor.
+
+    An aliased column that stays can stand in for dropped ones, so no test may see that direction.
+    """
+    design, aliases = model.spec.designs[part], model.aliases.get(part, {})
+    columns = {at for term in dropped for at in design.layout.spans[term]}
+    tested = sorted(columns - set(aliases))
+    rows = np.eye(len(tested))
+    stand_ins = [null[tested].toarray() for at, null in aliases.items() if at not in columns]
+    if stand_ins := [vector / np.abs(vector).max() for vector in stand_ins if vector.any()]:
+        rows = linalg.null_space(np.hstack(stand_ins).T, _RCOND).T
+    stack = model.stack.design
+    weights = np.zeros((len(stack.members[part]), len(rows), stack.size))
+    for block, a in zip(weights, stack.members[part], strict=True):
+        block[:, stack.spans[a].start + np.array(tested, dtype=np.intp)] = rows
+    return weights.reshape(-1, stack.size)
+
+
+def _check_type_three(model: Model, part: str, design: Design) -> None:
+    factors, aliased = design.factors, set(model.aliases.get(part, ()))
+    for term, span in design.layout.spans.items():
+        if sum(factors[name].levels is not None for name in term) > 1 and aliased & set(span):
+            raise GlmkitError(
+                f"Type III tests average over every cell of {':'.join(term)}, and some are empty "
+                "or aliased. Use type=2, or pool levels."
+            )
+    crossed = {name for term in design.terms if len(term) > 1 for name in term}
+    treated = [n for n in factors if n in crossed and reference_position(factors[n]) is not None]
+    if treated:
         warn(
             f"Type III tests of the lower terms hold at the reference levels of {joined(treated)}. "
             f"For tests averaged over levels, write C({treated[0]}, Sum), or use type=2.",

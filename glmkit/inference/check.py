@@ -1,28 +1,35 @@
 """Findings about a fit, with evidence and remedies. docs/inference.md gives the rules."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import get_args
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from glmkit.errors import GlmkitError, counted, joined, listing
+from glmkit._util.arrays import Array
+from glmkit.errors import DataError, GlmkitError, counted, joined, listing, quote
+from glmkit.formula.design import Design
 from glmkit.inference.collinearity import vif
 from glmkit.inference.quality import Outcomes
 from glmkit.inference.rowwise import influence
-from glmkit.inference.subject import Subject
+from glmkit.likelihoods.dispersion import DISPERSION
+from glmkit.linalg.rows import MAIN, Rows, product
+from glmkit.model.findings import Finding, Severity
+from glmkit.model.frame import bind
+from glmkit.model.options import allows_firth
+from glmkit.model.state import FitState
 from glmkit.tables.table import Table, wrapped
 
-SEVERITIES = ("serious", "warning", "note")
-_CHANCE = 0.001
-
-
-class Finding(NamedTuple):
-    finding: str
-    severity: str
-    evidence: str
-    remedy: str
+#: A finding needs evidence that would be this rare under a right model.
+CHANCE = 0.001
+_OVERDISPERSED = 1.15
+_EXCESS_ZEROS = 1.05
+_EVENTS_PER_COEFFICIENT = 5
+_INFLATED = np.sqrt(10)
+# Dropped rows differ if their mean is this many standard deviations from the others'.
+_DIFFERENT = 0.1
 
 
 class Findings(Table):
@@ -36,193 +43,211 @@ class Findings(Table):
         return "\n".join(wrapped([*(lines or ["No findings."]), *self.notes]))
 
 
-def stated(fit: Subject) -> Iterator[Finding]:
-    """What the fit already warned of. A note's last sentence is its remedy."""
-    kinds = {
-        "convergence": (
-            "optimum on the edge" if fit.facts.status == "edge" else "no convergence",
-            "serious",
-        ),
-        "separation": ("separation", "serious"),
-        "saturated": ("saturated model", "serious"),
-        "aliasing": ("aliasing", "warning"),
-        "shape": ("no overdispersion", "note"),
-    }
-    for kind, note in fit.facts.notes.items():
-        evidence, _, remedy = note.rpartition(". ")
-        if kind == "aliasing":
-            evidence, remedy = note[:-1], "Drop one of the dependent terms, or pool empty cells."
-        yield Finding(*kinds[kind], f"{evidence}.", remedy)
-
-
-def check(fit: Subject) -> Findings:
+def check(fit: FitState) -> Findings:
+    """What the fit already warned of, and what its rows show."""
     fit.rows("check()")
-    outcomes = Outcomes.of(fit.model, fit.at_hand)
-    found = [
-        *stated(fit),
-        *_overdispersion(fit, outcomes),
-        *_zeros(fit, outcomes),
-        *_events(fit, outcomes),
-    ]
-    found += [*_clusters(fit), *_collinearity(fit), *_influential(fit)]
-    return as_findings(found, fit.sample_notes)
+    outcomes = Outcomes.of(fit)
+    found = [*fit.findings, *_overdispersion(fit, outcomes), *_zeros(fit, outcomes)]
+    found += [*_events(fit), *_collinearity(fit), *_influential(fit), *_missing(fit)]
+    return as_table(found, fit.sample_notes)
 
 
-def as_findings(found: list[Finding], notes: list[str]) -> Findings:
-    ranked = sorted(found, key=lambda finding: SEVERITIES.index(finding.severity))
-    table = Findings(pd.DataFrame(ranked, columns=Finding._fields))
+def as_table(found: Iterable[Finding], notes: Iterable[str] = ()) -> Findings:
+    """Ranked by severity."""
+    ranked = sorted(found, key=lambda finding: get_args(Severity).index(finding.severity))
+    table = Findings(pd.DataFrame(ranked, columns=["finding", "severity", "evidence", "remedy"]))
     table.attrs = {"notes": tuple(notes)}
     return table
 
 
-def _overdispersion(fit: Subject, outcomes: Outcomes) -> Iterator[Finding]:
-    family, mean = fit.model.family, outcomes.mean
-    single_trials = family._outcome in ("binary", "classes") and (outcomes.dispersion == 1).all()
-    if (
-        family.estimates_dispersion
-        or fit.at_hand.family._needs_shape
-        or single_trials
-        or family._outcome == "shares"
-    ):
+def _overdispersion(fit: FitState, outcomes: Outcomes) -> Iterator[Finding]:
+    model, response = fit.model, fit.model.response
+    is_free = model.likelihood.uses_pearson or DISPERSION in model.stack.members
+    is_single = response.is_classifier and (outcomes.dispersion == 1).all()
+    if is_free or is_single or (model.family.shape_name and not response.is_discrete):
         return
-    dispersion, frequency = outcomes.dispersion, outcomes.frequency
-    if mean.ndim > 1:
-        squares = np.nansum((outcomes.y - mean) ** 2 / mean, axis=1) / dispersion
-        spread = 2 * fit.model.classes + dispersion * np.nansum(
-            np.where(mean > 0, 1 / mean, 0), axis=1
-        )
-    else:
-        variance, growth, step = family._deviation(mean) ** 2, family._variance_growth, 1e-6 * mean
-        squares = (outcomes.y - mean) ** 2 / (variance * dispersion)
-        kurtosis = variance * (
-            2 * growth(mean) ** 2 + (growth(mean + step) - growth(mean - step)) / (2 * step)
-        )
-        spread = 2 + dispersion * kurtosis
+    squares, spread = _squared_residuals(fit, outcomes)
+    count = max(len(response.classes) - 1, 1)
     # Rows with next to no variance have wild squared residuals, so they count for less.
     usable = np.isfinite(squares + spread)
-    weight, squares, spread = (
-        (frequency * np.minimum(1, 3 * fit.model.classes / spread))[usable],
-        squares[usable],
-        spread[usable],
-    )
-    expected = fit.model.classes - fit.facts.n_coef / fit.facts.counts.nobs
+    frequency, squares, spread = outcomes.frequency[usable], squares[usable], spread[usable]
+    weight = frequency * np.minimum(1, 3 * count / spread)
+    expected = count - fit.n_coef / fit.counts.nobs
     if expected <= 0 or not len(weight):
         return
-    ratio = weight @ squares / (weight.sum() * expected)
-    df = (
-        2
-        * (weight.sum() * expected) ** 2
-        / ((weight**2 / frequency[usable]) @ spread * expected / fit.model.classes)
-    )
-    if ratio > 1.15 and special.chdtrc(df, ratio * df) < _CHANCE:
-        robust = fit.facts.covariance != "model"
-        better = {
-            "count": 'family="negative_binomial" or "quasipoisson"',
-            "binary": 'family="quasibinomial"',
-        }
-        yield Finding(
-            "overdispersion",
-            "note" if robust else "serious",
-            f"The residuals vary {ratio:.2f} times as much as the {family._title} family allows"
-            + (
-                "; the robust errors allow for that."
-                if robust
-                else f", so standard errors are about {np.sqrt(ratio):.1f} times too small."
-            ),
-            "Look for a missing term, or use "
-            f"{better.get(family._outcome, 'a family with a dispersion')}"
-            + ("." if robust else ', or cov="HC1".'),
+    due = weight.sum() * expected
+    ratio = weight @ squares / due
+    df = 2 * due**2 / ((weight**2 / frequency) @ spread * expected / count)
+    if ratio > _OVERDISPERSED and special.chdtrc(df, ratio * df) < CHANCE:
+        evidence = (
+            f"The residuals vary {ratio:.2f} times as much as the {model.mean_model.title} family "
+            "allows"
         )
+        better = 'family="negative_binomial"' if model.has_parts else response.if_overdispersed
+        remedy = f"Look for a missing term, or use {better}"
+        if fit.is_robust:
+            yield Finding(
+                "overdispersion",
+                "note",
+                f"{evidence}; the robust errors allow for that.",
+                f"{remedy}.",
+            )
+        else:
+            evidence += f", so standard errors are about {np.sqrt(ratio):.1f} times too small."
+            yield Finding("overdispersion", "serious", evidence, f'{remedy}, or cov="HC1".')
 
 
-def _zeros(fit: Subject, outcomes: Outcomes) -> Iterator[Finding]:
-    family = fit.model.family
-    if family._outcome != "count" or not family._has_likelihood:
+def _squared_residuals(fit: FitState, outcomes: Outcomes) -> tuple[Array, Array]:
+    """Pearson's, and their variance under the model."""
+    mean, dispersion, family = outcomes.mean, outcomes.dispersion, fit.model.family
+    if mean.ndim > 1:
+        squares = np.nansum((outcomes.y - mean) ** 2 / mean, axis=1) / dispersion
+        inverses = np.nansum(np.where(mean > 0, 1 / mean, 0), axis=1)
+        return squares, 2 * (mean.shape[1] - 1) + dispersion * inverses
+    variance = outcomes.distribution.standard_deviation**2
+    squares = (outcomes.y - mean) ** 2 / variance
+    if not fit.model.mean_model.is_inverse_link:  # no closed form: take the rows' own spread
+        return squares, np.full(len(squares), max(np.nanvar(squares), 2.0))
+    growth, step = family.variance_growth, 1e-6 * mean
+    bend = (growth(mean + step) - growth(mean - step)) / (2 * step)
+    return squares, 2 + variance * (2 * growth(mean) ** 2 + bend)
+
+
+def _zeros(fit: FitState, outcomes: Outcomes) -> Iterator[Finding]:
+    model = fit.model
+    if model.response.is_classifier or not model.response.is_discrete:
         return
-    chance = family.cdf(np.zeros_like(outcomes.y), outcomes.mean, outcomes.dispersion)
+    try:
+        chance = outcomes.distribution.cdf(np.zeros_like(outcomes.y))
+    except GlmkitError:  # the family has no distribution function
+        return
     seen, due, variance = (
         outcomes.frequency @ v for v in (outcomes.y == 0, chance, chance * (1 - chance))
     )
-    if seen > 1.05 * due and seen - due > 2 - special.ndtri(_CHANCE) * np.sqrt(variance):
-        yield Finding(
-            "excess zeros",
-            "warning",
-            f"{seen:,.0f} responses are 0, where the model expects {due:,.0f}.",
-            "Allow for overdispersion first; if zeros remain, model 'any' and 'how many' apart.",
+    if seen > _EXCESS_ZEROS * due and seen - due > 2 - special.ndtri(CHANCE) * np.sqrt(variance):
+        remedy = (
+            'Pass zero_inflation="~ 1" or hurdle="~ 1", with the terms that may explain the zeros.'
+        )
+        if model.family.shape_name is None:
+            remedy = f'Try family="negative_binomial" first. If zeros remain, p{remedy[1:]}'
+        evidence = f"{seen:,.0f} responses are 0, where the model expects {due:,.0f}."
+        yield Finding("excess zeros", "warning", evidence, remedy)
+
+
+def _events(fit: FitState) -> Iterator[Finding]:
+    model = fit.model
+    if not model.response.is_discrete or not model.family.has_density:
+        return
+
+    def totals(rows: Rows) -> Array:
+        # Where φ is fixed, a weight multiplies the log density just as a frequency does.
+        return model.response.outcome_totals(
+            replace(rows, frequencies=product(rows.frequencies, rows.weights))
         )
 
-
-def _events(fit: Subject, outcomes: Outcomes) -> Iterator[Finding]:
-    model = fit.model
-    if (
-        model.family._outcome not in ("binary", "classes", "count")
-        or not model.family._has_likelihood
-    ):
-        return
-    size = outcomes.frequency / outcomes.dispersion * fit.facts.counts.used / len(outcomes.y)
-    counts: Any = size @ outcomes.y
-    rarest = (
-        min(counts, size.sum() - counts) if model.family._outcome == "binary" else np.min(counts)
-    )
-    slopes = model.basis.rank - model.design.has_intercept
-    if rarest < 5 * slopes:
+    rarest = fit.rows().rows.sum(totals).min()
+    design = model.spec.design
+    slopes = len(design.names) - len(model.aliases.get(MAIN, ())) - design.has_intercept
+    if model.mean_model.intercept_part is None and rarest < _EVENTS_PER_COEFFICIENT * slopes:
+        firth = " or firth=True" if allows_firth(model.likelihood) and not fit.options.firth else ""
         yield Finding(
             "too few events",
-            "note" if fit.facts.firth else "warning",
+            "note" if fit.options.firth else "warning",
             f"The rarest outcome occurs {counted(rarest, 'time')} for "
-            f"{counted(slopes, 'coefficient')}: under 5 each.",
-            "Use fewer terms"
-            + (" or firth=True" if model.family._allows_firth and not fit.facts.firth else "")
-            + ", and profile intervals.",
+            f"{counted(slopes, 'coefficient')}: under {_EVENTS_PER_COEFFICIENT} each.",
+            f"Use fewer terms{firth}, and profile intervals.",
         )
 
 
-def _clusters(fit: Subject) -> Iterator[Finding]:
-    if (count := fit.facts.clusters) is not None and count < max(30, fit.facts.n_coef):
-        yield Finding(
-            "too few clusters",
-            "warning",
-            f"With {count} clusters for {fit.facts.n_coef} coefficients, clustered errors tend to "
-            "be too small.",
-            "Read borderline p-values with caution, or analyse the clusters' totals.",
-        )
-
-
-def _collinearity(fit: Subject) -> Iterator[Finding]:
-    design = fit.model.design
+def _collinearity(fit: FitState) -> Iterator[Finding]:
+    design = fit.model.spec.design
     try:
         inflation = vif(fit)["se_inflation"]
     except (GlmkitError, np.linalg.LinAlgError):
         return
     # Powers and interactions of one variable are collinear by construction, and harmlessly.
-    inputs = {":".join(t): design.inputs(t) for t in design.ordered_terms}
+    inputs = {":".join(term): design.inputs(term) for term in design.ordered_terms}
     uses = pd.Series([v for names in inputs.values() for v in names], dtype=object).value_counts()
-    inflated = {
-        t: x
-        for t, x in inflation.items()
-        if x > np.sqrt(10) and all(uses[v] == 1 for v in inputs[t])
-    }
+    inflated = [
+        f"{term} ({times:.1f} times)"
+        for term, times in inflation.items()
+        if times > _INFLATED and all(uses[name] == 1 for name in inputs[term])
+    ]
     if inflated:
         yield Finding(
             "collinearity",
             "warning",
-            "Other predictors make the intervals wider for "
-            f"{joined(f'{t} ({x:.1f} times)' for t, x in inflated.items())}.",
+            f"Other predictors make the intervals wider for {joined(inflated)}.",
             "Drop or combine overlapping predictors, unless only predictions matter.",
         )
 
 
-def _influential(fit: Subject) -> Iterator[Finding]:
+def _influential(fit: FitState) -> Iterator[Finding]:
     table = influence(fit, fit.at_hand)
     # In a model with hardly more rows than coefficients, every row is influential.
-    worst = table["cooks_distance"][
-        (table["cooks_distance"] > 1) & (table["std_resid"].abs() > 2)
-    ].nlargest(5)
-    if len(worst):
+    is_extreme = (table["cooks_distance"] > 1) & (table["std_resid"].abs() > 2)
+    if len(worst := table["cooks_distance"][is_extreme].nlargest(5)):
         yield Finding(
             "influential rows",
             "warning",
-            f"Cook's distance is above 1 for row{'s' * (len(worst) > 1)} {listing(worst.index)}, "
-            f"and reaches {worst.max():.3g}.",
+            f"Cook's distance is above 1 for row{'s' if len(worst) > 1 else ''} "
+            f"{listing(worst.index)}, and reaches {worst.max():.3g}.",
             "Check those rows for errors, and see whether the conclusions hold without them.",
+        )
+
+
+def _missing(fit: FitState) -> Iterator[Finding]:
+    """Do the rows dropped for a missing predictor have another response than those used?"""
+    frame, spec, response = fit.rows(), fit.model.spec, fit.model.response
+    if not fit.counts.incomplete:
+        return
+    read = (*spec.scope.inputs(response.expression), *spec.offset_variables)
+    alone = Design(
+        replace(spec.scope, columns=tuple(dict.fromkeys(read))), {}, (), spec.design.offsets
+    )
+    roles = {role: name for role, name in spec.roles.items() if role != "cluster"}
+
+    def moments(rows: Rows) -> Array:
+        """Of the response per unit of exposure or trial."""
+        y = frame.mean_model.modelled(rows.y).reshape(len(rows), -1).T
+        exposure = np.exp(rows.offset(MAIN)) if fit.model.is_rate else rows.ones()
+        actual, size = (
+            y * (rows.repeats / rows.copies),
+            exposure * rows.repeats / rows.copies + 0 * y,
+        )
+        return np.array([1 + 0 * y, actual, size, actual**2, actual * size, size**2]) @ rows.copies
+
+    try:
+        everyone = bind(
+            replace(spec, designs={MAIN: alone}, roles=roles), frame.mean_model, frame.source
+        )
+        whole, used = everyone.rows.sum(moments), frame.rows.sum(moments)
+    except DataError:  # a dropped row has a response that the model cannot take
+        return
+    dropped = whole - used
+    _, actual, size, squares, products, sizes = whole
+    rate = actual / size
+    variance = (squares - 2 * rate * products + rate**2 * sizes) / size
+    rates = dropped[1] / dropped[2], used[1] / used[2]
+    z = np.abs(rates[0] - rates[1]) / np.sqrt(variance * (1 / dropped[2] + 1 / used[2]))
+    at = int(np.nan_to_num(z).argmax())
+    is_large = abs(rates[0][at] - rates[1][at]) > _DIFFERENT * min(
+        np.sqrt(variance[at]), abs(rate[at]) or np.inf
+    )
+    if dropped[0, 0] >= 10 and z[at] > -special.ndtri(CHANCE / 2 / len(z)) and is_large:
+        form = ".0%" if response.is_classifier else ".3g"
+        label = response.classes[at] if response.is_vector else response.event
+        what = (
+            f"the mean of {response.name}"
+            if label is None
+            else f"the share of {response.name} = {quote(label)}"
+        )
+        columns = joined(name for name in fit.counts.missing if name not in everyone.counts.missing)
+        yield Finding(
+            "missing values",
+            "warning",
+            f"In the {counted(dropped[0, 0], 'row')} dropped for a missing {columns}, {what} is "
+            f"{rates[0][at]:{form}}, against {rates[1][at]:{form}} in the rows used.",
+            "The fit describes only the complete rows. Fill in the values, or give the missing "
+            "ones a level of their own.",
         )

@@ -1,7 +1,8 @@
 """The coefficient table, its intervals, and Wald tests."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,10 +12,14 @@ from glmkit._util.arrays import Array
 from glmkit.errors import GlmkitError, require_alpha, require_choice
 from glmkit.formula.hypothesis import parse_hypothesis
 from glmkit.inference.profile import profile_limits
-from glmkit.inference.subject import Subject
+from glmkit.inference.reliability import examined
 from glmkit.linalg.cholesky import Cholesky
+from glmkit.linalg.rows import MAIN
 from glmkit.model.model import Model
+from glmkit.model.state import FitState
 from glmkit.tables.table import Table
+
+_SINGULAR = 1e-13
 
 
 def wald_frame(
@@ -39,12 +44,11 @@ def level(alpha: float) -> str:
     return f"{100 * (1 - alpha):.10g}%"
 
 
-def coefficient_table(fit: Subject, exponentiate: bool, ci: str, alpha: float) -> Table:
+def coefficient_table(fit: FitState, exponentiate: bool, ci: str, alpha: float) -> Table:
+    """Estimates, errors, tests and intervals; as ratios if `exponentiate`."""
     require_choice("interval method", ci, ("wald", "profile"))
     model = fit.model
-    frame = wald_frame(
-        model, model.estimates.T.ravel(), model.errors.T.ravel(), alpha, model.flat_index
-    )
+    frame = wald_frame(model, model.estimates, model.errors, alpha, model.sections.index)
     if ci == "profile":
         frame[["lower", "upper"]] = profile_limits(fit, alpha)
     notes = [f"{level(alpha)} {'Wald' if ci == 'wald' else 'profile-likelihood'} intervals."]
@@ -53,14 +57,29 @@ def coefficient_table(fit: Subject, exponentiate: bool, ci: str, alpha: float) -
         scale = ratio_name(model)
         frame[["estimate", "lower", "upper"]] = np.exp(frame[["estimate", "lower", "upper"]])
         frame["std_error"] *= frame["estimate"]
-        notes.insert(
-            0, f"Each estimate is exp(coefficient), the {scale}; an intercept gives the baseline."
+        others = (
+            f", or in the {p} part the {ratio_name(model, p)}" for p in model.sections.parts[1:]
         )
+        meaning = f"the {scale}{''.join(others)}; an intercept gives the baseline"
+        notes.insert(0, f"Each estimate is exp(coefficient), {meaning}.")
+    for part in model.sections.parts[1:]:
+        notes.append(f"The {part} part models {model.mean_model.quantities[part].predictor}.")
     return fit.table(frame, notes, scale=scale)
 
 
-def ratio_name(model: Model) -> str:
-    if (name := model.family._ratio_name(model.link)) is None:
+def ratio_if_any(model: Model, part: str = MAIN) -> str | None:
+    """What exp(coefficient) means in a part, if anything."""
+    if not model.has_likelihood:
+        return None
+    if part != MAIN:
+        return model.mean_model.quantities[part].ratio
+    ratios = model.response.ratios
+    return next((name for link, name in ratios.items() if isinstance(model.link, link)), None)
+
+
+def ratio_name(model: Model, part: str = MAIN) -> str:
+    """As `ratio_if_any`, or an error."""
+    if (name := ratio_if_any(model, part)) is None:
         raise GlmkitError(
             f"Under the {model.link.name} link, exp(coefficient) is not a ratio of anything. "
             "Use marginal_effects(), or a log or logit link."
@@ -76,50 +95,63 @@ def tail(model: Model, chi_square: Any, df: Any) -> tuple[Any, Any]:
     return chi_square / df, special.fdtrc(df, model.df, chi_square / df)
 
 
-def wald_chi_square(model: Model, weights: Array, constants: Any = 0.0) -> float:
+class Wald(NamedTuple):
+    chi_square: float
+    #: The one combination of working coefficients that gives the whole statistic.
+    strongest: Array
+
+
+def wald(model: Model, weights: Array, constants: Any = 0.0) -> Wald:
     """NaN if the hypothesis involves what is not estimable, or its covariance is singular."""
     estimates, working = model.combine(weights)
-    if not np.isfinite(estimates).all():
-        return np.nan
-    distance = estimates - constants
+    nothing = np.zeros(model.stack.size)
+    if not len(weights) or not np.isfinite(estimates).all():
+        return Wald(np.nan if len(weights) else 0.0, nothing)
     # In an orthonormal basis of the hypothesis, collinear columns cost no digits.
     scale = np.sqrt(model.covariance.diagonal())
     scale = np.where(scale > 0, scale, 1.0)
     orthonormal, triangle = np.linalg.qr((working * scale).T)
     spread = orthonormal.T @ (model.covariance / scale[:, None] / scale) @ orthonormal
     factor = Cholesky.of(spread)
-    if factor is None or factor.independence < 1e-13:
-        return np.nan
-    distance = np.linalg.solve(triangle.T, distance)
-    return float(distance @ factor.solve(distance))
+    if factor is None or factor.rcond < _SINGULAR:
+        return Wald(np.nan, nothing)
+    distance = np.linalg.solve(triangle.T, estimates - constants)
+    solved = factor.solve(distance)
+    return Wald(float(distance @ solved), orthonormal @ solved / scale)
 
 
-def wald_test(fit: Subject, hypothesis: str | Sequence[str]) -> Table:
-    model = fit.model
-    weights, constants = parse_hypothesis(hypothesis, model.flat_names)
-    if np.linalg.matrix_rank(weights / np.abs(weights).max(axis=1, keepdims=True)) < len(weights):
+def wald_test(fit: FitState, hypothesis: str | Sequence[str]) -> Table:
+    """A joint test of hypotheses that are written with the coefficients' names."""
+    texts = [hypothesis] if isinstance(hypothesis, str) else hypothesis
+    if not isinstance(texts, Sequence) or not texts or not all(isinstance(t, str) for t in texts):
+        raise GlmkitError(
+            'A hypothesis is text that names coefficients, such as "x1 = x2", or a list of such '
+            "texts. Write each row of a matrix that way."
+        )
+    name, model = ", ".join(texts), replace(fit.model, aliases={})
+    reported, constants = parse_hypothesis(name, model.sections.names)
+    sizes = np.abs(reported).max(axis=1, keepdims=True)
+    if np.linalg.matrix_rank(reported / sizes) < len(reported):
         raise GlmkitError(
             "The hypothesis repeats or contradicts itself. Leave out the redundant part."
         )
-    model = model.without_aliases()
+    weights = reported @ model.sections.selection
     estimates, working = model.combine(weights)
-    if (
-        not np.isfinite(estimates).all()
-        or weights[:, np.isnan(fit.model.estimates.T.ravel())].any()
-    ):
+    if not np.isfinite(estimates).all() or reported[:, np.isnan(fit.model.estimates)].any():
         raise GlmkitError(
             "The hypothesis involves an aliased or infinite coefficient, so it has no Wald test. "
             "Use anova() or gk.compare()."
         )
-    statistic, p = tail(model, wald_chi_square(model, weights, constants), len(weights))
+    test = wald(model, weights, constants)
+    statistic, p = tail(model, test.chi_square, len(weights))
     row = {"df": len(weights), "statistic": float(statistic), "p_value": float(p)}
     if len(weights) == 1:
-        row = {
-            "estimate": estimates[0] - constants[0],
-            "std_error": model.standard_errors(working)[0],
-            **row,
-        }
-    name = hypothesis if isinstance(hypothesis, str) else ", ".join(hypothesis)
-    return fit.table(
-        pd.DataFrame(row, [name]), [f"Wald {'chi-square' if model.df == np.inf else 'F'} test."]
-    )
+        error = model.standard_errors(working)[0]
+        row = {"estimate": estimates[0] - constants[0], "std_error": error, **row}
+    notes = [f"Wald {'chi-square' if model.df == np.inf else 'F'} test."]
+    if np.isnan(test.chi_square):
+        notes.append("It has no statistic, since the covariance of what it tests is singular.")
+    if fit.model.aliased:
+        notes.append("The aliased coefficients are taken as 0, which shapes what the others mean.")
+    findings = examined(fit, test.strongest[None], [f"the test of {name}"])
+    return fit.table(pd.DataFrame(row, [name]), notes, findings)

@@ -4,34 +4,38 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from glmkit._util.arrays import Array
 from glmkit.errors import GlmkitError
-from glmkit.inference.subject import Subject
+from glmkit.linalg.rows import MAIN
+from glmkit.model.state import FitState
 from glmkit.tables.table import Table
 
 
-def vif(fit: Subject) -> Table:
-    model = fit.model
-    if not model.design.has_intercept or model.direction is not None:
+def vif(fit: FitState) -> Table:
+    """For the terms of the main part, from the model-based covariance."""
+    model, design = fit.model, fit.model.spec.design
+    main = model.estimates[: sum(len(s.rows) for s in model.sections.each if s.part == MAIN)]
+    if not design.has_intercept or np.isinf(main).any():
         raise GlmkitError(
             "Variance inflation needs a model with an intercept and finite estimates."
         )
-    inverse, own, rank = fit.inverse_information, model.basis.own_columns, model.basis.rank
-    transform = sparse.block_diag(
-        [sparse.csr_array(model.basis.as_matrix)[own]] * model.classes, format="csr"
-    )
-    slopes = np.flatnonzero(np.arange(len(inverse)) % rank)
+    inverse = model.covariance
+    if fit.is_robust or not model.dispersion > 0:
+        inverse = fit.solved("vif()").inverse_information()
+    basis, count = model.stack.bases[MAIN], len(model.stack.members[MAIN])
+    own = np.tile(basis.own_columns, count)
+    slopes = np.flatnonzero(own)
     # The intercept is in no later working column's way, so dropping it commutes with the basis.
-    transform = transform[slopes][:, slopes]
+    square = sparse.csr_array(basis.as_matrix)[basis.own_columns]
+    transform = sparse.csr_array(sparse.block_diag([square] * count))[slopes][:, slopes]
     covariance = inverse[np.ix_(slopes, slopes)]
-    scale = 1 / np.sqrt(covariance.diagonal())
-    information = np.linalg.inv(covariance * scale * scale[:, None]) * scale * scale[:, None]
-    undo = np.linalg.inv(transform.toarray()) if model.basis.mixed else None
+    information = _scaled_inverse(covariance)
+    undo = np.linalg.inv(transform.toarray()) if basis.mixed else None
     found = {}
-    for term in model.design.ordered_terms:
-        at = np.flatnonzero(np.isin(own[slopes % rank], model.design.layout.spans[term]))
-        if len(at):
+    for term in design.ordered_terms:
+        if len(at := np.flatnonzero(np.isin(own[slopes], design.layout.spans[term]))):
             # GVIF = det(the term's covariance) × det(its own information).
-            spread = (transform[at] @ (transform[at] @ covariance).T).T
+            spread = transform[at] @ (transform[at] @ covariance).T
             alone = (
                 information[np.ix_(at, at)]
                 if undo is None
@@ -40,7 +44,14 @@ def vif(fit: Subject) -> Table:
             log = np.linalg.slogdet(spread)[1] + np.linalg.slogdet(alone)[1]
             found[":".join(term)] = (np.exp(log), len(at), np.exp(log / (2 * len(at))))
     frame = pd.DataFrame(list(found.values()), list(found), ["gvif", "df", "se_inflation"])
-    return fit.table(
-        frame,
-        ["se_inflation is gvif^(1/(2·df)): how many times wider collinearity makes the intervals."],
-    )
+    notes = [
+        "se_inflation is gvif^(1/(2·df)): how many times wider collinearity makes the intervals."
+    ]
+    if len(model.spec.designs) > 1:
+        notes.append("These are the terms of the main part.")
+    return fit.table(frame, notes)
+
+
+def _scaled_inverse(covariance: Array) -> Array:
+    scale = 1 / np.sqrt(covariance.diagonal())
+    return np.asarray(np.linalg.inv(covariance * scale * scale[:, None]) * scale * scale[:, None])

@@ -1,7 +1,8 @@
 """Predictions along one variable, and pairwise contrasts of a factor's levels."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import combinations, product
 from typing import Any
 
@@ -9,15 +10,18 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from glmkit._util import limits
+from glmkit._util import limits, progress
 from glmkit._util.arrays import Array
-from glmkit.errors import GlmkitError, LimitError, joined, require_alpha, require_choice
+from glmkit.errors import GlmkitError, LimitError, joined, quote, require_alpha, require_choice
+from glmkit.formula.design import Design
 from glmkit.formula.factors import find_level
 from glmkit.inference.coefficients import level, ratio_name, wald_frame
-from glmkit.inference.subject import Subject
+from glmkit.inference.reliability import examined
 from glmkit.inference.variables import Variable, as_floats, describe, grid, pick
+from glmkit.linalg.rows import MAIN
 from glmkit.model.model import Model
-from glmkit.model.predict import LIMITS, Query, with_confidence
+from glmkit.model.predict import LIMITS, Predictor, Query
+from glmkit.model.state import FitState
 from glmkit.tables.table import Table, number
 
 
@@ -38,58 +42,75 @@ def _by_values(variable: Variable) -> Sequence[Any]:
 
 
 def effect(
-    fit: Subject,
+    fit: FitState,
     name: str,
     by: str | None,
     at: Any,
-    scale: str,
-    alpha: float,
+    query: Query,
     variables: Any = None,
 ) -> Table:
+    """Predictions with a band along one variable, the others typical."""
     model, variables = fit.model, variables or describe(fit, "effect()")
-    query, variable = Query(scale, "confidence", alpha), pick(fit, variables, name)
-    varied = {} if by is None else {(other := pick(fit, variables, by)).name: _by_values(other)}
+    predictor, variable = Predictor(model, query), pick(fit, variables, name)
+    varied: dict[str, Any] = {}
+    if by is not None:
+        other = pick(fit, variables, by)
+        varied[other.name] = _by_values(other)
     if variable.name in varied:
         raise GlmkitError("by= must name another variable.")
-    varied[variable.name] = _spread_over(variable, 60) if at is None else _given(variable, at)  # type: ignore[assignment]
+    varied[variable.name] = _spread_over(variable, 60) if at is None else _given(variable, at)
     columns = grid(variables, varied)
-    matrix = model.design.matrix(columns)
     roles = {role: column for role, column in model.spec.roles.items() if role == "offset"}
-    linear = model.finite_linear(matrix, model.spec.offset(columns, roles))
-    values = with_confidence(
-        model, query, model.expanded(model.covariance), matrix, linear, model.push(matrix)
-    )
-    values[model.not_estimable(matrix) | model.is_outside(linear, model.push(matrix))] = np.nan
+    matrices = model.spec.matrices(columns)[0]
+    linear = model.linear(matrices, replace(model.spec, roles=roles).offsets(columns))
+    values = np.stack(predictor.estimates(matrices, linear), axis=-1)
+    values[model.not_estimable(matrices) | model.is_outside(linear)] = np.nan
     shown = {
         key: variables[key].column(x) if variables[key].is_date else x for key, x in varied.items()
     }
-    if linear.ndim > 1:
-        shown["class" if "class" not in shown else "(class)"] = model.spec.response.classes[
-            scale == "link" :
-        ]
+    if predictor.classes is not None:
+        shown["class" if "class" not in shown else "(class)"] = predictor.classes
     index = pd.MultiIndex.from_product([list(x) for x in shown.values()], names=list(shown))
-    rows = values.reshape(len(columns), 3, -1).swapaxes(1, 2).reshape(-1, 3)
-    frame = pd.DataFrame(rows, index if index.nlevels > 1 else index.get_level_values(0), LIMITS)
+    frame = pd.DataFrame(
+        values.reshape(-1, 3), index if index.nlevels > 1 else index.get_level_values(0), LIMITS
+    )
     held = [
         f"{key} = {number(other.typical)}" for key, other in variables.items() if key not in varied
     ]
-    held += ["one unit of exposure"] * ("exposure" in model.spec.roles)
+    if "exposure" in model.spec.roles:
+        held.append("one unit of exposure")
     return fit.table(
-        frame, [f"{level(alpha)} confidence band" + (f", at {joined(held, 12)}." if held else ".")]
+        frame,
+        [f"{level(query.alpha)} confidence band" + (f", at {joined(held, 12)}." if held else ".")],
     )
 
 
 def _given(variable: Variable, at: Any) -> Sequence[Any] | Array:
-    if variable.levels is not None:
-        return [find_level(value, variable.levels, variable.name) for value in np.atleast_1d(at)]
-    return as_floats(
-        pd.to_datetime(np.atleast_1d(at)).to_numpy() if variable.is_date else np.atleast_1d(at)
-    )
+    try:
+        values = np.atleast_1d(at)
+        if isinstance(at, Mapping | set) or values.ndim > 1:
+            raise TypeError
+        if variable.levels is None:
+            return as_floats(pd.to_datetime(values).to_numpy() if variable.is_date else values)
+    except (TypeError, ValueError):
+        raise GlmkitError(
+            f"at= takes values of {variable.name!r}, as a list, not {quote(at)}. To set other "
+            "variables, pass rows to predict()."
+        ) from None
+    return [find_level(value, variable.levels, variable.name) for value in values]
 
 
 def contrasts(
-    fit: Subject, name: str, by: str | None, adjust: str | None, exponentiate: bool, alpha: float
+    fit: FitState,
+    name: str,
+    by: str | None,
+    adjust: str | None,
+    exponentiate: bool,
+    alpha: float,
+    part: str,
 ) -> Table:
+    """Pairwise differences of a factor's levels, in one part's linear predictor."""
+    require_choice("part", part, fit.model.spec.designs)
     require_choice("adjust", adjust, (None, "holm", "bonferroni", "tukey", "fdr"))
     require_alpha(alpha)
     model, variables = fit.model, describe(fit, "contrasts()")
@@ -99,32 +120,53 @@ def contrasts(
             f"contrasts() compares the levels of a factor, by another variable. Write C({name}) "
             "in the formula, or use marginal_effects()."
         )
+    if factor.name not in model.spec.designs[part].variables:
+        elsewhere = next(
+            key for key, design in model.spec.designs.items() if factor.name in design.variables
+        )
+        raise GlmkitError(f'{name!r} is not in the {part} part. Pass part="{elsewhere}".')
     groups = [None] if within is None else _by_values(within)
     if len(groups) * math.comb(len(factor.levels), 2) > limits.COMPARISONS:
         raise LimitError(
             f"{name!r} gives more than {limits.COMPARISONS:,} pairs, the limit. Pool its levels."
         )
-    means = _level_means(model, variables, factor, within)
+    means = _level_means(model.spec.designs[part], variables, factor, within)
     earlier, later = np.array(list(combinations(range(len(factor.levels)), 2))).T
     labels = [
         f"{factor.levels[b]} {'/' if exponentiate else '-'} {factor.levels[a]}"
         for a, b in zip(earlier, later, strict=True)
     ]
-    classes = model.spec.response.classes[1:] if model.coef.ndim > 1 else (None,)
-    frames = []
-    for unit, rows in product(np.eye(model.classes), means):
-        estimates, working = model.combine(np.kron(unit, rows[later] - rows[earlier]))
+    sections = [section for section in model.sections.each if section.part == part]
+    classes = (
+        [section.key for section in sections]
+        if len(sections) > 1 or (model.mean_model.by_class and part == MAIN)
+        else [None]
+    )
+    frames, combinations_tested = [], []
+    for a, rows in progress.counting("Contrasts", list(product(model.stack.members[part], means))):
+        weights = np.zeros((len(labels), len(model.coef)))
+        weights[:, model.stack.design.spans[a]] = rows[later] - rows[earlier]
+        estimates, working = model.combine(weights)
         frame = wald_frame(model, estimates, model.standard_errors(working), alpha, labels)
         frames.append(_adjusted(model, frame, adjust, len(factor.levels), alpha))
+        if fit.is_robust:
+            combinations_tested.append(np.where(np.isfinite(estimates)[:, None], working, 0.0))
+    findings = (
+        examined(fit, np.concatenate(combinations_tested), labels * len(frames))
+        if fit.is_robust
+        else []
+    )
     keys = {"class": classes, None if within is None else within.name: groups}
     keys = {key: values for key, values in keys.items() if values[0] is not None}
     frame = pd.concat(frames)
     if keys:
         frame.index = pd.MultiIndex.from_product([*keys.values(), labels], names=[*keys, None])
-    scale = f"the {model.link.name} scale"
+    scale = f"the {model.mean_model.links[part].name} scale"
     if exponentiate:
-        scale, frame[LIMITS] = f"the scale of the {ratio_name(model)}", np.exp(frame[LIMITS])
+        scale, frame[LIMITS] = f"the scale of the {ratio_name(model, part)}", np.exp(frame[LIMITS])
         frame["std_error"] *= frame["estimate"]
+    if model.has_parts:
+        scale += f" of the {part} part"
     method = {
         None: "Not adjusted for multiplicity.",
         "tukey": "P-values and intervals: Tukey.",
@@ -132,14 +174,14 @@ def contrasts(
     return fit.table(
         frame,
         [f"On {scale}, with other factors weighted equally and numbers at their means. {method}"],
+        findings,
     )
 
 
 def _level_means(
-    model: Model, variables: dict[str, Variable], factor: Variable, within: Variable | None
+    design: Design, variables: dict[str, Variable], factor: Variable, within: Variable | None
 ) -> Array:
     """Design rows by group and level, averaged over the factors that the level meets."""
-    design = model.design
     inputs = [design.inputs(term) for term in design.terms]
     partners = {name for names in inputs if factor.name in names for name in names}
     varied: dict[str, Any] = {} if within is None else {within.name: _by_values(within)}
@@ -169,8 +211,10 @@ def _adjusted(
         return frame
     critical = model.critical(alpha / count)
     if method == "tukey":
-        p = stats.studentized_range.sf(
-            np.abs(frame["statistic"][known]) * np.sqrt(2), levels, model.df
+        ranges = np.abs(frame["statistic"][known].to_numpy()) * np.sqrt(2)
+        batches = progress.counting("Tukey's adjustment", np.array_split(ranges, -(-count // 20)))
+        p = np.concatenate(
+            [stats.studentized_range.sf(batch, levels, model.df) for batch in batches]
         )
         critical = stats.studentized_range.isf(alpha, levels, model.df) / np.sqrt(2)
     elif method == "holm":

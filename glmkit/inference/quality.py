@@ -1,17 +1,19 @@
 """How well predictions match outcomes, on the fitted rows or on others."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from glmkit._util.arrays import Array, times
-from glmkit.errors import GlmkitError, require_choice, require_positive
-from glmkit.inference.rowwise import row_dispersion
-from glmkit.linalg.rows import Rows, scaled
-from glmkit.links import Log
+from glmkit.errors import DataWarning, GlmkitError, quote, require_choice, require_positive, warn
+from glmkit.likelihoods.distribution import Distribution
+from glmkit.linalg.blocks import Blocks
+from glmkit.linalg.rows import MAIN, Rows, scaled
 from glmkit.model.frame import ModelFrame
 from glmkit.model.model import Model
+from glmkit.model.state import SAMPLE_ROWS, FitState
 
 LOSSES = ("zero_one", "squared", "absolute", "logistic", "cross_entropy")
 
@@ -20,39 +22,59 @@ LOSSES = ("zero_one", "squared", "absolute", "logistic", "cross_entropy")
 class Outcomes:
     """Rows in memory, as plain arrays."""
 
+    model: Model
     y: Array
     mean: Array
     #: Weights × trials × frequencies.
     weight: Array
     frequency: Array
-    dispersion: Array
     #: exp(offset) under the log link, else 1.
     exposure: Array
+    blocks: Blocks[Rows]
 
     @classmethod
-    def of(cls, model: Model, dataset: ModelFrame) -> "Outcomes":
-        def arrays(rows: Rows) -> list[tuple[Array, ...]]:
-            ones, is_rate = rows.ones(), rows.offset is not None and isinstance(model.link, Log)
-            exposure = np.exp(rows.offset) if is_rate and rows.offset is not None else ones
-            y, mean = model.family._modelled(rows.y), model.fitted(rows.matrix, rows.offset)
-            return [
-                (
-                    y,
-                    mean,
-                    rows.weigh(ones),
-                    scaled(ones, rows.frequencies),
-                    row_dispersion(model, rows),
-                    exposure,
-                )
-            ]
+    def of(cls, fit: FitState, frame: ModelFrame | None = None) -> "Outcomes":
+        """Of the fit's rows at hand, or of `frame`."""
+        model, frame = fit.model, frame or fit.at_hand
+        if "weights" in model.spec.roles and "weights" not in frame.spec.roles:
+            warn(
+                "The model's weights were given as values, so these rows are judged without any. "
+                "To weigh them, put their weights in a column named '(weights)'.",
+                DataWarning,
+            )
 
-        return cls(*map(np.concatenate, zip(*dataset.rows.sum(arrays), strict=True)))
+        def arrays(rows: Rows) -> list[tuple[Array, ...]]:
+            exposure = np.exp(rows.offset(MAIN)) if model.is_rate else rows.ones()
+            y = model.mean_model.modelled(rows.y)
+            return [(y, model.fitted(rows), rows.total_weights, rows.copies, exposure)]
+
+        y, mean, weight, frequency, exposure = map(
+            np.concatenate, zip(*frame.rows.sum(arrays), strict=True)
+        )
+        return cls(model, y, mean, weight, frequency, exposure, frame.rows)
+
+    @cached_property
+    def rows(self) -> Rows:
+        """As one block."""
+        return Rows.stack(self.blocks.sum(lambda rows: [rows]))
+
+    @property
+    def dispersion(self) -> Array:
+        return self.model.dispersion / scaled(
+            self.rows.ones(), self.model.likelihood.size(self.rows)
+        )
+
+    @cached_property
+    def distribution(self) -> Distribution:
+        return self.model.distribution(self.rows)
 
 
 def require_binary(model: Model, what: str) -> None:
-    if model.family._outcome != "binary":
+    """Refuse any model that has no single event."""
+    if model.response.event is None:
         raise GlmkitError(
-            f"{what} is for yes-or-no outcomes, not the {model.family._title} family. See lift()."
+            f"{what} is for yes-or-no outcomes, not the {model.mean_model.title} family. See "
+            "lift()."
         )
 
 
@@ -108,9 +130,9 @@ def totals(outcomes: Outcomes, group: Array) -> pd.DataFrame:
 
 
 def require_single(model: Model, what: str) -> None:
-    if model.coef.ndim > 1:
+    if model.response.is_vector:
         raise GlmkitError(
-            f"{what} needs one mean per row, and the {model.family._title} family has several. "
+            f"{what} needs one mean per row, and the {model.mean_model.title} family has several. "
             "See loss()."
         )
 
@@ -128,19 +150,11 @@ def lift(outcomes: Outcomes, bins: int) -> pd.DataFrame:
     return frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="bin"))
 
 
-def totals_by(outcomes: Outcomes, values: pd.Series, bins: int) -> pd.DataFrame:
-    """Actual against expected by a column's levels, or by bins of a number."""
-    if values.dtype.kind in "iuf" and values.nunique() > bins:
-        values = pd.qcut(values, bins, duplicates="drop")
-    group, labels = pd.factorize(values, sort=True, use_na_sentinel=False)
-    return totals(outcomes, group).set_axis(pd.Index(labels, name=values.name))
-
-
 def confusion(model: Model, outcomes: Outcomes) -> pd.DataFrame:
     y, mean = outcomes.y, outcomes.mean
     predicted = mean.argmax(axis=1) if mean.ndim > 1 else (mean >= 0.5).astype(np.intp)
     shares = y.T if y.ndim > 1 else (1 - y, y)
-    classes = model.labels
+    classes = model.response.classes
     counts = [np.bincount(predicted, share * outcomes.weight, len(classes)) for share in shares]
     return pd.DataFrame(
         counts, pd.Index(classes, name="actual"), pd.Index(classes, name="predicted")
@@ -148,11 +162,11 @@ def confusion(model: Model, outcomes: Outcomes) -> pd.DataFrame:
 
 
 def loss(
-    model: Model, dataset: ModelFrame, kind: str, offered: tuple[str, ...] | None = None
+    model: Model, frame: ModelFrame, kind: str, offered: tuple[str, ...] | None = None
 ) -> float:
+    """The mean loss for each single outcome."""
     require_choice("loss", kind, LOSSES)
-    by_outcome = {"binary": LOSSES, "classes": ("zero_one", "squared", "absolute", "cross_entropy")}
-    offered = offered or by_outcome.get(model.family._outcome, ("squared", "absolute"))
+    offered = offered or model.response.losses
     if kind not in offered:
         raise GlmkitError(
             f"The {kind} loss does not apply to this model. It has: {', '.join(offered)}."
@@ -162,17 +176,13 @@ def loss(
         weight = rows.repeats
         return float(weight @ _row_losses(model, kind, rows)), float(weight.sum())
 
-    total, count = dataset.rows.sum(block)
+    total, count = frame.rows.sum(block)
     return float(total / count)
 
 
 def _row_losses(model: Model, kind: str, rows: Rows) -> Array:
-    y, linear, push = (
-        model.family._modelled(rows.y),
-        model.finite_linear(rows.matrix, rows.offset),
-        model.push(rows.matrix),
-    )
-    mean = model.mean(linear, push)
+    y, linear = model.mean_model.modelled(rows.y), model.linear(rows.matrices, rows.offsets)
+    mean = model.mean_model.mean(linear)
     if kind in ("squared", "absolute"):
         return np.asarray(
             (np.abs(y - mean) ** (2 if kind == "squared" else 1)).reshape(len(y), -1).sum(axis=1)
@@ -185,7 +195,51 @@ def _row_losses(model: Model, kind: str, rows: Rows) -> Array:
         )
     if kind == "zero_one":
         return np.where(mean >= 0.5, 1 - y, y)
-    log_mean, log_rest = model.link.log_tails(
-        linear if push is None else np.where(push == 0, linear, push * np.inf)
-    )
+    log_mean, log_rest = model.link.log_tails(linear.limit())
     return -times(y, log_mean) - times(1 - y, log_rest)
+
+
+def auc(fit: FitState) -> float:
+    """On every row of the fit's frame."""
+    require_binary(fit.model, "auc()")
+    frame = fit.rows("auc() without data")
+    if not frame.source.in_memory and frame.counts.used > SAMPLE_ROWS:
+        raise GlmkitError(
+            "auc() ranks every row, which is not done on Dask. Pass a sample as data."
+        )
+    return roc(Outcomes.of(fit, frame))[2]
+
+
+def actual_vs_expected(fit: FitState, by: str, bins: int) -> pd.DataFrame:
+    """Totals by the levels of any column, or by bins of a number."""
+    require_single(fit.model, "actual_vs_expected()")
+    require_positive("bins", bins, whole=True)
+    frame = fit.rows("actual_vs_expected() without data")
+    if not frame.source.in_memory:
+        raise GlmkitError("On Dask, group predict()'s result yourself, or pass a sample as data.")
+    if not isinstance(by, str):
+        raise GlmkitError(
+            f"by names one column, not {quote(by)}. For two columns or for bands of your own, add "
+            "a column that holds them and pass the frame as data."
+        )
+    frame.source.require([by], "by= names")
+    used = np.concatenate(frame.columns.sum(lambda columns: [columns.positions]))
+    values = frame.source.frame[by].iloc[used]
+    if values.dtype.kind in "iuf" and values.nunique() > bins:
+        values = pd.qcut(values, bins, duplicates="drop")
+    group, labels = pd.factorize(values, sort=True, use_na_sentinel=False)
+    return totals(Outcomes.of(fit), group).set_axis(pd.Index(labels, name=by))
+
+
+def pseudo_r2(fit: FitState) -> pd.Series:
+    """NaN where a measure needs probabilities and the response has a density."""
+    llf, null = np.array([fit.statistic("llf"), fit.statistic("null_llf")])
+    cox_snell = -np.expm1(2 * (null - llf) / fit.counts.nobs)
+    found = pd.Series(np.nan, ["deviance", "mcfadden", "cox_snell", "nagelkerke"])
+    found["cox_snell"] = cox_snell
+    if not fit.model.has_parts:
+        found["deviance"] = 1 - np.divide(fit.statistic("deviance"), fit.statistic("null_deviance"))
+    if fit.model.response.is_discrete:
+        found["mcfadden"] = 1 - llf / null
+        found["nagelkerke"] = cox_snell / -np.expm1(2 * null / fit.counts.nobs)
+    return found

@@ -10,17 +10,21 @@ from scipy import special
 
 from glmkit._util.arrays import Array, times
 from glmkit.errors import GlmkitError, require_choice, require_positive, require_seed
-from glmkit.inference.subject import Subject
-from glmkit.linalg.rows import Rows, scaled
+from glmkit.inference.leverage import Hat, observation_derivatives
+from glmkit.linalg.rows import MAIN, Rows, scaled
+from glmkit.linalg.stack import as_matrices
 from glmkit.model.frame import ModelFrame
 from glmkit.model.model import Model
+from glmkit.model.state import FitState
 
 RESIDUALS = ("deviance", "pearson", "response", "working", "quantile")
 INFLUENCE = ["leverage", "cooks_distance", "std_resid"]
+_FULL_LEVERAGE = 1 - 1e-10
+_LEAST_CHANCE = 2.0**-53
 
 
-def per_row(
-    dataset: ModelFrame, function: Callable[[Rows], Array], columns: Sequence[Any] | None = None
+def _per_row(
+    frame: ModelFrame, function: Callable[[Rows], Array], columns: Sequence[Any] | None = None
 ) -> Any:
     """A Series or frame on the rows' index; a lazy one on Dask."""
 
@@ -32,15 +36,9 @@ def per_row(
         )
 
     like = labelled(np.zeros(0 if columns is None else (0, len(columns))), pd.RangeIndex(0))
-    return dataset.table.gather(
-        dataset.rows, lambda rows: labelled(function(rows), rows.origin.index), like
+    return frame.source.gather(
+        frame.rows, lambda rows: labelled(function(rows), rows.origin.index), like
     )
-
-
-def row_dispersion(model: Model, rows: Rows) -> Array:
-    """φ of each row's own distribution. Weights scale it only where φ is a parameter."""
-    size = rows.precision if model.family.estimates_dispersion else rows.trials
-    return model.dispersion / scaled(rows.ones(), size)
 
 
 def _generator(seed: int | None, rows: Rows) -> np.random.Generator:
@@ -54,87 +52,85 @@ def _generator(seed: int | None, rows: Rows) -> np.random.Generator:
     )
 
 
-def residuals(model: Model, dataset: ModelFrame, kind: str, seed: int | None) -> Any:
+def residuals(model: Model, frame: ModelFrame, kind: str, seed: int | None) -> Any:
+    """With classes, all kinds but the deviance and the quantile have a column for each."""
     require_choice("kind of residual", kind, RESIDUALS)
-    columns = None
-    if model.coef.ndim > 1 and kind != "deviance":
-        if kind == "quantile":
-            raise GlmkitError(
-                'Classes have no order, and so no quantile residuals. Use "pearson" or "deviance".'
-            )
-        columns = model.spec.response.classes[kind == "working" :]
-    return per_row(dataset, partial(residual, model, kind, seed), columns)
+    columns, by_class = None, model.mean_model.by_class
+    if by_class and kind == "quantile":
+        raise GlmkitError(
+            'Classes have no order, and so no quantile residuals. Use "pearson" or "deviance".'
+        )
+    if kind == "working" and not (by_class or model.mean_model.is_inverse_link):
+        raise GlmkitError(
+            "A mean that draws on several linear predictors has no working residual. Use "
+            '"quantile".'
+        )
+    if model.response.is_vector and kind not in ("deviance", "quantile"):
+        columns = model.response.classes[kind == "working" :]
+    return _per_row(frame, partial(_residual, model, kind, seed), columns)
 
 
-def residual(model: Model, kind: str, seed: int | None, rows: Rows) -> Array:
-    family, linear = model.family, model.finite_linear(rows.matrix, rows.offset)
-    mu = model.mean(linear, model.push(rows.matrix))
-    raw, root = family._modelled(rows.y) - mu, np.sqrt(scaled(rows.ones(), rows.precision))
+def _residual(model: Model, kind: str, seed: int | None, rows: Rows) -> Array:
+    if kind == "quantile":
+        distribution = model.distribution(rows)
+        below, up_to = distribution.cdf_below(rows.y), distribution.cdf(rows.y)
+        chance = below + (up_to - below) * _generator(seed, rows).random(len(rows))
+        return np.asarray(special.ndtri(np.clip(chance, _LEAST_CHANCE, 1 - _LEAST_CHANCE)))
+    mu = model.fitted(rows)
+    raw = model.mean_model.modelled(rows.y) - mu
     if kind == "response":
         return raw
-    if kind == "pearson":
-        return scaled(times(raw, 1 / family._deviation(mu)), root)
+    if kind == "working" and raw.ndim > 1:
+        return np.asarray(raw[:, 1:] / mu[:, 1:] - raw[:, :1] / mu[:, :1])
     if kind == "working":
-        return (
-            times(raw, 1 / model.link.slope(linear))
-            if raw.ndim == 1
-            else np.asarray(raw[:, 1:] / mu[:, 1:] - raw[:, :1] / mu[:, :1])
-        )
-    if kind == "deviance":
-        size = root * np.sqrt(np.maximum(family.unit_deviance(rows.y, mu), 0.0))
-        return size if raw.ndim > 1 else times(np.sign(raw), size)
-    dispersion = row_dispersion(model, rows)
-    below, up_to = family._cdf_below(rows.y, mu, dispersion), family.cdf(rows.y, mu, dispersion)
-    chance = below + (up_to - below) * _generator(seed, rows).random(len(rows))
-    return np.asarray(special.ndtri(np.clip(chance, 2.0**-53, 1 - 2.0**-53)))
-
-
-def influence(fit: Subject, dataset: ModelFrame) -> Any:
-    model = fit.model
-    return per_row(
-        dataset,
-        partial(_influence, model, model.expanded(fit.inverse_information), fit.facts.n_coef),
-        INFLUENCE,
+        return times(raw, 1 / model.link.slope(model.linear(rows.matrices, rows.offsets).values[0]))
+    distribution = model.distribution(rows, 1.0)
+    # Weights that are not already in the row's own distribution multiply its log density.
+    root = np.sqrt(
+        scaled(rows.ones(), rows.precision) / scaled(rows.ones(), model.likelihood.size(rows))
     )
+    if kind == "pearson":
+        return scaled(times(raw, 1 / distribution.standard_deviation), root)
+    size = root * np.sqrt(np.maximum(distribution.scaled_deviance(rows.y), 0.0))
+    return size if raw.ndim > 1 else times(np.sign(raw), size)
 
 
-def _influence(model: Model, forms: Any, n_coef: int, rows: Rows) -> Array:
-    k, family, push = model.classes, model.family, model.push(rows.matrix)
-    closed = None if push is None else family._margins(model.link, rows.y, push) > 0
-    parts = family._derivatives(
-        model.link, rows.y, model.finite_linear(rows.matrix, rows.offset), False, closed
-    )
-    score = scaled(parts.score, rows.precision).reshape(-1, k)
-    spread = model.row_forms(rows.matrix, forms)
-    hat = scaled(parts.weight, rows.precision).reshape(-1, k, k) @ spread
-    leverage = np.trace(hat, axis1=1, axis2=2)
-    left = np.where(leverage / k < 1 - 1e-10, 1 - leverage / k, np.nan)
-    cooks = np.einsum("na,nab,nb->n", score, spread, score) / (left**2 * model.dispersion * n_coef)
-    return np.column_stack(
-        [
-            leverage,
-            cooks,
-            residual(model, "deviance", None, rows) / np.sqrt(left * model.dispersion),
-        ]
-    )
+def influence(fit: FitState, frame: ModelFrame) -> Any:
+    """On the coefficients of the main part."""
+    parts = [MAIN, *filter(None, [fit.model.mean_model.intercept_part])]
+    return _per_row(frame, partial(_influence, fit.model, Hat.of(fit, parts)), INFLUENCE)
 
 
-def simulate(model: Model, dataset: ModelFrame, n: int, seed: int | None) -> Any:
+def _influence(model: Model, hat: Hat, rows: Rows) -> Array:
+    derivatives, spread = observation_derivatives(model, rows), hat.spread(rows)
+    scores = np.column_stack([derivatives.scores[a] for a in hat.predictors])
+    leverage = np.einsum("nab,nba->n", as_matrices(derivatives.weights, hat.predictors), spread)
+    share = leverage / len(hat.predictors)
+    left = np.where(share < _FULL_LEVERAGE, 1 - share, np.nan)
+    distance = np.einsum("na,nab,nb->n", scores, spread, scores)
+    cooks = distance / (left**2 * model.dispersion * hat.stack.size)
+    standardized = _residual(model, "deviance", None, rows) / np.sqrt(left * model.dispersion)
+    return np.column_stack([leverage, cooks, standardized])
+
+
+def simulate(model: Model, frame: ModelFrame, n: int, seed: int | None) -> Any:
+    """Counts where the response was given as counts, and otherwise shares or values."""
     require_positive("n", n, whole=True)
+    if not model.dispersion > 0:
+        raise GlmkitError(
+            "The model fits every row exactly, so it has no dispersion to draw with. Use fewer "
+            "terms."
+        )
     columns: Any = [f"sim_{at + 1}" for at in range(n)]
-    if model.coef.ndim > 1:
-        columns = pd.MultiIndex.from_product([columns, model.spec.response.classes])
+    if model.response.is_vector:
+        columns = pd.MultiIndex.from_product([columns, model.response.classes])
 
     def draw(rows: Rows) -> Array:
-        mu, dispersion, rng = (
-            model.fitted(rows.matrix, rows.offset),
-            row_dispersion(model, rows),
-            _generator(seed, rows),
-        )
-        draws = (model.family.sample(mu, dispersion, rng) for _ in range(n))
-        if rows.trials is not None and (model.spec.response.parts or "trials" in model.spec.roles):
-            draws = (np.rint(scaled(share, rows.trials)) for share in draws)
-        return np.column_stack(list(draws)).astype(float)
+        distribution, rng = model.distribution(rows), _generator(seed, rows)
+        draws = [distribution.sample(rng) for _ in range(n)]
+        if rows.trials is not None and not model.response.weighted_shares:
+            draws = [np.rint(scaled(share, rows.trials)) for share in draws]
+        return np.column_stack(draws).astype(float)
 
-    result = per_row(dataset, draw, columns)
-    return result.set_axis(columns, axis=1) if dataset.table.in_memory else result
+    result = _per_row(frame, draw, columns)
+    return result.set_axis(columns, axis=1) if frame.source.in_memory else result

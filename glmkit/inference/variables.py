@@ -11,15 +11,15 @@ import pandas as pd
 from glmkit._util.arrays import Array
 from glmkit.data.columns import Columns, Labels, Level, Value, as_labels, sort_levels
 from glmkit.data.text import parse_dates
-from glmkit.errors import GlmkitError, listing, nearest
+from glmkit.errors import GlmkitError, listing, nearest, quote
 from glmkit.formula.coding import reference_position
+from glmkit.formula.evaluation import AS_FACTOR, ON_DATES
 from glmkit.formula.expression import Call, Name, Node, walk
 from glmkit.formula.factors import level_positions
-from glmkit.formula.scope import ON_DATES
-from glmkit.inference.subject import Subject
 from glmkit.linalg.blocks import Extent
 from glmkit.linalg.rows import scaled
-from glmkit.model.spec import role_values
+from glmkit.model.roles import role_values
+from glmkit.model.state import FitState
 
 
 @dataclass(frozen=True)
@@ -58,38 +58,37 @@ def as_floats(values: Any) -> Array:
 
 def wraps_column(node: Node) -> str | None:
     """The column that a factor is, bare or inside C(), factor() or relevel()."""
-    while (
-        isinstance(node, Call)
-        and node.function in ("C", "factor", "as.factor", "relevel")
-        and node.args
-    ):
+    while isinstance(node, Call) and node.function in AS_FACTOR and node.args:
         node = node.args[0]
     return node.name if isinstance(node, Name) else None
 
 
-def describe(fit: Subject, purpose: str) -> dict[str, Variable]:
+def describe(fit: FitState, purpose: str) -> dict[str, Variable]:
     """The predictors' columns, then those that only an offset reads."""
-    dataset, design, roles = fit.rows(purpose), fit.model.design, fit.model.spec.roles
-    coded = {wraps_column(f.expression.node): f for f in design.factors.values() if f.levels}
+    frame, spec, roles = fit.rows(purpose), fit.model.spec, fit.model.spec.roles
+    coded = {wraps_column(f.expression.node): f for f in spec.factors.values() if f.levels}
     calls = (
         node
-        for f in design.factors.values()
+        for f in spec.factors.values()
         for node in walk(f.expression.node)
         if isinstance(node, Call)
     )
     dated = {
         wraps_column(call.args[0])
         for call in calls
-        if call.function in ON_DATES and call.function not in design.scope.env
+        if call.function in ON_DATES and call.function not in spec.scope.env
     }
-    shifts = [name for offset in design.offsets for name in design.scope.inputs(offset)]
-    names = list(dict.fromkeys([*design.variables, *shifts, *filter(None, [roles.get("offset")])]))
+    names = list(
+        dict.fromkeys(
+            [*spec.variables, *spec.offset_variables, *filter(None, [roles.get("offset")])]
+        )
+    )
 
     def summarise(columns: Columns) -> tuple[Any, ...]:
         counts = scaled(np.ones(len(columns)), role_values(roles, "freq_weights", columns))
         found: list[Any] = []
         for name in names:
-            value = columns[name]
+            value = columns.as_written(name) if name in coded else columns[name]
             if name in coded or (
                 name not in dated and (isinstance(value, Labels) or value.dtype == bool)
             ):
@@ -117,12 +116,10 @@ def describe(fit: Subject, purpose: str) -> dict[str, Variable]:
 
     variables = {}
     for name, (tally, total, extent, is_date) in zip(
-        names, dataset.parts.sum(summarise), strict=True
+        names, frame.columns.sum(summarise), strict=True
     ):
         if not (tally := +tally):
-            variables[name] = Variable(
-                name, None, total / dataset.counts.nobs, extent, bool(is_date)
-            )
+            variables[name] = Variable(name, None, total / frame.counts.nobs, extent, bool(is_date))
             continue
         levels = sort_levels(tally)
         if name in coded and set(order := coded[name].levels or ()) == set(levels):
@@ -132,18 +129,20 @@ def describe(fit: Subject, purpose: str) -> dict[str, Variable]:
     return variables
 
 
-def pick(fit: Subject, variables: Mapping[str, Variable], name: str) -> Variable:
+def pick(fit: FitState, variables: Mapping[str, Variable], name: str) -> Variable:
     """A predictor, by its column's name or by its factor's, such as "C(year)"."""
-    design = fit.model.design
+    spec = fit.model.spec
+    if not isinstance(name, str):
+        raise GlmkitError(f"Name one predictor, as text, not {quote(name)}.")
     if (
-        name in design.factors
-        and len(inputs := design.scope.inputs(design.factors[name].expression)) == 1
+        name in spec.factors
+        and len(inputs := spec.scope.inputs(spec.factors[name].expression)) == 1
     ):
         name = inputs[0]
-    if name not in design.variables:
+    if name not in spec.variables:
         raise GlmkitError(
-            f"{name!r} is not a predictor of the model.{nearest(name, design.variables)} "
-            f"Its predictors are {listing(design.variables)}."
+            f"{name!r} is not a predictor of the model.{nearest(name, spec.variables)} "
+            f"Its predictors are {listing(spec.variables)}."
         )
     return variables[name]
 

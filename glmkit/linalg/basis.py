@@ -81,8 +81,9 @@ class Basis:
     def reduce(self, product: Array) -> Array:
         return product if self._map is None else np.asarray(self._transposed @ product)
 
-    def expand_square(self, square: Array) -> Array:
-        return self.expand(self.expand(square).T).T
+    def expand_absolute(self, coef: Array) -> Array:
+        """As `expand`, with nothing allowed to cancel."""
+        return np.abs(coef) if self._map is None else np.asarray(abs(self._map) @ np.abs(coef))
 
     def reduce_square(self, square: Array) -> Array:
         return self.reduce(self.reduce(square).T).T

@@ -26,7 +26,10 @@ def add(left: Any, right: Any) -> Any:
     if hasattr(left, "merge"):
         return left.merge(right)
     if isinstance(left, tuple):
-        return tuple(map(add, left, right))
+        make = getattr(left, "_make", tuple)  # a named record stays one
+        return make(map(add, left, right))
+    if type(left) is dict:
+        return {key: add(value, right[key]) for key, value in left.items()}
     return operator.add(left, right)
 
 

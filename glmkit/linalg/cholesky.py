@@ -46,7 +46,7 @@ class Cholesky:
         return None if failed or np.isnan(lower[-1, -1]) else cls(scale, block, rest, cross, lower)
 
     @property
-    def independence(self) -> float:
+    def rcond(self) -> float:
         """About the smallest eigenvalue of the scaled matrix. Pivots alone can overstate it."""
         return float(lapack.dpocon(self.lower, 1.0, uplo="L")[0]) if self.lower.size else 1.0
 

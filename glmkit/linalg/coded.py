@@ -60,6 +60,11 @@ class CodedMatrix:
     categorical: tuple[CategoricalBlock, ...]
     width: int
 
+    @classmethod
+    def ones(cls, rows: int) -> "CodedMatrix":
+        """An intercept alone."""
+        return cls(np.ones((1, rows)), np.zeros(1, dtype=np.intp), (), 1)
+
     def __len__(self) -> int:
         return int(self.dense.shape[1])
 
@@ -111,6 +116,16 @@ class CodedMatrix:
             self.width + count,
         )
 
+    def beside(self, other: "CodedMatrix") -> "CodedMatrix":
+        """With the columns of `other` added at the end."""
+        moved = (block._replace(at=block.at + self.width) for block in other.categorical)
+        return CodedMatrix(
+            np.concatenate([self.dense, other.dense]),
+            np.concatenate([self.dense_at, other.dense_at + self.width]),
+            (*self.categorical, *moved),
+            self.width + other.width,
+        )
+
     def absolute(self) -> "CodedMatrix":
         categorical = tuple(
             s if s.values is None else s._replace(values=np.abs(s.values)) for s in self.categorical
@@ -156,11 +171,21 @@ class CodedMatrix:
             if left.codes is right.codes:
                 tables.append(left.totals(values))
             else:
-                shape = (len(left.at) + 1, len(right.at) + 1)
-                cells = np.multiply(left.codes, shape[1], dtype=np.intp) + right.codes
-                table = np.bincount(cells, values, shape[0] * shape[1])
-                tables.append(table.reshape(shape)[1:, 1:])
+                tables.append(_cross_table(left, right, values))
         return Gram(self.width, places, tables)
+
+    def cross(self, other: "CodedMatrix", weights: Array) -> Array:
+        """XᵀWZ, where Z is another design on the same rows."""
+        product = np.zeros((self.width, other.width))
+        if len(other.dense):
+            product[:, other.dense_at] = self.tdot((other.dense * weights).T)
+        for right in other.categorical:
+            values = right.scale(weights)
+            for at, column in zip(self.dense_at, self.dense, strict=True):
+                product[at, right.at] = right.totals(column * values)
+            for left in self.categorical:
+                product[np.ix_(left.at, right.at)] = _cross_table(left, right, left.scale(values))
+        return product
 
     def quadratic(self, square: Array) -> Array:
         """xᵀ·square·x for each row x. `square` is symmetric."""
@@ -191,6 +216,12 @@ class CodedMatrix:
         """Each row's column and value; the value is 0 where the row has no column."""
         columns = np.concatenate([block.at[:1], block.at])[block.codes]
         return columns, block.scale((block.codes > 0).astype(float))
+
+
+def _cross_table(left: CategoricalBlock, right: CategoricalBlock, values: Array) -> Array:
+    shape = (len(left.at) + 1, len(right.at) + 1)
+    cells = np.multiply(left.codes, shape[1], dtype=np.intp) + right.codes
+    return np.bincount(cells, values, shape[0] * shape[1]).reshape(shape)[1:, 1:]
 
 
 def _weighted_square(columns: Array, weights: Array) -> Array:

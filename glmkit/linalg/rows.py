@@ -1,7 +1,7 @@
 """One block of rows, as the solver sees it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,19 +9,23 @@ import numpy as np
 from glmkit._util.arrays import Array, by_row
 from glmkit.linalg.coded import CodedMatrix
 
+#: The part of a model that its own formula describes.
+MAIN = "main"
+
 
 @dataclass(frozen=True)
 class Rows:
-    """None stands for the neutral value: weights, frequencies and trials of 1, an offset of 0."""
+    """What is absent is neutral: weights, frequencies and trials of 1, an offset of 0."""
 
-    matrix: CodedMatrix
+    #: By part. A part with no matrix is a constant.
+    matrices: Mapping[str, CodedMatrix]
     y: Array
-    offset: Array | None = None
+    offsets: Mapping[str, Array] = field(default_factory=dict)
     weights: Array | None = None
     frequencies: Array | None = None
     trials: Array | None = None
-    #: The margins that separation has sent to infinity.
-    closed: Array | None = None
+    #: By row and margin: −1 or 1 where separation has sent the margin to −∞ or ∞, else 0.
+    separated: Array | None = None
     #: The columns that the rows were made from. The solver never looks inside.
     origin: Any = None
 
@@ -31,46 +35,58 @@ class Rows:
     @property
     def precision(self) -> Array | None:
         """How many times smaller than φ·V(μ) the variance of one observation is."""
-        return _product(self.weights, self.trials)
-
-    @property
-    def total_weight(self) -> Array | None:
-        return _product(self.precision, self.frequencies)
+        return product(self.weights, self.trials)
 
     @property
     def repeats(self) -> Array:
         """How many single outcomes each row stands for."""
-        return scaled(scaled(self.ones(), self.frequencies), self.trials)
+        return scaled(self.copies, self.trials)
 
-    def weigh(self, values: Array) -> Array:
-        return scaled(values, self.total_weight)
+    @property
+    def copies(self) -> Array:
+        """How many observations each row stands for."""
+        return scaled(self.ones(), self.frequencies)
+
+    @property
+    def total_weights(self) -> Array:
+        """Weights × trials × frequencies."""
+        return scaled(self.copies, self.precision)
 
     def ones(self) -> Array:
         return np.ones(len(self))
+
+    def offset(self, part: str) -> Array:
+        return self.offsets[part] if part in self.offsets else np.zeros(len(self))
 
     def take(self, rows: Array | slice) -> "Rows":
         arrays = {
             name: value[rows] for name, value in vars(self).items() if isinstance(value, np.ndarray)
         }
-        return replace(self, matrix=self.matrix.take(rows), origin=None, **arrays)
+        matrices = {part: matrix.take(rows) for part, matrix in self.matrices.items()}
+        offsets = {part: offset[rows] for part, offset in self.offsets.items()}
+        return Rows(matrices, offsets=offsets, **arrays)
 
     @staticmethod
     def stack(blocks: Sequence["Rows"]) -> "Rows":
+        first = blocks[0]
         arrays = {
             name: np.concatenate([getattr(block, name) for block in blocks])
-            for name, value in vars(blocks[0]).items()
+            for name, value in vars(first).items()
             if isinstance(value, np.ndarray)
         }
-        return Rows(CodedMatrix.stack([block.matrix for block in blocks]), **arrays)
+        matrices = {p: CodedMatrix.stack([b.matrices[p] for b in blocks]) for p in first.matrices}
+        offsets = {p: np.concatenate([b.offsets[p] for b in blocks]) for p in first.offsets}
+        return Rows(matrices, offsets=offsets, **arrays)
 
     def unpacked(self) -> "Rows":
-        matrix = self.matrix.unpacked()
-        return self if matrix is self.matrix else replace(self, matrix=matrix)
+        return replace(self, matrices={p: matrix.unpacked() for p, matrix in self.matrices.items()})
 
 
 def scaled(values: Array, factor: Array | None) -> Array:
+    """Each row times its factor, if there is one."""
     return values if factor is None else values * by_row(factor, values)
 
 
-def _product(left: Array | None, right: Array | None) -> Array | None:
+def product(left: Array | None, right: Array | None) -> Array | None:
+    """The product of two factors, either of which may be absent."""
     return right if left is None else scaled(left, right)

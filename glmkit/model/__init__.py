@@ -1,1 +1,1 @@
-"""A formula bound to data, and a fitted model that holds no rows."""
+"""A specification, bound to rows; a fitted model with no rows; and prediction."""

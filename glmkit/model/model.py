@@ -1,209 +1,224 @@
-"""Design, family and coefficients: all that predicting and saving need. It holds no rows."""
+"""Designs, likelihood and coefficients: all that predicting and saving need. It holds no rows."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations_with_replacement
-from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import sparse, special
 
 from glmkit._util.arrays import Array
+from glmkit.errors import GlmkitError
 from glmkit.families.base import ExponentialFamily
-from glmkit.formula.design import Design
-from glmkit.linalg.basis import Basis
-from glmkit.linalg.coded import CodedMatrix
-from glmkit.links import Link
+from glmkit.likelihoods.base import Likelihood
+from glmkit.likelihoods.dispersion import DISPERSION
+from glmkit.likelihoods.distribution import Distribution
+from glmkit.likelihoods.means import Linear, MeanModel
+from glmkit.linalg.rows import MAIN, Rows, scaled
+from glmkit.linalg.stack import Matrices, Stack
+from glmkit.links import Link, Log
+from glmkit.model.response import Response
+from glmkit.model.sections import Sections
 from glmkit.model.spec import ModelSpec
+
+# A sum this small beside its terms is rounding error: on a row, and in a hypothesis.
+_ROW_ROUNDING = 1e-11
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
 class Model:
     spec: ModelSpec
-    family: ExponentialFamily
-    link: Link
-    #: Finite, and 0 for aliased columns. With classes, a column for each but the first.
+    mean_model: MeanModel
+    #: The working basis.
+    stack: Stack
+    #: For the designs' columns, predictor after predictor. Finite, and 0 if aliased.
     coef: Array
-    basis: Basis
-    #: Of the working coefficients, class after class. There, no digits cancel in xᵀΣx.
+    #: Of the working coefficients. There, no digits cancel in xᵀΣx.
     covariance: Array
-    #: For each aliased column, the combination of columns that is 0 on every fitted row.
-    aliases: dict[int, sparse.csc_array]
+    #: By part and aliased column: the combination of columns that is 0 on every fitted row.
+    aliases: Mapping[str, Mapping[int, sparse.csc_array]]
     #: Under separation, the estimates are the limit of coef + t·direction.
     direction: Array | None = None
+    #: Pearson's φ, where the likelihood leaves it out.
     dispersion: float = 1.0
     #: Degrees of freedom of tests and intervals; infinite for z.
     df: float = np.inf
 
     @property
-    def design(self) -> Design:
-        return self.spec.design
+    def response(self) -> Response:
+        return self.spec.response
 
     @property
-    def classes(self) -> int:
-        return 1 if self.coef.ndim == 1 else int(self.coef.shape[1])
+    def link(self) -> Link:
+        return self.mean_model.link
 
     @property
-    def labels(self) -> list[Any]:
-        """The response's labels by their code, so a binary event is second even in cbind()."""
-        response = self.spec.response
-        return list(response.classes[:: -1 if response.parts and self.coef.ndim == 1 else 1])
+    def likelihood(self) -> Likelihood:
+        if not isinstance(self.mean_model, Likelihood):
+            raise GlmkitError(f"A {self.mean_model.title} has no likelihood, which this needs.")
+        return self.mean_model
+
+    @property
+    def has_likelihood(self) -> bool:
+        """True also of quasi-likelihoods."""
+        return isinstance(self.mean_model, Likelihood)
+
+    @property
+    def is_rate(self) -> bool:
+        """Whether exp(offset) multiplies the mean, as an exposure does."""
+        return MAIN in self.spec.offset_parts and isinstance(self.link, Log)
+
+    @cached_property
+    def constants(self) -> dict[str, float]:
+        """The linear predictor of each part that is not in the table, such as log θ."""
+        limits = Linear([self.coef], None if self.direction is None else [self.direction]).limit()
+        hidden = (part for part in self.stack.members if part not in self.sections.parts)
+        return {part: float(limits[self.stack.design.span(part).start]) for part in hidden}
+
+    @cached_property
+    def family(self) -> ExponentialFamily:
+        """With its estimated shape."""
+        return self.likelihood.family_at(self.constants)
+
+    @property
+    def scale(self) -> float:
+        """φ, however it was estimated. NaN if it differs by row."""
+        if not self.family.estimates_dispersion or self.likelihood.uses_pearson:
+            return self.dispersion
+        return float(np.exp(self.constants.get(DISPERSION, np.nan)))
+
+    def describe(self, labels: Mapping[str, str]) -> str:
+        """What is modelled, and which label is the event."""
+        name = labels.get(self.response.name, self.response.name)
+        if self.has_likelihood and self.family.transforms_response:
+            name = f"T({name})"
+        roles = {role: labels.get(column, column) for role, column in self.spec.roles.items()}
+        return self.response.describe(name, roles, self.mean_model.centre)
+
+    # The reported coefficients
+
+    @cached_property
+    def sections(self) -> Sections:
+        return Sections(self.spec, self.mean_model, self.stack.design)
+
+    @property
+    def has_parts(self) -> bool:
+        return len(self.sections.parts) > 1
+
+    @cached_property
+    def shown(self) -> Array:
+        """The working coefficients of the parts in the table."""
+        return self.stack.positions(self.sections.parts)
 
     @cached_property
     def estimates(self) -> Array:
-        estimates = self.coef.copy()
+        """NaN if aliased, and ±∞ if separated."""
+        estimates = self.sections.reported(self.coef).copy()
         if self.direction is not None:
-            estimates[self.direction != 0] = np.copysign(
-                np.inf, self.direction[self.direction != 0]
-            )
-        estimates[list(self.aliases)] = np.nan
+            rates = _beyond_rounding(self.sections.selection, self.direction)
+            estimates = Linear([estimates], [rates]).limit()
+        if self.aliased:
+            estimates[np.isin(self.sections.positions, self.aliased)] = np.nan
         return estimates
 
     @cached_property
     def errors(self) -> Array:
-        variances = self.design_covariance().diagonal().reshape(self.coef.T.shape).T
+        variances = self.reported_covariance().diagonal()
         return np.where(np.isfinite(self.estimates), np.sqrt(np.abs(variances)), np.nan)
 
-    def design_covariance(self) -> Array:
-        transform = self.basis.transform
-        if transform is None:
-            return self.covariance
-        whole = sparse.block_diag([transform] * self.classes, format="csr")
-        return np.asarray(whole @ (whole @ self.covariance).T)
+    def reported_covariance(self) -> Array:
+        half = self.sections.reported(self.stack.to_design(self.covariance))
+        return self.sections.reported(self.stack.to_design(half.T))
 
-    @cached_property
-    def index(self) -> pd.Index:
-        return pd.Index(self.design.names)
-
-    @cached_property
-    def flat_index(self) -> pd.Index:
-        """A label for each coefficient, class after class."""
-        if self.coef.ndim == 1:
-            return self.index
-        return pd.MultiIndex.from_product(
-            [self.spec.response.classes[1:], self.index], names=["class", None]
-        )
-
-    @cached_property
-    def flat_names(self) -> list[str]:
-        if self.coef.ndim == 1:
-            return list(self.design.names)
-        return [f"{label}: {name}" for label, name in self.flat_index]
-
-    def labelled(self, values: Array) -> Any:
-        if values.ndim == 1:
-            return pd.Series(values, self.index, copy=True)
-        return pd.DataFrame(values, self.index, list(self.spec.response.classes[1:]), copy=True)
+    @property
+    def is_separated(self) -> bool:
+        return self.direction is not None and bool(np.isinf(self.estimates).any())
 
     def critical(self, alpha: float) -> float:
-        return float(
-            -special.ndtri(alpha / 2) if self.df == np.inf else -special.stdtrit(self.df, alpha / 2)
-        )
+        if self.df == np.inf:
+            return float(-special.ndtri(alpha / 2))
+        return float(-special.stdtrit(self.df, alpha / 2))
 
     def p_values(self, statistics: Array) -> Array:
         size = -np.abs(statistics)
-        return np.asarray(
-            2 * (special.ndtr(size) if self.df == np.inf else special.stdtr(self.df, size))
-        )
+        tail = special.ndtr(size) if self.df == np.inf else special.stdtr(self.df, size)
+        return np.asarray(2 * tail)
 
-    # On rows
+    # Aliasing
 
-    def finite_linear(self, matrix: CodedMatrix, offset: Array | None) -> Array:
-        linear = matrix.dot(self.basis.to_coded(self.coef))
-        return linear if offset is None else linear + offset
-
-    def push(self, matrix: CodedMatrix) -> Array | None:
-        """How fast separation drives each linear predictor to infinity; 0 where it does not."""
-        return None if self.direction is None else self._beyond_rounding(matrix, self.direction)
-
-    def mean(self, linear: Array, push: Array | None) -> Array:
-        return (
-            self.link.inverse(linear)
-            if push is None
-            else self.family._limit(self.link, linear, push)
-        )
-
-    def fitted(self, matrix: CodedMatrix, offset: Array | None) -> Array:
-        return self.mean(self.finite_linear(matrix, offset), self.push(matrix))
-
-    def is_outside(self, linear: Array, push: Array | None) -> Array:
-        """The rows whose linear predictor gives no valid mean."""
-        low, high = self.family._bounds(self.link)
-        if (low, high) == (-np.inf, np.inf):
-            return np.zeros(len(linear), dtype=bool)
-        return np.asarray(
-            ((linear < low) | (linear > high)) & (True if push is None else push == 0)
-        )
-
-    def not_estimable(self, matrix: CodedMatrix) -> Array:
-        """The rows whose prediction would change with the choice of which column to drop."""
-        if not self.aliases:
-            return np.zeros(len(matrix), dtype=bool)
-        return np.asarray((self._beyond_rounding(matrix, self._alias_probes) != 0).any(axis=1))
-
-    def _beyond_rounding(self, matrix: CodedMatrix, vector: Array) -> Array:
-        coded = self.basis.to_coded(vector)
-        product, size = matrix.dot(coded), matrix.absolute().dot(self._coded_size(vector))
-        return np.where(np.abs(product) > 1e-11 * size, product, 0.0)
-
-    def _coded_size(self, vector: Array) -> Array:
-        contrasts = self.basis.contrasts
-        return np.abs(vector) if contrasts is None else np.asarray(abs(contrasts) @ np.abs(vector))
+    @cached_property
+    def aliased(self) -> list[int]:
+        """Positions among the designs' coefficients."""
+        pairs = zip(self.stack.predictors, self.stack.design.spans, strict=True)
+        return [span.start + at for part, span in pairs for at in self.aliases.get(part, ())]
 
     @cached_property
     def null_space(self) -> sparse.csc_array:
-        empty = sparse.csc_array((len(self.coef), 0))
-        return sparse.csc_array(sparse.hstack([empty, *self.aliases.values()]))
+        """A column for each aliased coefficient."""
+        blocks = []
+        for part in self.stack.predictors:
+            empty = sparse.csc_array((self.stack.bases[part].columns, 0))
+            blocks.append(sparse.hstack([empty, *self.aliases.get(part, {}).values()]))
+        return sparse.csc_array(sparse.block_diag(blocks))
 
-    @cached_property
-    def _alias_probes(self) -> Array:
-        """Two generic null vectors stand for any number of them."""
-        mix = np.random.default_rng(0).uniform(1, 2, (len(self.aliases), 2))
-        return np.asarray(self.null_space @ mix)
+    def not_estimable(self, matrices: Matrices) -> Array:
+        """The rows whose prediction would change with the choice of which column to drop."""
+        found = np.zeros(len(matrices[MAIN]), dtype=bool)
+        # Two generic null vectors stand for any number of them.
+        for mix in np.random.default_rng(0).uniform(1, 2, (2, len(self.aliased))):
+            for leak in self._rates(matrices, self.null_space @ mix) if len(mix) else ():
+                found |= leak != 0
+        return found
 
-    def expanded(self, square: Array) -> dict[tuple[int, int], Array]:
-        """A working-basis matrix, by pair of classes, ready for `row_forms`."""
-        rank = self.basis.rank
-        forms = {}
-        for a, b in combinations_with_replacement(range(self.classes), 2):
-            block = square[a * rank : (a + 1) * rank, b * rank : (b + 1) * rank]
-            forms[a, b] = self.basis.expand_square(block if a == b else (block + block.T) / 2)
-        return forms
+    # On rows
 
-    def row_forms(self, matrix: CodedMatrix, forms: dict[tuple[int, int], Array]) -> Array:
-        """xᵀ·S·x for each row, with axes (row, class, class)."""
-        prepared = self.basis.prepare(matrix)
-        result = np.empty((len(matrix), self.classes, self.classes))
-        for (a, b), form in forms.items():
-            result[:, a, b] = result[:, b, a] = prepared.quadratic(form)
-        return result
+    def linear(self, matrices: Matrices, offsets: Mapping[str, Array]) -> Linear:
+        rates = None if self.direction is None else self._rates(matrices, self.direction)
+        return Linear(self.stack.design.dot(matrices, self.coef, offsets), rates)
 
-    # On combinations of coefficients
+    def fitted(self, rows: Rows) -> Array:
+        return self.mean_model.mean(self.linear(rows.matrices, rows.offsets))
 
-    def without_aliases(self) -> "Model":
-        """The model of the kept columns alone, in which their coefficients are all estimable."""
-        return replace(self, aliases={})
+    def distribution(self, rows: Rows, dispersion: float | None = None) -> Distribution:
+        """Of each row's response, at Pearson's φ or at another."""
+        size = scaled(rows.ones(), self.likelihood.size(rows))
+        dispersion = self.dispersion if dispersion is None else dispersion
+        linear = self.linear(rows.matrices, rows.offsets)
+        return self.likelihood.distribution(linear, dispersion / size)
+
+    def is_outside(self, linear: Linear) -> Array:
+        """The rows whose linear predictor gives no valid mean."""
+        low, high = self.mean_model.bounds
+        return np.asarray(
+            ((linear.values[0] < low) | (linear.values[0] > high)) & linear.is_finite()
+        )
+
+    def _rates(self, matrices: Matrices, vector: Array) -> list[Array]:
+        stack = self.stack.design
+        pairs = zip(stack.dot(matrices, vector), stack.bound(matrices, vector), strict=True)
+        return [np.where(np.abs(rate) > _ROW_ROUNDING * size, rate, 0.0) for rate, size in pairs]
+
+    # On combinations of the designs' coefficients
 
     def combine(self, weights: Array) -> tuple[Array, Array]:
-        """The estimates of weights·coefficients, and those weights in the working basis.
+        """The estimates of weights·coef, and those weights in the working basis.
 
         An estimate is NaN if it is not estimable, and infinite if separation drives it.
         """
-        estimates = weights @ self.coef.T.ravel()
-        by_class = weights.reshape(len(weights) * self.classes, -1)
+        estimates = weights @ self.coef
         if self.direction is not None:
-            direction = self.direction.T.ravel()
-            push = weights @ direction
-            driven = np.abs(push) > 1e-9 * (np.abs(weights) @ np.abs(direction))
-            estimates = np.where(driven, np.copysign(np.inf, push), estimates)
-        if self.aliases:
-            leak = np.abs(by_class @ self.null_space) > 1e-9 * (
-                np.abs(by_class) @ abs(self.null_space)
-            )
-            estimates = np.where(leak.reshape(len(weights), -1).any(axis=1), np.nan, estimates)
-        working = by_class if self.basis.transform is None else by_class @ self.basis.transform
-        return estimates, np.asarray(working).reshape(len(weights), -1)
+            estimates = Linear([estimates], [_beyond_rounding(weights, self.direction)]).limit()
+        if self.aliased:
+            leaks = _beyond_rounding(weights, self.null_space).any(axis=1)
+            estimates = np.where(leaks, np.nan, estimates)
+        transform = self.stack.transform
+        return estimates, weights if transform is None else np.asarray(weights @ transform)
 
     def standard_errors(self, working: Array) -> Array:
         return np.asarray(np.sqrt(np.abs(((working @ self.covariance) * working).sum(axis=1))))
+
+
+def _beyond_rounding(left: Array, right: Array) -> Array:
+    product = left @ right
+    return np.where(np.abs(product) > _ROUNDING * (abs(left) @ abs(right)), product, 0.0)

@@ -1,20 +1,23 @@
 """The options of a fit, checked once and passed around as one value."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-from glmkit.errors import GlmkitError, require_choice, require_positive, require_seed
+from glmkit.errors import GlmkitError, quote, require_choice, require_positive, require_seed
 from glmkit.families import as_family
-from glmkit.families.base import ExponentialFamily
-from glmkit.families.vector import VectorFamily
-from glmkit.links import CLogLog, Link, Log, as_link
-from glmkit.model.frame import Request
-from glmkit.model.spec import ROLES
-from glmkit.solvers.newton import Settings
+from glmkit.families.support import ResponseKind
+from glmkit.likelihoods import likelihood_of
+from glmkit.likelihoods.base import Likelihood
+from glmkit.likelihoods.dispersion import DISPERSION
+from glmkit.links import CLogLog, Log, as_link
+from glmkit.model.roles import ROLES
+from glmkit.solvers.stopping import Control
 
 COVARIANCES = ("model", "HC0", "HC1", "HC2", "HC3")
-_MAX_ITER = {"irls": Settings.max_iter, "gradient": 5000, "sgd": 500}
+#: The options that hold a formula, and the part that each describes.
+FORMULAS = {"dispersion": DISPERSION}
+_MAX_ITER = {"irls": Control.max_iter, "gradient": 5000, "sgd": 500}
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class Options:
 
     family: Any = "gaussian"
     link: Any = None
+    dispersion: str | None = None
     weights: Any = None
     freq_weights: Any = None
     offset: Any = None
@@ -44,80 +48,104 @@ class Options:
     env: Mapping[str, Any] | None = field(default=None, repr=False)
     progress: bool | None = None
 
+    def __post_init__(self) -> None:
+        require_choice("missing", self.missing, ("drop", "raise"))
+        require_choice("firth", self.firth, (False, True))
+        require_choice("method", self.method, _MAX_ITER)
+        require_seed(self.seed)
+        for name, example in (("reference", "{'column': 'level'}"), ("env", "{'name': function}")):
+            if not isinstance(getattr(self, name), Mapping | None):
+                raise GlmkitError(f"{name} must be a mapping, such as {example}.")
+        for name in ("max_iter", "batch_size", "tol", "step"):
+            if (value := getattr(self, name)) is not None:
+                require_positive(name, value, whole=name in ("max_iter", "batch_size"))
+        if (self.step and self.method == "irls") or (self.batch_size and self.method != "sgd"):
+            raise GlmkitError('step= is for method="gradient" or "sgd", and batch_size= for "sgd".')
+        if self.cov is not None:
+            require_choice("cov", self.cov, (*COVARIANCES, "cluster"))
+            if (self.cluster is None) == (self.cov == "cluster"):
+                raise GlmkitError(
+                    "cluster= names the clusters and sets the covariance itself. Give it without "
+                    "cov=."
+                )
+
     @classmethod
     def names(cls) -> list[str]:
-        return [option.name for option in fields(cls)]
+        return list(cls.__dataclass_fields__)
+
+    def owned(self) -> "Options":
+        """With copies of whatever the user could edit after the fit."""
+        values = {name: getattr(self, name) for name in (*ROLES, "start", "reference", "env")}
+        copies = {name: value.copy() for name, value in values.items() if hasattr(value, "copy")}
+        return replace(self, **copies) if copies else self
 
     def changed(self) -> dict[str, Any]:
         """The options that are not at their defaults."""
-        pairs = (
-            (option.name, getattr(self, option.name), option.default) for option in fields(self)
-        )
-        return {
-            n: v
-            for n, v, default in pairs
-            if v is not default and not (isinstance(v, str) and v == default)
-        }
+        changed = {}
+        for option in fields(self):
+            value = getattr(self, option.name)
+            if value is not option.default and not (
+                isinstance(value, str) and value == option.default
+            ):
+                changed[option.name] = value
+        return changed
 
     @property
     def covariance(self) -> str:
-        if self.cov is not None:
-            require_choice("cov", self.cov, (*COVARIANCES, "cluster"))
-        if (self.cluster is None and self.cov == "cluster") or (
-            self.cluster is not None and self.cov not in (None, "cluster")
-        ):
-            raise GlmkitError(
-                "cluster= names the clusters and sets the covariance itself. Give it without cov=."
-            )
         return "cluster" if self.cluster is not None else self.cov or "model"
 
     @property
-    def request(self) -> Request:
-        roles = {role: getattr(self, role) for role in ROLES if getattr(self, role) is not None}
-        return Request(roles, self.event, self.reference, self.missing, self.env)
+    def roles(self) -> dict[str, Any]:
+        return {role: getattr(self, role) for role in ROLES if getattr(self, role) is not None}
 
     @property
-    def settings(self) -> Settings:
-        require_choice("method", self.method, _MAX_ITER)
-        for name, whole in (
-            ("max_iter", True),
-            ("batch_size", True),
-            ("tol", False),
-            ("step", False),
-        ):
-            if getattr(self, name) is not None:
-                require_positive(name, getattr(self, name), whole=whole)
-        require_seed(self.seed)
-        if (self.step is not None and self.method == "irls") or (
-            self.batch_size is not None and self.method != "sgd"
-        ):
-            raise GlmkitError('step= is for method="gradient" or "sgd", and batch_size= for "sgd".')
-        max_iter, tol = self.max_iter or _MAX_ITER[self.method], self.tol or Settings.tol
-        return Settings(self.method, max_iter, tol, self.step, self.batch_size, self.seed or 0)
+    def formulas(self) -> dict[str, str]:
+        """The right side of each part but the main one."""
+        sides = {}
+        for name, part in FORMULAS.items():
+            if (text := getattr(self, name)) is None:
+                continue
+            if not isinstance(text, str) or not text.strip().startswith("~"):
+                raise GlmkitError(
+                    f'{name} takes a formula with no response, such as "~ z" or "~ 1", not '
+                    f"{quote(text)}."
+                )
+            sides[part] = text.strip()
+        return sides
 
-    def resolve(self) -> tuple[ExponentialFamily, Link]:
-        """The family and link, once it is sure that the other options suit them."""
+    @property
+    def control(self) -> Control:
+        max_iter = self.max_iter or _MAX_ITER[self.method]
+        tol = self.tol or Control.tol
+        return Control(self.method, max_iter, tol, self.step, self.batch_size, self.seed or 0)
+
+    def likelihood(self) -> Likelihood:
+        """What the family, link and formulas make, once it is sure that the rest suits it."""
         family = as_family(self.family)
         link = family.default_link if self.link is None else as_link(self.link)
-        family._check_link(link)
-        require_choice("firth", self.firth, (False, True))
-        if self.trials is not None and not (family._takes_trials and family._outcome == "binary"):
+        likelihood = likelihood_of(family, link, self.dispersion is not None)
+        kind = family.response_kind
+        if self.trials is not None and (kind.is_vector or not family.takes_trials):
             raise GlmkitError(
-                f'trials= needs family="binomial" or "quasibinomial", not {family._title}.'
+                f'trials= needs family="binomial" or "quasibinomial", not {family.title}.'
             )
-        if isinstance(family, VectorFamily) and (
-            self.offset is not None or self.exposure is not None
+        if self.exposure is not None and not (
+            isinstance(link, Log | CLogLog) or likelihood.by_class
         ):
-            raise GlmkitError(
-                f"The {family._title} family has no single linear predictor to offset."
-            )
-        if self.exposure is not None and not isinstance(link, Log | CLogLog):
             raise GlmkitError(
                 "exposure= multiplies a rate, which needs the log or cloglog link, not "
                 f'{link.name}. Pass link="log", or use offset=.'
             )
-        if self.firth and (not family._allows_firth or self.method != "irls"):
+        if self.firth and not (allows_firth(likelihood) and self.method == "irls"):
             raise GlmkitError(
                 'firth=True is for Bernoulli, binomial and Poisson models, with method="irls".'
             )
-        return family, link
+        return likelihood
+
+
+def allows_firth(likelihood: Likelihood) -> bool:
+    """Whether it is a GLM of events with nothing else to estimate."""
+    family = likelihood.family
+    counts_events = family.response_kind in (ResponseKind.BINARY, ResponseKind.COUNT)
+    is_plain = len(likelihood.predictors) == 1 and family.shape_name is None
+    return counts_events and is_plain and family.has_density

@@ -1,37 +1,39 @@
 """Predictions for any rows, with confidence or prediction intervals."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, TypeAlias
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
+from glmkit._util import progress
 from glmkit._util.arrays import Array
 from glmkit.data.columns import Columns
 from glmkit.errors import (
     AliasingWarning,
     GlmkitError,
     GlmkitWarning,
+    SeparationWarning,
     counted,
     joined,
     require_alpha,
     require_choice,
     warn,
 )
-from glmkit.families.vector import softmax_jacobian
-from glmkit.formula.coding import reference_position
-from glmkit.linalg.coded import CodedMatrix
+from glmkit.likelihoods.means import Linear
+from glmkit.linalg.rows import MAIN
+from glmkit.linalg.stack import Matrices, Pairs
+from glmkit.model import intervals
 from glmkit.model.frame import ModelFrame
 from glmkit.model.model import Model
-from glmkit.model.predictive import prediction_limits
-from glmkit.model.spec import SHIFTS, role_values
+from glmkit.model.roles import SHIFTS, role_values
+from glmkit.model.spec import UNSEEN, ModelSpec
 
 LIMITS = ["estimate", "lower", "upper"]
-#: Its kind, the position of its first row, how many rows it touches, and the first in words.
-Doubt: TypeAlias = tuple[str, int, int, str]
+# A prediction interval is dear, so small blocks keep the progress moving and Ctrl-C prompt.
+_INTERVAL_BLOCK = 4096
 
 
 @dataclass(frozen=True)
@@ -42,50 +44,175 @@ class Query:
     unseen: str = "error"
     #: Offset, exposure, trials or weights for the new rows, in place of the remembered columns.
     given: Mapping[str, Any] = field(default_factory=dict)
+    #: One part's own quantity, in place of the overall mean.
+    part: str | None = None
 
     def __post_init__(self) -> None:
         require_choice("scale", self.scale, ("response", "link"))
         require_choice("interval", self.interval, (None, "confidence", "prediction"))
-        require_choice("unseen", self.unseen, ("error", "reference", "nan"))
+        require_choice("unseen", self.unseen, UNSEEN)
         require_alpha(self.alpha)
-        if self.interval == "prediction" and self.scale == "link":
+        if self.interval == "prediction" and (self.scale == "link" or self.part):
             raise GlmkitError(
-                'A prediction interval is for a new response, so it needs scale="response".'
+                'A prediction interval is for a new response, so it needs scale="response" and no '
+                "part."
             )
 
 
-def predict(
-    model: Model, source: Any, query: Query, finish: Callable[[Any], Any] = lambda x: x
-) -> Any:
-    """`source` is new data, or the fitted ModelFrame. `finish` acts on each block's result."""
-    forms = model.expanded(model.covariance) if query.interval else {}
-    if isinstance(source, ModelFrame):
+class Doubt(NamedTuple):
+    kind: str
+    #: The position of the first row that it touches, and that row in words.
+    first: int
+    where: str
+    rows: int
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """Answers one query, block by block."""
+
+    model: Model
+    query: Query
+
+    def __post_init__(self) -> None:
+        require_choice("part", self.query.part or MAIN, self.model.spec.designs)
+        if self.query.interval == "prediction" and self.model.response.is_vector:
+            raise GlmkitError(
+                'Classes and shares have no single range to predict. Use interval="confidence", or '
+                "simulate()."
+            )
+
+    @property
+    def is_mean(self) -> bool:
+        """Whether it asks for a mean that draws on several predictors."""
+        model, query = self.model, self.query
+        is_overall = query.part is None or (query.part == MAIN and model.response.is_vector)
+        return query.scale == "response" and is_overall and not model.mean_model.is_inverse_link
+
+    @property
+    def classes(self) -> list[Any] | None:
+        """The columns of the answer, if it has several."""
+        classes = list(self.model.response.classes)
+        if self.is_mean:
+            return classes if self.model.response.is_vector else None
+        return classes[1:] if self.model.mean_model.by_class and self._part == MAIN else None
+
+    def estimates(self, matrices: Matrices, linear: Linear) -> list[Array]:
+        """The estimate and any confidence limits, each with a column per class."""
+        model, query, part = self.model, self.query, self._part
+        if self.is_mean:
+            estimate = model.mean_model.mean(linear)
+        else:
+            estimate = np.column_stack([linear.limit(a) for a in model.stack.members[part]])
+            if query.scale == "response":
+                estimate = model.mean_model.links[part].inverse(estimate)
+        found = [estimate.reshape(len(estimate), -1)]
+        if query.interval != "confidence":
+            return found
+        if self.is_mean:
+            return found + intervals.mean_limits(model, linear, self._spread(matrices), query.alpha)
+        ends = intervals.part_limits(model, part, linear, self._spread(matrices), query.alpha)
+        return found + (
+            ends if query.scale == "link" else intervals.on_response_scale(model, part, ends)
+        )
+
+    def block(self, spec: ModelSpec, columns: Columns) -> tuple[Array, list[Doubt]]:
+        """The answer's columns side by side, NaN where an input is missing."""
+        rows, model = columns.complete(), self.model
+        if not len(rows):
+            return np.full((len(columns), self.width), np.nan), []
+        matrices, unknown = spec.matrices(rows)
+        linear = model.linear(matrices, spec.offsets(rows, scoring=True))
+        found = self.estimates(matrices, linear)
+        if self.query.interval == "prediction":
+            dispersion = model.dispersion / _size(model, spec.roles, rows)
+            spread = self._spread(matrices)
+            found += intervals.prediction_limits(
+                model, linear, spread, dispersion, self.query.alpha
+            )
+        values = np.column_stack(found) if len(found) > 1 else found[0]
+        if "exposure" in spec.roles and self.query.interval and self._part == MAIN:
+            unexposed = linear.values[0] == -np.inf
+            values[unexposed] = np.tile(found[0][unexposed], 3)
+        values[unknown] = np.nan
+        doubts = []
+        for kind, mask in self._doubtful(matrices, linear).items():
+            if len(at := np.flatnonzero(mask & ~unknown)):
+                doubts.append(Doubt(kind, rows.rows[at[0]], rows.where(at[0]), len(at)))
+        if rows is columns:
+            return values, doubts
+        result = np.full((len(columns), self.width), np.nan)
+        result[np.searchsorted(columns.positions, rows.positions)] = values
+        return result, doubts
+
+    @property
+    def width(self) -> int:
+        return (3 if self.query.interval else 1) * len(self.classes or [None])
+
+    def labelled(self, values: Array, index: pd.Index) -> Any:
+        if self.classes is None:
+            return (
+                pd.DataFrame(values, index, LIMITS)
+                if self.query.interval
+                else pd.Series(values[:, 0], index)
+            )
+        if self.query.interval:
+            return pd.DataFrame(values, index, pd.MultiIndex.from_product([LIMITS, self.classes]))
+        return pd.DataFrame(values, index, self.classes)
+
+    @property
+    def _part(self) -> str:
+        return self.query.part or MAIN
+
+    @cached_property
+    def _forms(self) -> Pairs:
+        return self.model.stack.forms(self.model.covariance)
+
+    def _spread(self, matrices: Matrices) -> Array:
+        return self.model.stack.quadratic(self.model.stack.prepare(matrices), self._forms)
+
+    def _doubtful(self, matrices: Matrices, linear: Linear) -> dict[str, Array]:
+        model, doubts = self.model, {}
+        if model.aliased:
+            doubts["aliased"] = model.not_estimable(matrices)
+        if model.mean_model.is_bounded and self.query.scale == "response":
+            doubts["outside"] = model.is_outside(linear)
+        if model.is_separated:
+            means = [model.mean_model.mean(each) for each in (linear, Linear(linear.values))]
+            is_extreme = np.isin(means[0], model.mean_model.mean_range) & (means[0] != means[1])
+            doubts["separated"] = is_extreme.reshape(len(is_extreme), -1).any(axis=1)
+        return doubts
+
+
+def predict(model: Model, data: Any, query: Query, finish: Callable[[Any], Any]) -> Any:
+    """`data` is new rows, or the fitted ModelFrame. `finish` acts on each block's result."""
+    predictor, is_fitted = Predictor(model, query), isinstance(data, ModelFrame)
+    if is_fitted:
         if any(value is not None for value in query.given.values()):
             raise GlmkitError(
                 "offset=, exposure=, trials= and weights= describe new rows, so they need data."
             )
-        table, parts, roles = source.table, source.parts, dict(model.spec.roles)
+        source, blocks, roles = data.source, data.columns, model.spec.roles
     else:
-        weighted = model.family.estimates_dispersion or model.spec.response.weighted_shares
-        sized = ("trials", "weights")[: 1 + (weighted and query.given.get("trials") is None)]
-        needed = SHIFTS + (sized if query.interval == "prediction" else ())
-        table, names, roles = model.spec.new_rows(source, needed, query.given)
-        parts = table.columns(names)
-    blocks = parts.split(partial(Columns.cut, size=model.design.block_size()))
+        source, names, roles = model.spec.new_rows(data, _needed_roles(model, query), query.given)
+        blocks = source.columns(names)
+    spec = replace(model.spec, roles=roles, unseen=query.unseen)
+    size = _INTERVAL_BLOCK if query.interval == "prediction" else spec.design.block_size()
     doubts: list[Doubt] = []
-    at_once = table.in_memory  # a lazy result can only warn block by block
+    at_once = source.in_memory  # a lazy result can only warn block by block
 
     def block(columns: Columns) -> Any:
-        found: list[Doubt] = []
-        values = _block(model, query, roles, forms, columns, found)
+        values, found = predictor.block(spec, columns)
+        found = [doubt for doubt in found if not (is_fitted and doubt.kind == "separated")]
         if at_once:
             doubts.extend(found)
         else:
             _warn(model, found)
-        return finish(_labelled(model, query, values, columns.index))
+        return finish(predictor.labelled(values, columns.index))
 
-    like = finish(_labelled(model, query, np.zeros((0, _width(model, query))), pd.RangeIndex(0)))
-    result = table.gather(blocks, block, like)
+    like = finish(predictor.labelled(np.zeros((0, predictor.width)), pd.RangeIndex(0)))
+    with progress.showing("Predicting"):
+        result = source.gather(blocks.split(partial(Columns.cut, size=size)), block, like)
     _warn(model, doubts)
     return result
 
@@ -94,147 +221,66 @@ def most_likely(model: Model, predicted: Any) -> pd.Series:
     """The user's label for the likeliest class; of two, the event wins a tie."""
     chances = predicted.to_numpy()
     best = (chances >= 0.5).astype(int) if chances.ndim == 1 else chances.argmax(axis=1)
-    labels = pd.Series(model.labels).take(best).set_axis(predicted.index)
-    unknown = (
-        np.isnan(chances).reshape(len(best), -1).any(axis=1)
-        if len(best)
-        else np.zeros(0, dtype=bool)
-    )
-    return (labels.astype(object).mask(unknown) if unknown.any() else labels).rename(
-        model.spec.response.name
-    )
+    labels = pd.Series(model.response.classes).take(best).set_axis(predicted.index)
+    unknown = np.isnan(chances if chances.ndim == 1 else chances[:, 0])
+    if unknown.any():
+        labels = labels.astype(object).mask(unknown)
+    return labels.rename(model.response.name)
 
 
-def _width(model: Model, query: Query) -> int:
-    return (3 if query.interval else 1) * (
-        model.classes + (model.coef.ndim > 1 and query.scale == "response")
-    )
+def _needed_roles(model: Model, query: Query) -> tuple[str, ...]:
+    if query.interval != "prediction":
+        return SHIFTS
+    is_weighted = model.family.estimates_dispersion or model.response.weighted_shares
+    if is_weighted and query.given.get("trials") is None:
+        return (*SHIFTS, "trials", "weights")
+    return (*SHIFTS, "trials")
 
 
-def _labelled(model: Model, query: Query, values: Array, index: pd.Index) -> Any:
-    if model.coef.ndim == 1:
-        return (
-            pd.DataFrame(values, index, LIMITS)
-            if query.interval
-            else pd.Series(values[:, 0], index)
-        )
-    classes = list(model.spec.response.classes[query.scale == "link" :])
-    return pd.DataFrame(
-        values, index, pd.MultiIndex.from_product([LIMITS, classes]) if query.interval else classes
-    )
-
-
-def _block(
-    model: Model,
-    query: Query,
-    roles: Mapping[str, str],
-    forms: Any,
-    columns: Columns,
-    doubts: list[Doubt],
-) -> Array:
-    rows, design = columns.complete(), model.design
-    result = np.full((len(columns), _width(model, query)), np.nan)
-    if not len(rows):
-        return result
-    values, unseen = design.values(rows, query.unseen), np.zeros(len(rows), dtype=bool)
-    for name, factor in design.factors.items():
-        if factor.levels is not None and query.unseen != "error":
-            unseen |= (values[name] < 0) & (query.unseen == "nan")
-            values[name] = np.where(values[name] < 0, reference_position(factor) or 0, values[name])
-    matrix = design.matrix(rows, values)
-    linear, push = model.finite_linear(matrix, model.spec.offset(rows, roles)), model.push(matrix)
-    outside = model.is_outside(linear, push) & (query.scale == "response")
-    for kind, mask in (("aliased", model.not_estimable(matrix)), ("outside", outside)):
-        if (mask := mask & ~unseen).any():
-            at = int(mask.argmax())
-            doubts.append((kind, rows.rows[at], int(mask.sum()), rows.where(at)))
-    if query.interval == "prediction":
-        found = _with_prediction(model, query, roles, forms, rows, matrix, linear, push)
-    else:
-        found = with_confidence(model, query, forms, matrix, linear, push)
-    found[unseen] = np.nan
-    if rows is columns:
-        return found
-    result[np.searchsorted(columns.positions, rows.positions)] = found
-    return result
-
-
-def with_confidence(
-    model: Model, query: Query, forms: Any, matrix: CodedMatrix, linear: Array, push: Array | None
-) -> Array:
-    """The estimate and, if an interval is asked for, its limits, side by side."""
-    limit = linear if push is None else np.where(push == 0, linear, push * np.inf)
-    estimate = limit if query.scale == "link" else model.mean(linear, push)
-    if not query.interval:
-        return estimate.reshape(len(linear), -1)
-    spread, critical = model.row_forms(matrix, forms), model.critical(query.alpha)
-    if linear.ndim > 1 and query.scale == "response":  # each class on its own logit scale
-        slope = softmax_jacobian(estimate) / (estimate * (1 - estimate))[:, :, None]
-        margin = critical * np.sqrt(np.einsum("nja,nab,njb->nj", slope, spread, slope))
-        ends = [special.expit(special.logit(estimate) + side * margin) for side in (-1, 1)]
-        return np.column_stack([estimate, *ends])
-    margin = critical * np.sqrt(np.abs(spread.diagonal(axis1=1, axis2=2))).reshape(linear.shape)
-    margin[~np.isfinite(limit)] = np.nan
-    ends = [linear - margin, linear + margin]
-    if query.scale == "response":
-        bounds = model.family._bounds(model.link)
-        ends = list(np.sort([model.link.inverse(np.clip(end, *bounds)) for end in ends], axis=0))
-    return np.column_stack([estimate, *ends])
-
-
-def _with_prediction(
-    model: Model,
-    query: Query,
-    roles: Mapping[str, str],
-    forms: Any,
-    rows: Columns,
-    matrix: CodedMatrix,
-    linear: Array,
-    push: Array | None,
-) -> Array:
-    family = model.family
-    if linear.ndim > 1:
-        raise GlmkitError(
-            'Classes and shares have no single range to predict. Use interval="confidence", or '
-            "simulate()."
-        )
-    size = role_values(roles, "trials" if family._takes_trials else "weights", rows)
-    if family._takes_trials and size is None:
-        response = model.spec.response
-        if response.weighted_shares and "weights" in roles:
+def _size(model: Model, roles: Mapping[str, str], rows: Columns) -> Array:
+    """What divides φ on new rows: their trials, or their weights."""
+    response, scope, size = model.response, model.spec.scope, None
+    if model.mean_model.takes_trials:
+        size = role_values(roles, "trials", rows)
+        if size is None and response.weighted_shares:
             size = role_values(roles, "weights", rows)
-        elif response.parts and set(model.design.scope.inputs(response.expression)) <= set(
-            rows.values
+        if (
+            size is None
+            and response.columns
+            and set(scope.inputs(response.expression)) <= set(rows.values)
         ):
-            size = np.asarray(model.design.scope.evaluate(response.expression, rows)).sum(axis=1)
-        elif response.parts or response.weighted_shares:
+            size = np.asarray(scope.evaluate(response.expression, rows)).sum(axis=1)
+        if size is None and (response.columns or response.weighted_shares):
             raise GlmkitError(
                 "A prediction interval for a share depends on its trials. Give trials=."
             )
-    if size is None or not (family._takes_trials or family.estimates_dispersion):
-        size = np.ones(len(rows))
-    error = np.sqrt(np.abs(model.row_forms(matrix, forms)[:, 0, 0]))
-    ends = prediction_limits(model, linear, error, model.dispersion / size, query.alpha)
-    if push is not None:
-        ends[push != 0] = np.nan
-    return np.column_stack([model.mean(linear, push), ends])
+    elif model.family.estimates_dispersion:
+        size = role_values(roles, "weights", rows)
+    return np.ones(len(rows)) if size is None else size
 
 
 def _warn(model: Model, doubts: list[Doubt]) -> None:
-    for kind in sorted({doubt[0] for doubt in doubts}):
-        found = sorted(doubt[1:] for doubt in doubts if doubt[0] == kind)
-        rows = f"{counted(sum(count for _, count, _ in found), 'row')}, first {found[0][2]},"
+    for kind in sorted({doubt.kind for doubt in doubts}):
+        found = sorted(doubt for doubt in doubts if doubt.kind == kind)
+        rows = counted(sum(doubt.rows for doubt in found), "row")
+        subject = f"The prediction for {rows}, first {found[0].where},"
         if kind == "aliased":
-            names = joined(model.design.names[at] for at in model.aliases)
+            names = joined(model.sections.columns_where(np.isnan(model.estimates)))
             warn(
-                f"The prediction for {rows} is not estimable: the fitted data could not tell "
-                f"{names} from other columns. It takes those coefficients as 0, which is "
-                "arbitrary.",
+                f"{subject} is not estimable: the fitted data could not tell {names} from other "
+                "columns. It takes those coefficients as 0, which is arbitrary.",
                 AliasingWarning,
+            )
+        elif kind == "separated":
+            names = joined(model.sections.columns_where(np.isinf(model.estimates)))
+            warn(
+                f"{subject} is the limit of a separated fit, in which {names} has no finite "
+                "estimate. It claims a certainty that few rows support. Pool levels and fit again.",
+                SeparationWarning,
             )
         else:
             warn(
-                f"The prediction for {rows} is not a valid {model.family._title} mean: the "
-                f"{model.link.name} link does not hold that far from the fitted data.",
+                f"{subject} is not a valid {model.mean_model.title} mean: the {model.link.name} "
+                "link does not hold that far from the fitted data.",
                 GlmkitWarning,
             )

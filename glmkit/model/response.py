@@ -1,38 +1,70 @@
-"""The left side of a formula, coded as its family needs it."""
+"""The left side of a formula. Each kind of response learns, checks and words itself."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from glmkit._util import limits
 from glmkit._util.arrays import Array
-from glmkit.data.columns import Columns, Labels, Level, as_labels
-from glmkit.data.text import as_numbers, disguise, first_non_number, numbers_advice
-from glmkit.errors import DataError, GlmkitError, LimitError, listing, quote
-from glmkit.families.base import ExponentialFamily
-from glmkit.families.vector import VectorFamily
+from glmkit.data.columns import Columns, Labels, Level
+from glmkit.data.text import as_numbers
+from glmkit.errors import DataError, GlmkitError, listing
+from glmkit.families.support import Violation
 from glmkit.formula.expression import Call
-from glmkit.formula.factors import FactorSummary, find_level, level_positions, warn_of_look_alikes
 from glmkit.formula.scope import Scope
 from glmkit.formula.terms import Expression
+from glmkit.likelihoods.means import MeanModel
 from glmkit.linalg.blocks import Blocks
+from glmkit.linalg.rows import Rows
+from glmkit.links import Link, Log, Logit
+
+
+class Coded(NamedTuple):
+    y: Array
+    trials: Array | None
+    weights: Array | None
+
+
+class Evidence(NamedTuple):
+    """What a response is learned from."""
+
+    scope: Scope
+    blocks: Blocks[Columns]
+    model: MeanModel
+    roles: Mapping[str, str]
+    event: Any
+    #: The label that the user wants first.
+    reference: Any
 
 
 @dataclass(frozen=True)
 class Response:
+    """An amount: one number for each row."""
+
     expression: Expression
     #: The labels of a categorical response. Of two, the second is the event.
     labels: tuple[Level, ...] | None = None
     #: R's other form of binomial: shares, whose weights are their trials.
     weighted_shares: bool = False
 
+    #: Whether it counts events, and so has probabilities rather than a density.
+    is_discrete: ClassVar[bool] = False
+    #: Whether each outcome is one of a few classes.
+    is_classifier: ClassVar[bool] = False
+    #: Whether y and its mean have a column for each class.
+    is_vector: ClassVar[bool] = False
+    losses: ClassVar[tuple[str, ...]] = ("squared", "absolute")
+    #: What exp(coefficient) means under each link.
+    ratios: ClassVar[Mapping[type[Link], str]] = {Log: "ratio of means"}
+    if_overdispersed: ClassVar[str] = "a family with a dispersion"
+
     @property
     def name(self) -> str:
         return self.expression.name
 
     @property
-    def parts(self) -> tuple[str, ...]:
+    def columns(self) -> tuple[str, ...]:
         """The names of the columns in cbind(), if that is what the response is."""
         node, source = self.expression.node, self.expression.source
         if not isinstance(node, Call) or node.function != "cbind":
@@ -42,164 +74,114 @@ class Response:
 
     @property
     def classes(self) -> tuple[Level, ...]:
-        return self.labels or self.parts or (0, 1)
+        """The labels, by their code."""
+        return self.labels or self.columns
+
+    @property
+    def event(self) -> Level | None:
+        """The label whose probability is modelled, if there is just one."""
+        return None
+
+    # Learning and checking
+
+    def learned(self, evidence: Evidence) -> Self:
+        """With what the fitted rows show, such as their labels."""
+        self._refuse_event(evidence)
+        if self.columns:
+            raise self._unsuited(evidence.model)
+        evidence.blocks.sum(lambda columns: self._check_numeric(evidence, columns))
+        return self
 
     def encode(
-        self,
-        scope: Scope,
-        columns: Columns,
-        family: ExponentialFamily,
-        trials: Array | None,
-        weights: Array | None,
-    ) -> tuple[Array, Array | None, Array | None]:
-        """y, trials and weights, with y checked against the family's support."""
+        self, scope: Scope, columns: Columns, model: MeanModel, given: Mapping[str, Array | None]
+    ) -> Coded:
+        """y, checked against the support, with its trials and weights."""
+        y = self._numbers(scope, columns, model)
+        self._check(columns, y, *model.violations(y, None))
+        return Coded(y, None, given["weights"])
+
+    def _numbers(self, scope: Scope, columns: Columns, model: MeanModel) -> Array:
         value = scope.evaluate(self.expression, columns)
-        if self.labels is not None:
-            codes = self._codes(as_labels(value), columns)
-            if isinstance(family, VectorFamily):
-                return (
-                    np.equal(codes[:, None], np.arange(len(self.labels)), order="F").view(np.uint8),
-                    None,
-                    weights,
+        y = as_numbers(value, self.name, columns, f"the {model.title} family")
+        return scope.require_finite(self.expression, y, columns)
+
+    def _check(self, columns: Columns, shown: Array, *violations: Violation) -> None:
+        for bad, rule, remedy in violations:
+            if bad.any():
+                at = tuple(np.argwhere(bad)[0])
+                name = self.columns[at[1]] if len(at) > 1 else self.name
+                raise DataError(
+                    f"Column {name!r} has {listing(np.atleast_1d(shown[at]))} in "
+                    f"{columns.where(at[0])}, but {rule}. Correct the row"
+                    f"{', or ' if remedy else ''}{remedy}."
                 )
-            value = codes
-        y = as_numbers(value, self.name, columns, f"the {family._title} family")
-        shown = y = scope.require_finite(self.expression, y, columns)
-        if self.parts and family._takes_trials:
-            trials = y.sum(axis=1)
-            if not isinstance(family, VectorFamily):
-                self._refuse(columns, shown, y < 0, "a count cannot be negative", "")
-                y = y[:, 0]
-        elif self.weighted_shares and weights is not None:
-            self._refuse(
-                columns, shown, y > 1, "a share cannot exceed 1", "give trials= for counts"
-            )
-            y, trials, weights = y * weights, weights, None
-        for violation in family._violations(y, trials):
-            self._refuse(columns, shown, *violation)
-        return (y if trials is None else (y.T / trials).T), trials, weights
 
-    def _codes(self, labels: Labels, columns: Columns) -> Array:
-        assert self.labels is not None
-        codes = level_positions(labels.levels, self.labels)[labels.codes]
-        if (codes < 0).any():
-            at = int((codes < 0).argmax())
+    def _check_numeric(self, evidence: Evidence, columns: Columns) -> int:
+        value = evidence.scope.evaluate(self.expression, columns.take(slice(0, 2)))
+        needs = f"the {evidence.model.title} family needs"
+        if not isinstance(value, Labels):
+            if value.ndim > 1:
+                raise DataError(f"{self.name} gives several columns, but {needs} one.")
+        elif not any(char.isdigit() for level in value.levels[:50] for char in str(level)):
+            better = "bernoulli" if len(value.levels) == 2 else "multinomial"
             raise DataError(
-                f"Column {self.name!r} has {quote(labels.levels[labels.codes[at]])} in "
-                f"{columns.where(at)}, but the model knows only {listing(self.labels)}. Correct "
-                "the row."
+                f"Column {self.name!r} holds the labels {listing(value.levels)}, but {needs} "
+                f'numbers. Use family="{better}".'
             )
-        return np.asarray(codes)
+        return 0
 
-    def _refuse(self, columns: Columns, y: Array, bad: Array, rule: str, remedy: str) -> None:
-        if not bad.any():
-            return
-        at = tuple(np.argwhere(bad)[0])
-        name = self.parts[at[1]] if len(at) > 1 else self.name
-        raise DataError(
-            f"Column {name!r} has {listing(np.atleast_1d(y[at]))} in {columns.where(at[0])}, but "
-            f"{rule}. Correct the row{', or ' if remedy else ''}{remedy}."
-        )
-
-
-def learn_response(
-    expression: Expression,
-    scope: Scope,
-    parts: Blocks[Columns],
-    family: ExponentialFamily,
-    event: Any,
-    reference: Any,
-    labelled: bool,
-) -> Response:
-    response, kind = Response(expression), family._outcome
-    if event is not None and (kind != "binary" or response.parts):
-        raise GlmkitError(
-            "event= chooses between the two labels of a yes-or-no response. Leave it out."
-        )
-    if response.parts or (kind == "shares" and isinstance(family, VectorFamily)):
-        _check_parts(response, family, reference)
-        return response
-    if kind not in ("binary", "classes"):
-        parts.sum(lambda columns: _check_numeric(response, scope, columns, family))
-        return response
-    as_factor = labelled or kind == "classes" or event is not None or reference is not None
-    summary = parts.sum(
-        lambda columns: FactorSummary.of(
-            response.name, scope.evaluate(expression, columns), as_factor
-        )
-    )
-    if summary.width:
-        return response
-    labels = summary.levels(reference)
-    if len(labels) > limits.CLASSES:
-        raise LimitError(
-            f"{response.name!r} has more than {limits.CLASSES} distinct values, the limit on "
-            "classes. Pool them, or use a family for numbers."
-        )
-    if len(labels) < 2 or (kind == "binary" and len(labels) > 2):
-        advice = (
-            'Correct the stray ones, or use family="multinomial".'
-            if labels[1:]
-            else "There is nothing to model."
-        )
-        if disguise(labels) and response.name in scope.columns:
-            advice = numbers_advice(
-                parts.sum(lambda columns: [first_non_number(response.name, columns)])[0]
-            )
-        raise DataError(
-            f"Column {response.name!r} should have two labels, but has {listing(labels)}. {advice}"
-        )
-    warn_of_look_alikes(response.name, labels)
-    if event is not None and find_level(event, labels, response.name) != labels[1]:
-        labels = labels[::-1]
-    return Response(expression, labels)
-
-
-def with_shares(response: Response, scope: Scope, parts: Blocks[Columns]) -> Response:
-    """For a weighted binomial with no trials: see whether any response is a fraction."""
-
-    def fractions(columns: Columns) -> int:
-        y = np.asarray(scope.evaluate(response.expression, columns))
-        return int(((y > 0) & (y < 1)).sum())
-
-    if response.labels or response.parts:
-        return response
-    return replace(response, weighted_shares=parts.sum(fractions) > 0)
-
-
-def _check_parts(response: Response, family: ExponentialFamily, reference: Any) -> None:
-    count = len(response.parts)
-    if reference is not None:
-        raise GlmkitError("The first column in cbind() is the reference. Reorder them instead.")
-    if count > limits.CLASSES:
-        raise LimitError(f"cbind() has {count} columns; the limit on classes is {limits.CLASSES}.")
-    if isinstance(family, VectorFamily):
-        if count < 2 or len(set(response.parts)) < count:
+    def _refuse_event(self, evidence: Evidence) -> None:
+        if evidence.event is not None:
             raise GlmkitError(
-                f"The {family._title} family needs a different column for each class: cbind(a, b, "
-                "c) ~ x."
+                "event= chooses between the two labels of a yes-or-no response. Leave it out."
             )
-    elif count != 2 or not family._takes_trials:
-        raise GlmkitError(
-            f"{response.name} does not suit the {family._title} family. cbind(successes, failures) "
+
+    def _unsuited(self, model: MeanModel) -> GlmkitError:
+        return GlmkitError(
+            f"{self.name} does not suit the {model.title} family. cbind(successes, failures) "
             'needs family="binomial"; more columns need "multinomial" or "dirichlet".'
         )
 
+    # Its values
 
-def _check_numeric(
-    response: Response, scope: Scope, columns: Columns, family: ExponentialFamily
-) -> int:
-    value = scope.evaluate(response.expression, columns.take(slice(0, 2)))
-    if isinstance(value, Labels) and not any(
-        char.isdigit() for level in value.levels[:50] for char in str(level)
-    ):
-        better = "bernoulli" if len(value.levels) == 2 else "multinomial"
-        raise DataError(
-            f"Column {response.name!r} holds the labels {listing(value.levels)}, but the "
-            f'{family._title} family needs numbers. Use family="{better}".'
-        )
-    if not isinstance(value, Labels) and value.ndim > 1:
-        raise DataError(
-            f"{response.name} gives several columns, but the {family._title} family needs one."
-        )
-    return 0
+    def grain(self, dispersion: Array) -> Array | None:
+        """The step between a row's possible values, or None if there is none."""
+        return None
+
+    def outcome_totals(self, rows: Rows) -> Array:
+        """How often each outcome of a discrete response occurs."""
+        return np.atleast_1d(rows.repeats @ rows.y)
+
+    def certain(self, rows: Rows, heading: Array) -> Array:
+        """Which of the `extremes` separation makes certain, where the mean has this heading."""
+        return np.column_stack([heading < 0, heading > 0])
+
+    # Its words. `name` is its label, and `roles` holds the labels of the other columns.
+
+    def extremes(self, roles: Mapping[str, str]) -> list[str]:
+        return [f"{self.name} at its lowest", f"{self.name} at its highest"]
+
+    def describe(self, name: str, roles: Mapping[str, str], centre: str) -> str:
+        """What is modelled. `centre` is "mean", "median" or "side"."""
+        if "exposure" in roles:
+            return f"the rate of {name} per unit of {roles['exposure']}"
+        return f"the {centre} of {name}"
+
+    def axis_label(self, name: str, roles: Mapping[str, str], centre: str) -> str:
+        return f"{name}, {'rate' if 'exposure' in roles else centre}"
+
+
+class Count(Response):
+    is_discrete = True
+    ratios: ClassVar[Mapping[type[Link], str]] = {Log: "rate ratio"}
+    if_overdispersed = 'family="negative_binomial" or "quasipoisson"'
+
+    def grain(self, dispersion: Array) -> Array:
+        return np.ones_like(dispersion)
+
+    def extremes(self, roles: Mapping[str, str]) -> list[str]:
+        return [f"{self.name} = 0", f"{self.name} at its highest"]
+
+
+class Share(Response):
+    ratios: ClassVar[Mapping[type[Link], str]] = {Log: "ratio of means", Logit: "odds ratio"}

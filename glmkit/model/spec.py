@@ -1,7 +1,8 @@
-"""How to turn any rows into a model's arrays: the design, the response and the roles of columns."""
+"""How to turn any rows into a model's arrays: the designs, the response and the roles."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,123 +11,134 @@ from glmkit._util.arrays import Array
 from glmkit.data.columns import Columns
 from glmkit.data.frames import as_source
 from glmkit.data.sources import Source
-from glmkit.data.text import as_numbers
-from glmkit.errors import DataError, quote
-from glmkit.families.base import ExponentialFamily, fractional
+from glmkit.errors import DataError
+from glmkit.formula.coding import reference_position
 from glmkit.formula.design import Design
-from glmkit.linalg.rows import Rows
+from glmkit.formula.factors import Factor
+from glmkit.formula.scope import Scope
+from glmkit.likelihoods.means import MeanModel
+from glmkit.linalg.coded import CodedMatrix
+from glmkit.linalg.rows import MAIN, Rows
+from glmkit.model.arrays import as_frame
 from glmkit.model.response import Response
+from glmkit.model.roles import SHIFTS, SIZES, role_values, with_roles
 
-ROLES = ("weights", "freq_weights", "offset", "exposure", "trials", "cluster")
-SHIFTS = ("offset", "exposure")
-
-
-def with_roles(table: Source, given: Mapping[str, Any]) -> tuple[Source, dict[str, str]]:
-    """Each role's column. Values given directly become a column named "(role)"."""
-    roles = {}
-    for role, values in given.items():
-        if isinstance(values, str):
-            table.require([values], f"{role}= names")
-            roles[role] = values
-        elif values is not None:
-            roles[role] = f"({role})"
-            table = table.attach(roles[role], values)
-    return table, roles
-
-
-def role_values(roles: Mapping[str, str], role: str, columns: Columns) -> Array | None:
-    """A numeric role's column, checked."""
-    if (name := roles.get(role)) is None:
-        return None
-    values = as_numbers(columns[name], name, columns, role)
-    bad, rule = ~np.isfinite(values), "must be finite"
-    if not bad.any() and role == "exposure":
-        bad, rule = values <= 0, "must be positive"
-    elif not bad.any() and role != "offset":
-        bad, rule = values < 0, "cannot be negative"
-        if not bad.any() and role in ("trials", "freq_weights"):
-            bad, rule = fractional(values), "must be whole numbers (weights= takes fractions)"
-    if bad.any():
-        at = int(bad.argmax())
-        raise DataError(
-            f"Column {name!r} has {quote(values[at])} in {columns.where(at)}, but {role} {rule}. "
-            "Correct the value, or leave the row out."
-        )
-    return values
+UNSEEN = ("error", "reference", "nan")
 
 
 @dataclass(frozen=True)
 class ModelSpec:
     formula: str
-    design: Design
+    #: For each part that has a formula. They share one scope.
+    designs: Mapping[str, Design]
     response: Response
     roles: Mapping[str, str]
+    #: Whether an array may stand for the predictors' columns, in their order.
+    takes_arrays: bool = False
+    #: What to do with a level that the fitted rows did not have.
+    unseen: str = "error"
+
+    @property
+    def design(self) -> Design:
+        """Of the main part."""
+        return self.designs[MAIN]
+
+    @property
+    def scope(self) -> Scope:
+        return self.design.scope
 
     @property
     def columns(self) -> list[str]:
         """Every column that a fit reads."""
-        return list(dict.fromkeys([*self.design.scope.columns, *self.roles.values()]))
+        return list(dict.fromkeys([*self.scope.columns, *self.roles.values()]))
+
+    @cached_property
+    def factors(self) -> dict[str, Factor]:
+        return {name: f for design in self.designs.values() for name, f in design.factors.items()}
+
+    @cached_property
+    def variables(self) -> list[str]:
+        """The columns that the predictors read."""
+        return list(dict.fromkeys(name for d in self.designs.values() for name in d.variables))
+
+    @cached_property
+    def offset_variables(self) -> list[str]:
+        """The columns that offset() terms read."""
+        offsets = (offset for design in self.designs.values() for offset in design.offsets)
+        return list(dict.fromkeys(name for offset in offsets for name in self.scope.inputs(offset)))
+
+    @property
+    def offset_parts(self) -> frozenset[str]:
+        parts = {part for part, design in self.designs.items() if design.offsets}
+        return frozenset(parts | {MAIN for role in SHIFTS if role in self.roles})
+
+    def with_design(self, part: str, design: Design) -> "ModelSpec":
+        return replace(self, designs={**self.designs, part: design})
 
     def spelt_out(self) -> tuple[str, str]:
         """The two sides of the formula, with every term written out."""
         design = self.design
-        terms = [
-            ":".join(design.factors[name].expression.text for name in term)
-            for term in design.terms
-            if term
-        ]
-        right = ["1" if design.has_intercept else "0"] * (not terms or not design.has_intercept)
-        return self.response.expression.text, " + ".join(
-            [*right, *terms, *(o.text for o in design.offsets)]
-        )
+        crossed = ([design.factors[name].expression.text for name in term] for term in design.terms)
+        right = [":".join(texts) for texts in crossed if texts]
+        if not right or not design.has_intercept:
+            right.insert(0, "1" if design.has_intercept else "0")
+        right += [offset.text for offset in design.offsets]
+        return self.response.expression.text, " + ".join(right)
+
+    def named(self, data: Any) -> Any:
+        """New rows, with names for their columns if they came as an array."""
+        return as_frame(data, self.design.variables) if self.takes_arrays else data
 
     def new_rows(
         self, data: Any, needed: tuple[str, ...], given: Mapping[str, Any]
     ) -> tuple[Source, list[str], dict[str, str]]:
         """New data, the columns to read from it for the `needed` roles, and those roles."""
-        design = self.design
-        names = [
-            *design.variables,
-            *(name for term in design.offsets for name in design.scope.inputs(term)),
-        ]
-        for role in set(given) - set(self.roles) - {"trials", "weights"}:
+        names = [*self.variables, *self.offset_variables]
+        for role in set(given) - set(self.roles) - set(SIZES):
             if given[role] is not None:
                 raise DataError(f"The model was fitted without {role}=, so it cannot apply one.")
-        chosen = {
-            role: self.roles.get(role) if given.get(role) is None else given[role]
-            for role in needed
-        }
-        table = as_source(
-            data, [*names, *(name for name in chosen.values() if isinstance(name, str))]
-        )
-        table.require(names, "the model needs")
-        for role, name in chosen.items():
-            if isinstance(name, str) and name not in table.names:
-                source = (
+        chosen = {r: self.roles.get(r) if given.get(r) is None else given[r] for r in needed}
+        named = {role: name for role, name in chosen.items() if isinstance(name, str)}
+        source = as_source(self.named(data), [*names, *named.values()])
+        source.require(names, "the model needs")
+        for role, name in named.items():
+            if name not in source.names:
+                what = (
                     "values" if name == f"({role})" else f"column {name!r}, which this data lacks,"
                 )
                 raise DataError(
-                    f"The model was fitted with {source} as {role}. Give {role}= for the new rows."
+                    f"The model was fitted with {what} as {role}. Give {role}= for the new rows."
                 )
-        table, roles = with_roles(table, chosen)
-        return table, list(dict.fromkeys([*names, *roles.values()])), roles
+        source, roles = with_roles(source, chosen)
+        return source, list(dict.fromkeys([*names, *roles.values()])), roles
 
-    def offset(self, columns: Columns, roles: Mapping[str, str]) -> Array | None:
-        exposure = role_values(roles, "exposure", columns)
-        parts = [self.design.offset(columns), role_values(roles, "offset", columns)]
-        present = [
-            part
-            for part in (*parts, None if exposure is None else np.log(exposure))
-            if part is not None
-        ]
-        return sum(present[1:], present[0]) if present else None
+    def matrices(self, columns: Columns) -> tuple[dict[str, CodedMatrix], Array]:
+        """Each part's design, and the rows that `unseen="nan"` leaves without a prediction."""
+        matrices, unknown = {}, np.zeros(len(columns), dtype=bool)
+        for part, design in self.designs.items():
+            values = design.values(columns, self.unseen)
+            for name, factor in design.factors.items() if self.unseen != "error" else ():
+                if factor.levels is not None:
+                    is_new = values[name] < 0
+                    unknown |= is_new & (self.unseen == "nan")
+                    values[name] = np.where(is_new, reference_position(factor) or 0, values[name])
+            matrices[part] = design.matrix(columns, values)
+        return matrices, unknown
 
-    def encode(self, family: ExponentialFamily, columns: Columns) -> Rows:
-        weights, frequencies, trials = (
-            role_values(self.roles, role, columns) for role in ("weights", "freq_weights", "trials")
-        )
-        y, trials, weights = self.response.encode(
-            self.design.scope, columns, family, trials, weights
-        )
-        matrix, offset = self.design.matrix(columns), self.offset(columns, self.roles)
-        return Rows(matrix, y, offset, weights, frequencies, trials, origin=columns)
+    def offsets(self, columns: Columns, *, scoring: bool = False) -> dict[str, Array]:
+        """For each part that has one. `offset=` and `exposure=` belong to the main part."""
+        found = [(part, design.offset(columns)) for part, design in self.designs.items()]
+        found.append((MAIN, role_values(self.roles, "offset", columns)))
+        if (exposure := role_values(self.roles, "exposure", columns, scoring=scoring)) is not None:
+            found.append((MAIN, np.log(exposure)))
+        offsets: dict[str, Array] = {}
+        for part, offset in found:
+            if offset is not None:
+                offsets[part] = offsets[part] + offset if part in offsets else offset
+        return offsets
+
+    def encode(self, model: MeanModel, columns: Columns) -> Rows:
+        given = {role: role_values(self.roles, role, columns) for role in SIZES}
+        y, trials, weights = self.response.encode(self.scope, columns, model, given)
+        matrices, offsets = self.matrices(columns)[0], self.offsets(columns)
+        return Rows(matrices, y, offsets, weights, given["freq_weights"], trials, origin=columns)

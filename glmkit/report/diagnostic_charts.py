@@ -10,17 +10,18 @@ from glmkit._util.arrays import Array
 from glmkit.errors import GlmkitError
 from glmkit.inference import quality, rowwise
 from glmkit.inference.quality import Outcomes
-from glmkit.inference.subject import Subject
 from glmkit.model.model import Model
+from glmkit.model.state import FitState
 from glmkit.report import style
 from glmkit.report.style import BLUE, GREY, ORANGE, PALE
 
+_MOST_DISTRIBUTIONS = 20_000
 _GUIDE = {"color": GREY, "linewidth": 0.8, "linestyle": "--"}
 
 
-def best_residuals(fit: Subject) -> tuple[Array, str]:
+def best_residuals(fit: FitState) -> tuple[Array, str]:
     """Quantile residuals where the family has them."""
-    if fit.training is None:
+    if fit.solution is None:
         return rowwise.residuals(fit.model, fit.at_hand, "response", 0).to_numpy(), "Residual"
     try:
         return rowwise.residuals(
@@ -63,7 +64,7 @@ def qq(ax: Any, values: Array, name: str) -> Any:
     return style.finish(ax, "Standard normal quantile", name)
 
 
-def influence(ax: Any, fit: Subject) -> Any:
+def influence(ax: Any, fit: FitState) -> Any:
     table = rowwise.influence(fit, fit.at_hand)
     ax.axhline(0, **_GUIDE)
     style.cloud(ax, table["leverage"].to_numpy(), table["std_resid"].to_numpy())
@@ -106,19 +107,20 @@ def roc(ax: Any, outcomes: Outcomes) -> Any:
 
 
 def rootogram(ax: Any, model: Model, outcomes: Outcomes) -> Any:
-    if model.family._outcome != "count":
-        raise GlmkitError(f"A rootogram is for counts, not the {model.family._title} family.")
+    if model.response.is_classifier or not model.response.is_discrete:
+        raise GlmkitError(f"A rootogram is for counts, not the {model.mean_model.title} family.")
     top = max(np.quantile(outcomes.y, 0.995), 3)
     width = max(np.ceil(top / min(30, max(len(outcomes.y) // 3, 4))), 1)
-    edges = np.arange(0, top + width + 1, width)
+    edges = np.append(0, np.arange(1, top + width + 1, width))  # zero has a bar of its own
     seen = np.histogram(outcomes.y, edges - 0.5, weights=outcomes.frequency)[0]
-    # Rows with the same mean to four digits share one evaluation of the distribution.
-    logs, position = np.unique(np.log(outcomes.mean).round(4), return_inverse=True)
-    due = np.diff(
-        model.family.cdf(edges[:, None] - 1, np.exp(logs))
-        @ np.bincount(position, outcomes.frequency)
-    )
-    middle, root = edges[:-1] + (width - 1) / 2, np.sqrt(np.maximum(due, 0))
+    # Past a few thousand rows, each row that is drawn on stands for its neighbours in the mean.
+    order = np.argsort(outcomes.mean)
+    starts = np.arange(0, len(order), stride := -(-len(order) // _MOST_DISTRIBUTIONS))
+    chosen = order[np.minimum(starts + stride // 2, len(order) - 1)]
+    below = model.distribution(outcomes.rows.take(chosen)).cdf(edges[:, None] - 1)
+    due = np.diff(below @ np.add.reduceat(outcomes.frequency[order], starts))
+    middle, root = (edges[:-1] + edges[1:] - 1) / 2, np.sqrt(np.maximum(due, 0))
+    middle[0] = (1 - width) / 2
     ax.bar(middle, np.sqrt(seen), 0.85 * width, root - np.sqrt(seen), color="#9CC3DE", linewidth=0)
     ax.plot(middle, root, "o-", color=ORANGE, markersize=3.5, linewidth=1.2)
     ax.axhline(0, color=GREY, linewidth=0.8)

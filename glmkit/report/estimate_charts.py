@@ -12,8 +12,10 @@ from glmkit.data.columns import as_labels
 from glmkit.errors import GlmkitError, counted
 from glmkit.inference import effects
 from glmkit.inference.quality import Outcomes
-from glmkit.inference.subject import Subject
 from glmkit.inference.variables import Variable, as_floats, describe, grid
+from glmkit.linalg.rows import MAIN
+from glmkit.model.predict import Query
+from glmkit.model.state import FitState
 from glmkit.report import style, words
 from glmkit.report.style import GREY, PALE
 
@@ -78,31 +80,41 @@ def forest(ax: Any, tables: Mapping[str, pd.DataFrame], ratio: str | None, legen
 
 
 def forest_series(
-    fit: Subject, table: pd.DataFrame, labels: Mapping[str, str], curves: bool = False
+    fit: FitState, table: pd.DataFrame, labels: Mapping[str, str], part: str | None = None
 ) -> dict[str, pd.DataFrame]:
-    """A coefficient table by class, in the formula's order, without the intercept."""
-    model = fit.model
-    design, named = model.design, words.column_labels(model.design, labels)
-    plain = [term for term in design.ordered_terms if curves or not words.is_curve(design, term)]
-    order = [at for term in plain or design.terms for at in design.layout.spans[term]]
-    classes = model.spec.response.classes[1:] if model.coef.ndim > 1 else [""]
-    return {
-        str(label): pd.DataFrame(table)
-        .iloc[[a * len(named) + at for at in order]]
-        .set_axis([named[at] for at in order])
-        for a, label in enumerate(classes)
-    }
+    """One part's coefficients by class, in the formula's order, without the intercept.
+
+    With no `part`, every part and the columns of curves too, for a comparison.
+    """
+    model, series = fit.model, dict[str, list[pd.DataFrame]]()
+    for section in model.sections.each:
+        if (design := section.design) is None or part not in (None, section.part):
+            continue
+        prefix = "" if part or section.part == MAIN else f"{words.capital(section.part)}: "
+        named = words.column_labels(design, labels)
+        plain = [
+            term for term in design.ordered_terms if not (part and words.is_curve(design, term))
+        ]
+        spans = [design.layout.spans[term] for term in plain or design.terms]
+        spans = [span for span in spans if section.rows_of(span)]
+        rows = pd.DataFrame(table).iloc[[row for span in spans for row in section.rows_of(span)]]
+        key = str(section.key) if model.mean_model.by_class and section.part == MAIN else ""
+        series.setdefault(key, []).append(
+            rows.set_axis([prefix + named[at] for span in spans for at in span])
+        )
+    return {key: pd.concat(frames) for key, frames in series.items()}
 
 
 def effect(
     ax: Any,
-    fit: Subject,
+    fit: FitState,
     variables: Mapping[str, Variable],
     name: str,
     by: str | None,
     labels: Mapping[str, str],
+    part: str | None = None,
 ) -> Any:
-    table = effects.effect(fit, name, by, None, "response", 0.05, variables)
+    table = effects.effect(fit, name, by, None, Query(interval="confidence", part=part), variables)
     frame, keys = pd.DataFrame(table), list(table.index.names)
     variable = variables[keys[by is not None]]
     others = [key for key in keys if key != variable.name]
@@ -111,26 +123,26 @@ def effect(
         if others
         else [("", frame)]
     )
-    for at, (key, part) in enumerate(groups[:8]):
-        look, x = style.series(at), part.index.get_level_values(variable.name).to_numpy()
+    for at, (key, rows) in enumerate(groups[:8]):
+        look, x = style.series(at), rows.index.get_level_values(variable.name).to_numpy()
         tag = style.keyed(", ".join(map(str, key)) if isinstance(key, tuple) else key)
         if variable.levels is None:
             ax.fill_between(
-                x, part["lower"], part["upper"], color=look["color"], alpha=0.15, linewidth=0
+                x, rows["lower"], rows["upper"], color=look["color"], alpha=0.15, linewidth=0
             )
-            ax.plot(x, part["estimate"], linewidth=1.8, **look, **tag)
+            ax.plot(x, rows["estimate"], linewidth=1.8, **look, **tag)
         else:
             spot = np.arange(len(x)) + (at - (min(len(groups), 8) - 1) / 2) * 0.12
             ax.vlines(
                 spot,
-                part["lower"],
-                part["upper"],
+                rows["lower"],
+                rows["upper"],
                 color=look["color"],
                 linewidth=1.6 if len(x) < 30 else 0.5,
             )
             ax.plot(
                 spot,
-                part["estimate"],
+                rows["estimate"],
                 style.MARKERS[at % 7],
                 color=look["color"],
                 markersize=5 if len(x) < 30 else 2,
@@ -140,14 +152,19 @@ def effect(
     legend = (
         ", ".join(labels.get(key, key) for key in others if key in variables) if others else None
     )
-    return style.finish(
-        ax, labels.get(variable.name, variable.name), words.predicted(fit, labels), legend
-    )
+    quantity = words.predicted(fit, labels)
+    if part not in (None, MAIN):
+        quantity = words.capital(fit.model.mean_model.quantities[str(part)].name)
+    return style.finish(ax, labels.get(variable.name, variable.name), quantity, legend)
 
 
-def _distribution(ax: Any, fit: Subject, variable: Variable) -> None:
+def _distribution(ax: Any, fit: FitState, variable: Variable) -> None:
     """Where the data lies, as grey bars along the bottom."""
-    blocks = fit.at_hand.parts.sum(lambda columns: [columns[variable.name]])
+    blocks = fit.at_hand.columns.sum(
+        lambda columns: [
+            columns.as_written(variable.name) if variable.levels else columns[variable.name]
+        ]
+    )
     if variable.levels is None:
         values = np.concatenate([as_floats(block) for block in blocks])
         counts, edges = np.histogram(values, 30)
@@ -179,12 +196,12 @@ def _distribution(ax: Any, fit: Subject, variable: Variable) -> None:
         linewidth=0,
         rasterized=len(counts) > 40,
     )
-    least = max(low, min(fit.model.family.mean_range[0], high))
+    least = max(low, min(fit.model.mean_model.mean_range[0], high))
     ax.set_yticks([tick for tick in ax.get_yticks() if least <= tick <= high])
     ax.set_ylim(floor, high)
 
 
-def convergence(ax: Any, fits: Sequence[Subject], names: Sequence[str]) -> Any:
+def convergence(ax: Any, fits: Sequence[FitState], names: Sequence[str]) -> Any:
     histories = [fit.history()["deviance"].to_numpy() for fit in fits]
     best = min(history.min() for history in histories)
     for at, (history, name) in enumerate(zip(histories, names, strict=True)):
@@ -201,34 +218,30 @@ def convergence(ax: Any, fits: Sequence[Subject], names: Sequence[str]) -> Any:
     ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
     return style.finish(
         ax,
-        "Iteration or epoch" if any(fit.facts.method == "sgd" for fit in fits) else "Iteration",
+        "Iteration or epoch" if any(fit.method == "sgd" for fit in fits) else "Iteration",
         "Deviance above the lowest",
         "" if len(fits) > 1 else None,
     )
 
 
-def boundary_axes(fit: Subject) -> list[Variable]:
+def boundary_axes(fit: FitState) -> list[Variable]:
     variables = describe(fit, "A decision boundary")
     numeric = [v for v in variables.values() if v.levels is None and not v.is_date]
-    if (
-        fit.model.family._outcome not in ("binary", "classes")
-        or len(numeric) != 2
-        or len(variables) != 2
-    ):
+    if not fit.model.response.is_classifier or len(numeric) != 2 or len(variables) != 2:
         raise GlmkitError(
             "A decision boundary needs a classifier with two numeric predictors; this model has "
-            f"{counted(len(variables), 'predictor')} and the {fit.model.family._title} family."
+            f"{counted(len(variables), 'predictor')} and the {fit.model.mean_model.title} family."
         )
     return numeric
 
 
-def boundary(ax: Any, fit: Subject, labels: Mapping[str, str]) -> Any:
+def boundary(ax: Any, fit: FitState, labels: Mapping[str, str]) -> Any:
     model, axes = fit.model, boundary_axes(fit)
     lines = {v.name: np.linspace(v.extent.low, v.extent.high, 300) for v in axes}
-    matrix = model.design.matrix(grid({v.name: v for v in axes}, lines))
-    mean = model.fitted(matrix, None)
+    matrices = model.spec.matrices(grid({v.name: v for v in axes}, lines))[0]
+    mean = model.mean_model.mean(model.linear(matrices, {}))
     region = (mean.argmax(axis=1) if mean.ndim > 1 else mean >= 0.5).reshape(300, 300).T.astype(int)
-    classes, response = model.labels, model.spec.response
+    classes, response = model.response.classes, model.response
     shades = ListedColormap([style.series(at)["color"] for at in range(len(classes))])
     ax.pcolormesh(
         *lines.values(),
@@ -240,11 +253,12 @@ def boundary(ax: Any, fit: Subject, labels: Mapping[str, str]) -> Any:
         rasterized=True,
     )
     sample = fit.at_hand.sample(3000)
-    y = Outcomes.of(model, sample).y
+    y = Outcomes.of(fit, sample).y
     actual = y.argmax(axis=1) if y.ndim > 1 else (y >= 0.5).astype(int)
     points = list(
         map(
-            np.concatenate, sample.parts.sum(lambda columns: tuple([columns[v.name]] for v in axes))
+            np.concatenate,
+            sample.columns.sum(lambda columns: tuple([columns[v.name]] for v in axes)),
         )
     )
     for at, label in enumerate(classes):

@@ -2,25 +2,32 @@
 
 import io
 import re
-import warnings
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import matplotlib
+import numpy as np
+import pandas as pd
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
 from glmkit._util import progress
+from glmkit._util.silence import silenced
 from glmkit.errors import GlmkitError, joined
+from glmkit.inference.coefficients import ratio_if_any
 from glmkit.inference.quality import Outcomes
-from glmkit.inference.subject import Subject
 from glmkit.inference.variables import Variable, describe
+from glmkit.linalg.rows import MAIN
+from glmkit.model.state import FitState
 from glmkit.report import diagnostic_charts as charts
 from glmkit.report import estimate_charts, words
 from glmkit.tables.table import number
 
 _MOST_EFFECTS = 10
+# matplotlib's settings belong to the whole process.
+_DRAWING = threading.Lock()
 _DEFAULTS = {key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"}
 
 
@@ -50,8 +57,7 @@ class Gallery:
         self.drawn += 1
         # Text stays text, so the browser's fonts show any script; the user's style stays out.
         settings: Any = {**_DEFAULTS, "svg.fonttype": "none", "svg.hashsalt": f"figure{self.drawn}"}
-        with matplotlib.rc_context(settings), warnings.catch_warnings():
-            warnings.simplefilter("ignore", UserWarning)
+        with _DRAWING, matplotlib.rc_context(settings), silenced():
             figure, text = Figure(size), io.StringIO()
             try:
                 chart(figure.add_subplot(), *args)
@@ -76,47 +82,53 @@ def _inline(svg: str) -> str:
     return re.sub(r">\n\s*<", "><", re.sub(r"<g id=\"[^\"]*\"", "<g", svg))
 
 
-def forest(
-    gallery: Gallery, series: Mapping[str, Any], ratio: str | None, legend: str = ""
+def forests(
+    gallery: Gallery, fit: FitState, table: pd.DataFrame, labels: Mapping[str, str]
 ) -> list[Picture]:
-    count = len({name for table in series.values() for name in table.index})
-    shown = min(count, estimate_charts.MOST_ROWS)
-    has_intervals = any("lower" in table for table in series.values())
-    caption = (
-        "Points are estimates, and lines 95% intervals. The dashed line is no effect."
-        if has_intervals
-        else ""
-    )
-    caption += f" Only the first {shown} of {count:,} are drawn." * (shown < count)
-    height = 0.9 + shown * (0.16 + 0.09 * len(series)) + 0.3 * (len(series) > 1)
-    return (
-        list(
-            gallery.draw(
-                "Estimates",
-                caption,
-                estimate_charts.forest,
-                series,
-                ratio,
-                legend,
-                size=(5.6, height),
+    """One for each part that has more than an intercept, as ratios where there are any."""
+    pictures = []
+    for part, design in fit.model.spec.designs.items():
+        if part == MAIN or design.ordered_terms:
+            ratio = ratio_if_any(fit.model, part)
+            values = np.exp(table[["estimate", "lower", "upper"]]) if ratio else table
+            title = f"Estimates, {part} part" if len(fit.model.spec.designs) > 1 else "Estimates"
+            pictures += forest(
+                gallery, estimate_charts.forest_series(fit, values, labels, part), ratio, title
             )
-        )
-        if count
-        else []
+    return pictures
+
+
+def forest(
+    gallery: Gallery, series: Mapping[str, Any], ratio: str | None, title: str = "Estimates"
+) -> list[Picture]:
+    """Nothing, if the series are empty."""
+    if not (count := len({name for table in series.values() for name in table.index})):
+        return []
+    shown, caption = min(count, estimate_charts.MOST_ROWS), ""
+    if any("lower" in table for table in series.values()):
+        caption = "Points are estimates, and lines 95% intervals. The dashed line is no effect."
+    if shown < count:
+        caption += f" Only the first {shown} of {count:,} are drawn."
+    height = 0.9 + shown * (0.16 + 0.09 * len(series)) + 0.3 * (len(series) > 1)
+    return list(
+        gallery.draw(title, caption, estimate_charts.forest, series, ratio, size=(5.6, height))
     )
 
 
-def effects(gallery: Gallery, fit: Subject, labels: Mapping[str, str]) -> tuple[list[Picture], str]:
+def effects(
+    gallery: Gallery, fit: FitState, labels: Mapping[str, str]
+) -> tuple[list[Picture], str]:
     """A picture for each variable, and what the others are held at."""
-    if fit.dataset is None:
+    if fit.frame is None:
         return [], ""
-    variables, pictures, names = describe(fit, ""), list[Picture](), fit.model.design.variables
-    if fit.facts.covariance != "none":
-        for name in names[:_MOST_EFFECTS]:
+    variables, pictures, names = describe(fit, ""), list[Picture](), fit.model.spec.variables
+    if fit.has_errors:
+        for name, part in _effects_shown(fit):
             by = _partner(fit, variables, name)
             title = labels.get(name, name) + (f", by {labels.get(by, by)}" if by else "")
+            title += f": {part} part" if part else ""
             pictures += gallery.draw(
-                title, "", estimate_charts.effect, fit, variables, name, by, labels
+                title, "", estimate_charts.effect, fit, variables, name, by, labels, part
             )
     held = joined(
         (
@@ -137,7 +149,7 @@ def effects(gallery: Gallery, fit: Subject, labels: Mapping[str, str]) -> tuple[
     text = text if pictures else ""
     if (
         len(names) == 2
-        and fit.model.family._outcome in ("binary", "classes")
+        and fit.model.response.is_classifier
         and all(v.levels is None for v in variables.values())
     ):
         caption = (
@@ -149,10 +161,21 @@ def effects(gallery: Gallery, fit: Subject, labels: Mapping[str, str]) -> tuple[
     return pictures, text
 
 
-def _partner(fit: Subject, variables: Mapping[str, Variable], name: str) -> str | None:
+def _effects_shown(fit: FitState) -> list[tuple[str, str | None]]:
+    """Variables against the overall mean, then against each other part's own quantity."""
+    spec = fit.model.spec
+    on_mean = spec.design.variables if fit.model.mean_model.is_inverse_link else spec.variables
+    shown: list[tuple[str, str | None]] = [(name, None) for name in on_mean[:_MOST_EFFECTS]]
+    for part, design in spec.designs.items():
+        if part != MAIN:
+            shown += [(name, part) for name in design.variables[:_MOST_EFFECTS]]
+    return shown
+
+
+def _partner(fit: FitState, variables: Mapping[str, Variable], name: str) -> str | None:
     """A variable that this one interacts with, and that makes few enough curves."""
-    design = fit.model.design
-    for term in design.ordered_terms if fit.model.coef.ndim == 1 else ():
+    design = fit.model.spec.design
+    for term in design.ordered_terms if not fit.model.response.is_vector else ():
         inputs = design.inputs(term)
         for other in inputs if name in inputs else ():
             if (
@@ -164,10 +187,9 @@ def _partner(fit: Subject, variables: Mapping[str, Variable], name: str) -> str 
     return None
 
 
-def quality(gallery: Gallery, fit: Subject, outcomes: Outcomes) -> Iterator[Picture]:
-    model, kind = fit.model, fit.model.family._outcome
-    is_halfspace = fit.facts.covariance == "none"
-    if kind == "binary" and not is_halfspace:
+def quality(gallery: Gallery, fit: FitState, outcomes: Outcomes) -> Iterator[Picture]:
+    model, response = fit.model, fit.model.response
+    if response.event is not None and model.has_likelihood:
         yield from gallery.draw(
             "Calibration",
             "Good: the points, each a tenth of the data, lie on the diagonal within their 95% "
@@ -182,7 +204,7 @@ def quality(gallery: Gallery, fit: Subject, outcomes: Outcomes) -> Iterator[Pict
             charts.roc,
             outcomes,
         )
-    if kind in ("binary", "classes"):
+    if response.is_classifier:
         yield from gallery.draw(
             "Confusion matrix",
             "Each row of data goes to its likeliest class. Good: most counts lie on the diagonal.",
@@ -191,7 +213,7 @@ def quality(gallery: Gallery, fit: Subject, outcomes: Outcomes) -> Iterator[Pict
             outcomes,
         )
         return
-    if kind == "count" and model.family._has_likelihood and len(outcomes.y) >= 30:
+    if response.is_discrete and model.family.has_density and len(outcomes.y) >= 30:
         yield from gallery.draw(
             "Rootogram",
             "Bars of observed frequency hang from the expected curve. Good: they end near the "
@@ -200,7 +222,7 @@ def quality(gallery: Gallery, fit: Subject, outcomes: Outcomes) -> Iterator[Pict
             model,
             outcomes,
         )
-    if model.coef.ndim == 1 and fit.facts.method != "lad":
+    if not response.is_vector and model.has_likelihood:
         yield from gallery.draw(
             "Lift",
             "Groups of about equal size. Good: actual follows expected; a steeper rise means "
@@ -216,12 +238,12 @@ def quality(gallery: Gallery, fit: Subject, outcomes: Outcomes) -> Iterator[Pict
     )
 
 
-def residuals(gallery: Gallery, fit: Subject, outcomes: Outcomes) -> Iterator[Picture]:
-    if fit.facts.covariance == "none" or "saturated" in fit.facts.notes:
+def residuals(gallery: Gallery, fit: FitState, outcomes: Outcomes) -> Iterator[Picture]:
+    if not fit.has_errors or np.isnan(fit.model.dispersion):
         return
-    if fit.model.coef.ndim == 1:
+    if not fit.model.response.is_vector:
         values, name = charts.best_residuals(fit)
-        if fit.training is not None:
+        if fit.solution is not None:
             proviso = (
                 ""
                 if name.startswith("Quantile")
@@ -237,7 +259,7 @@ def residuals(gallery: Gallery, fit: Subject, outcomes: Outcomes) -> Iterator[Pi
         yield from gallery.draw(
             f"{name}s against fitted values", caption, charts.residuals, outcomes, values, name
         )
-    if fit.training is not None:
+    if fit.solution is not None:
         caption = (
             "Good: no row has both high leverage and a large residual. The rows with the largest "
             "Cook's distance are named."
@@ -245,8 +267,8 @@ def residuals(gallery: Gallery, fit: Subject, outcomes: Outcomes) -> Iterator[Pi
         yield from gallery.draw("Influence", caption, charts.influence, fit)
 
 
-def history(gallery: Gallery, fit: Subject) -> Iterator[Picture]:
-    if len(fit.facts.history) > 2:
+def history(gallery: Gallery, fit: FitState) -> Iterator[Picture]:
+    if len(fit.losses) > 2:
         yield from gallery.draw(
             "Iteration history",
             f"{words.progress(fit)}.",

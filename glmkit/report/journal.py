@@ -9,12 +9,15 @@ import pandas as pd
 
 from glmkit._util.arrays import Array
 from glmkit.formula.coding import reference_position
+from glmkit.formula.design import Design
 from glmkit.formula.terms import Term
 from glmkit.inference.anova import anova
-from glmkit.inference.coefficients import coefficient_table
+from glmkit.inference.coefficients import coefficient_table, ratio_if_any
 from glmkit.inference.profile import why_no_profile
-from glmkit.inference.subject import Subject
-from glmkit.linalg.rows import Rows, scaled
+from glmkit.linalg.rows import MAIN, Rows, scaled
+from glmkit.model.model import Model
+from glmkit.model.sections import Section
+from glmkit.model.state import FitState
 from glmkit.report import words
 from glmkit.tables.table import number
 
@@ -42,9 +45,8 @@ class Journal:
     #: A list of terms for each class.
     sections: dict[str, list[TermBlock]]
     notes: list[str]
-    #: For the forest plot, on the ratio scale where there is one.
+    #: For the forest plots.
     estimates: pd.DataFrame
-    ratio: str | None
     interval: str
     test: str | None
 
@@ -61,43 +63,42 @@ def figure(value: float, error: float = np.nan) -> str:
     return number(float(value), digits).replace("inf", "∞").replace("-", "−")
 
 
-def journal(fit: Subject, labels: Mapping[str, str]) -> Journal:
-    model, design = fit.model, fit.model.design
+def journal(fit: FitState, labels: Mapping[str, str]) -> Journal:
+    """A block of lines for each term of each class or part."""
+    model = fit.model
     table, interval, notes = _estimates(fit)
-    ratio = model.family._ratio_name(model.link) if fit.facts.method not in words.LINEAR else None
-    tests = _tests(fit, notes)
-    counts = _counts(fit) if fit.dataset is not None else {}
-    records, parts = table.to_dict("records"), words.column_parts(design)
+    tests, records = _tests(fit, notes), table.to_dict("records")
+    counts = {part: _counts(fit, design) for part, design in model.spec.designs.items()}
     sections = {}
-    for a, name in enumerate(model.labels[1:] if model.coef.ndim > 1 else [None]):
-        blocks = []
-        for term in [*[()] * design.has_intercept, *design.ordered_terms]:
-            span = design.layout.spans[term]
-            lines = [Line(parts[at], *_cells(records[a * len(parts) + at], ratio)) for at in span]
-            for line in lines if ratio and words.is_curve(design, term) else ():
-                line.cells |= {"ratio": "", "interval": ""}
-            lines = _with_levels(fit, term, lines, counts.get(term), a)
-            head = Line(words.term_label(design, term, labels))
-            if len(lines) == 1 and not lines[0].label:
-                head, lines = Line(head.label, lines[0].cells, lines[0].remark), []
-            if term and tests is not None:
-                head.cells["test"] = p_text(tests["p_value"][":".join(term)])
-            if len(lines) > (room := max(_MOST_LINES // (len(design.terms) * model.classes), 300)):
-                lines[room:] = [Line("…", remark=f"{len(lines) - room:,} more, in fit.table()")]
-            blocks.append(TermBlock(head, lines))
-        sections["" if name is None else f"{name} against {model.labels[0]}"] = blocks
+    for at, section in enumerate(model.sections.each):
+        own = tests
+        if tests is not None and model.has_parts:
+            own = tests[tests.index.isin([section.part], 0)].droplevel(0)
+        blocks = _blocks(model, section, records, labels, counts.get(section.part, {}), at, own)
+        sections[words.section_title(model, section)] = blocks
+    ratios = {part: ratio_if_any(model, part) for part in model.sections.parts}
+    named = set(filter(None, ratios.values()))
+    for part in model.sections.parts[1:]:
+        ratio = f", and its ratio is the {ratios[part]}" if ratios[part] else ""
+        notes.append(
+            f"The {part} part models {model.mean_model.quantities[part].predictor}{ratio}."
+        )
+    if len(named) > 1 and ratios[MAIN]:
+        notes.append(f"The main part's ratio is the {ratios[MAIN]}.")
     titles = {
         "rows": "Rows",
         "events": "Events",
         "estimate": "Estimate",
         "error": "SE",
-        "ratio": words.capital(ratio or ""),
-    }
-    titles |= {
-        "interval": f"95% CI{' of ratio' if ratio else ''}",
+        "ratio": words.capital(named.pop()) if len(named) == 1 else "Ratio",
+        "interval": "95% CI of ratio" if all(ratios.values()) else "95% CI",
         "p": "p",
-        "test": "Term p" + ", all classes" * (model.classes > 1),
+        "test": "Term p, all classes" if len(model.stack.members[MAIN]) > 1 else "Term p",
     }
+    if any(ratios.values()) and not all(ratios.values()):
+        notes.append(
+            "An interval is that of the ratio where there is one, and otherwise of the estimate."
+        )
     every = [
         line
         for blocks in sections.values()
@@ -109,30 +110,64 @@ def journal(fit: Subject, labels: Mapping[str, str]) -> Journal:
     }
     for key in ("estimate", "error", "ratio"):
         _align_decimals([line.cells for line in every if line.cells.get(key)], key)
-    estimates = np.exp(table[["estimate", "lower", "upper"]]) if ratio else table
     return Journal(
-        columns,
-        sections,
-        notes,
-        estimates,
-        ratio,
-        interval,
-        None if tests is None else tests.attrs["test"],
+        columns, sections, notes, table, interval, None if tests is None else tests.attrs["test"]
     )
 
 
-def _estimates(fit: Subject) -> tuple[pd.DataFrame, str, list[str]]:
-    facts = fit.facts
-    if facts.covariance == "none":
+def _blocks(
+    model: Model,
+    section: Section,
+    records: list[dict[str, Any]],
+    labels: Mapping[str, str],
+    counts: Mapping[Term, Array],
+    place: int,
+    tests: pd.DataFrame | None,
+) -> list[TermBlock]:
+    design, ratio = section.design, ratio_if_any(model, section.part)
+    if design is None:
+        rows = zip(section.names, section.rows, strict=True)
+        return [TermBlock(Line(name, *_cells(records[row], ratio)), []) for name, row in rows]
+    blocks, parts = [], words.column_parts(design)
+    room = max(_MOST_LINES // (max(len(design.terms), 1) * len(model.sections.each)), 300)
+    for term in sorted(design.terms, key=len):
+        span = design.layout.spans[term]
+        if not (rows_of_term := section.rows_of(span)):
+            continue
+        lines = [
+            Line(parts[at], *_cells(records[row], ratio))
+            for at, row in zip(span, rows_of_term, strict=True)
+        ]
+        for line in lines if ratio and words.is_curve(design, term) else ():
+            line.cells |= {"ratio": "", "interval": ""}
+        lines = _with_levels(design, term, lines, counts.get(term), place)
+        head = Line(words.term_label(design, term, labels))
+        if len(lines) == 1 and not lines[0].label:
+            head, lines = Line(head.label, lines[0].cells, lines[0].remark), []
+        if term and tests is not None:
+            head.cells["test"] = p_text(tests["p_value"][":".join(term)])
+        if len(lines) > room:
+            lines[room:] = [Line("…", remark=f"{len(lines) - room:,} more, in fit.table()")]
+        blocks.append(TermBlock(head, lines))
+    return blocks
+
+
+def _estimates(fit: FitState) -> tuple[pd.DataFrame, str, list[str]]:
+    if fit.covariance == "none":
         note = (
             "A halfspace has no likelihood, and so no standard errors. Only the weights' signs "
             "and ratios matter."
         )
         return pd.DataFrame({"estimate": fit.model.estimates}), "", [note]
-    possible = fit.training is not None and why_no_profile(fit) is None
-    cheap = facts.n_coef <= 30 and facts.counts.used * facts.n_coef * fit.model.classes <= 150_000
-    cheap &= facts.status == "converged" and (fit.model.direction is None or fit.model.classes == 1)
-    profile = possible and cheap and fit.rows("").table.in_memory
+    possible = fit.solution is not None and why_no_profile(fit) is None
+    cheap = (
+        fit.n_coef <= 30
+        and fit.counts.used * fit.n_coef * len(fit.model.stack.predictors) <= 150_000
+    )
+    cheap &= fit.status == "converged" and (
+        not fit.model.is_separated or len(fit.model.sections.each) == 1
+    )
+    profile = possible and cheap and fit.rows().source.in_memory
     interval = "profile-likelihood" if profile else "Wald"
     why = ", since profiles would be slow for this fit" if possible and not profile else ""
     notes = [
@@ -146,19 +181,21 @@ def _estimates(fit: Subject) -> tuple[pd.DataFrame, str, list[str]]:
     )
 
 
-def _tests(fit: Subject, notes: list[str]) -> pd.DataFrame | None:
-    facts, terms = fit.facts, len(fit.model.design.terms)
-    if facts.covariance == "none" or not fit.model.design.ordered_terms:
+def _tests(fit: FitState, notes: list[str]) -> pd.DataFrame | None:
+    designs = fit.model.spec.designs.values()
+    terms, predictors = (
+        sum(len(design.terms) for design in designs),
+        len(fit.model.stack.predictors),
+    )
+    if fit.covariance == "none" or not any(design.ordered_terms for design in designs):
         return None
-    dear = (
-        facts.counts.used * terms * max(facts.n_coef, 100) * fit.model.classes > 4e9 or terms > 60
-    )
-    refits = fit.training is not None and fit.rows("").table.in_memory and not dear
-    tests = anova(fit, 2, wald=not refits)
+    dear = fit.counts.used * terms * max(fit.n_coef, 100) * predictors > 4e9 or terms > 60
+    refits = fit.solution is not None and fit.rows().source.in_memory and not dear
+    tests = anova(fit, 2, by_wald=not refits)
     why = (
-        " Refitting would be slow at this size." if fit.training is not None and not refits else ""
+        " Refitting would be slow at this size." if fit.solution is not None and not refits else ""
     )
-    across = ", across all classes" if fit.model.coef.ndim > 1 else ""
+    across = ", across all classes" if fit.model.mean_model.by_class else ""
     notes.append(
         f"Term p: {tests.attrs['test']} test of the whole term{across}, after all terms that do "
         f"not contain it.{why}"
@@ -184,20 +221,21 @@ def _cells(row: dict[str, Any], ratio: str | None) -> tuple[dict[str, str], str]
     return cells, ""
 
 
-def _counts(fit: Subject) -> dict[Term, Array]:
+def _counts(fit: FitState, design: Design) -> dict[Term, Array]:
     """For each factor on its own: rows by level, then events by level for each class."""
     model = fit.model
-    terms = [
-        term
-        for term in model.design.terms
-        if len(term) == 1 and model.design.factors[term[0]].levels
-    ]
-    design = model.design.with_terms(terms)
+    terms = [term for term in design.terms if len(term) == 1 and design.factors[term[0]].levels]
+    has_events = (
+        design is model.spec.design
+        and model.response.is_discrete
+        and not model.mean_model.intercept_part
+    )
+    design = design.with_terms(terms)
 
     def tally(rows: Rows) -> tuple[Array, ...]:
         repeats, values = scaled(rows.ones(), rows.frequencies), design.values(rows.origin)
         columns = [repeats]
-        if model.family._outcome in ("binary", "count", "classes"):
+        if has_events:
             events = scaled(rows.y, rows.repeats)
             columns += list(events.T[1:] if events.ndim > 1 else [events])
         return tuple(
@@ -210,14 +248,14 @@ def _counts(fit: Subject) -> dict[Term, Array]:
             for (name,) in terms
         )
 
-    return dict(zip(terms, fit.rows("").rows.sum(tally), strict=True)) if terms else {}
+    return dict(zip(terms, fit.rows().rows.sum(tally), strict=True)) if terms and fit.frame else {}
 
 
 def _with_levels(
-    fit: Subject, term: Term, lines: list[Line], counts: Array | None, a: int
+    design: Design, term: Term, lines: list[Line], counts: Array | None, a: int
 ) -> list[Line]:
     """Put in the reference level, and each level's counts."""
-    factor = fit.model.design.factors[term[0]] if len(term) == 1 else None
+    factor = design.factors[term[0]] if len(term) == 1 else None
     if factor is None or factor.levels is None or (reference := reference_position(factor)) is None:
         return lines
     if len(lines) < len(factor.levels):

@@ -11,8 +11,9 @@ from glmkit._util.version import __version__
 from glmkit.errors import joined
 from glmkit.families import FAMILIES
 from glmkit.families.base import ExponentialFamily
-from glmkit.inference.subject import Subject
+from glmkit.linalg.rows import MAIN
 from glmkit.links import LINKS, Link
+from glmkit.model.state import FitState
 from glmkit.report import words
 from glmkit.report.journal import Journal
 
@@ -56,62 +57,64 @@ def _typed(name: str, value: Any) -> str:
     return repr(value) if isinstance(value, str | int | float | dict) else name
 
 
-def call(fit: Subject) -> str:
-    options = fit.options().changed()
+def call(fit: FitState) -> str:
+    options = fit.options.changed()
     options.pop("progress", None)
-    if fit.facts.method in _FUNCTIONS:
+    if fit.method in _FUNCTIONS:
         options.pop("family", None)
-        options |= fit.facts.computed.get("arguments", {})
+        options |= fit.statistics.get("arguments", {})
     arguments = [
         repr(fit.model.spec.formula),
         "data",
         *(f"{name}={_typed(name, value)}" for name, value in options.items()),
     ]
     body = "".join(f"    {argument},\n" for argument in arguments)
-    return f"import glmkit as gk\n\nfit = gk.{_FUNCTIONS.get(fit.facts.method, 'glm')}(\n{body})"
+    return f"import glmkit as gk\n\nfit = gk.{_FUNCTIONS.get(fit.method, 'glm')}(\n{body})"
 
 
-def paragraph(fit: Subject, table: Journal, labels: Mapping[str, str], confirmed: bool) -> str:
-    model, facts, counts = fit.model, fit.facts, fit.facts.counts
-    terms = [words.term_label(model.design, term, labels) for term in model.design.ordered_terms]
-    how = _ESTIMATION[facts.method]
-    if facts.method not in words.LINEAR:
-        criterion = (
-            "Firth's bias reduction"
-            if facts.firth
-            else "maximum likelihood"
-            if model.family._has_likelihood
-            else "quasi-likelihood"
-        )
+def paragraph(fit: FitState, table: Journal, labels: Mapping[str, str], confirmed: bool) -> str:
+    """For the methods section of a paper."""
+    model, counts = fit.model, fit.counts
+    how = _ESTIMATION[fit.method]
+    if model.has_likelihood:
+        criterion = "maximum likelihood" if model.family.has_density else "quasi-likelihood"
+        criterion = "Firth's bias reduction" if fit.options.firth else criterion
         how = (
             f"with a generalized linear model ({words.family(fit)}), fitted by {criterion} "
             f"through{how[2:]}"
         )
-    sentences = [f"We modelled {words.outcome(fit, labels)} {how}."]
-    sentences += [f"The terms were {joined(terms, 30)}."] * bool(terms)
+    sentences = [f"We modelled {model.describe(labels)} {how}."]
+    for part, design in model.spec.designs.items():
+        terms = joined(
+            (words.term_label(design, term, labels) for term in design.ordered_terms), 30
+        )
+        if part != MAIN:
+            predictor = words.capital(model.mean_model.quantities[part].predictor)
+            sentences.append(f"{predictor} was {f'linear in {terms}' if terms else 'constant'}.")
+        elif terms:
+            sentences.append(f"The terms were {terms}.")
+    roles = words.roles(fit).items()
     sentences += [
-        f"{role}: {column}."
-        for role, column in words.roles(fit).items()
-        if role not in ("Exposure", "Trials")
+        f"{role}: {column}." for role, column in roles if role not in ("Exposure", "Trials")
     ]
-    dropped = f", after excluding {counts.incomplete:,} with missing values" * bool(
-        counts.incomplete
-    )
-    sentences.append(
-        f"The analysis used {counts.used:,} of {counts.supplied:,} rows{dropped}."
+    used = (
+        f"{counts.used:,} of {counts.supplied:,}"
         if counts.used < counts.supplied
-        else f"The analysis used all {counts.used:,} rows."
+        else f"all {counts.used:,}"
     )
-    if model.family.estimates_dispersion and facts.method not in words.LINEAR:
+    dropped = (
+        f", after excluding {counts.incomplete:,} with missing values" if counts.incomplete else ""
+    )
+    sentences.append(f"The analysis used {used} rows{dropped}.")
+    if model.has_likelihood and model.likelihood.uses_pearson:
         sentences.append("The dispersion was estimated from Pearson's statistic.")
     if table.interval:
         sentences.append(
             f"Standard errors are {fit.errors_in_words}, and 95% confidence intervals are "
             f"{table.interval} intervals."
         )
-    sentences += [f"Terms were tested by type II {table.test} tests."] * bool(table.test)
-    sentences += [
-        note.rpartition(". ")[0] + "." if ". " in note else note for note in facts.notes.values()
-    ]
-    checked = ", and the estimates were confirmed with statsmodels" * confirmed
+    if table.test:
+        sentences.append(f"Terms were tested by type II {table.test} tests.")
+    sentences += [finding.evidence for finding in fit.findings]
+    checked = ", and the estimates were confirmed with statsmodels" if confirmed else ""
     return " ".join([*sentences, f"The model was fitted with glmkit {__version__}{checked}."])

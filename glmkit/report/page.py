@@ -15,9 +15,10 @@ from glmkit.crosscheck.verdict import crosscheck
 from glmkit.errors import GlmkitError, counted, nearest
 from glmkit.inference import check, quality
 from glmkit.inference.coefficients import coefficient_table
-from glmkit.inference.subject import Subject
+from glmkit.model.state import FitState
 from glmkit.report import estimate_charts, figures, methods, words
 from glmkit.report.journal import FOLD_AFTER, figure, journal, p_text
+from glmkit.report.notation import notation_of
 from glmkit.tables.table import Table, number
 
 _MOST_ROWS = 600
@@ -36,16 +37,14 @@ def _templates() -> jinja2.Environment:
     return environment
 
 
-def _checked_labels(labels: Mapping[str, str], fits: list[Subject]) -> dict[str, str]:
+def _checked_labels(labels: Mapping[str, str], fits: list[FitState]) -> dict[str, str]:
     """A label for a column that the model lacks is harmless, unless it is a near miss."""
     if not isinstance(labels, Mapping):
         raise GlmkitError("labels must be a mapping, such as {'lwt': \"Mother's weight\"}.")
-    known = {
-        name
-        for fit in fits
-        for name in (*fit.model.spec.columns, *map(":".join, fit.model.design.terms))
-    }
-    present = {name for fit in fits if fit.dataset is not None for name in fit.dataset.table.names}
+    known = {name for fit in fits for name in fit.model.spec.columns}
+    designs = (design for fit in fits for design in fit.model.spec.designs.values())
+    known |= {":".join(term) for design in designs for term in design.terms}
+    present = {name for fit in fits if fit.frame is not None for name in fit.frame.source.names}
     for name in labels:
         if present and name not in known | present and (hint := nearest(name, known)):
             raise GlmkitError(f"labels names {name!r}, which is neither a column nor a term.{hint}")
@@ -54,58 +53,56 @@ def _checked_labels(labels: Mapping[str, str], fits: list[Subject]) -> dict[str,
 
 @quiet
 def write_report(
-    fit: Subject, path: PathLike, title: str | None, labels: Mapping[str, str], test: Any
+    fit: FitState, path: PathLike, title: str | None, labels: Mapping[str, str], judged: FitState
 ) -> None:
+    """`judged` is the fit itself, or the fit on held-out rows."""
     labels = _checked_labels(labels, [fit])
     with (
         atomic.replacing(path) as scratch,
-        progress.showing("Writing the report", fit.options().progress),
+        progress.showing("Writing the report", fit.options.progress),
     ):
-        page = _templates().get_template("fit.html").render(_contents(fit, title, labels, test))
+        page = _templates().get_template("fit.html").render(_contents(fit, title, labels, judged))
         scratch.write_text(page, encoding="utf-8")
 
 
 def _contents(
-    fit: Subject, title: str | None, labels: Mapping[str, str], test: Any
+    fit: FitState, title: str | None, labels: Mapping[str, str], judged: FitState
 ) -> dict[str, Any]:
-    model, has_rows, gallery = fit.model, fit.dataset is not None, figures.Gallery()
-    judged = fit.on(test) if test is not None else fit if has_rows else None
-    own = quality.Outcomes.of(model, fit.at_hand) if has_rows else None
-    outcomes = own if test is None or judged is None else quality.Outcomes.of(model, judged.at_hand)
-    findings = check.check(fit) if fit.training else check.as_findings(list(check.stated(fit)), [])
+    model, has_rows, gallery = fit.model, fit.frame is not None, figures.Gallery()
+    own = quality.Outcomes.of(fit) if has_rows else None
+    outcomes = own if judged is fit else quality.Outcomes.of(judged)
+    findings = check.check(fit) if fit.solution else check.as_table(fit.findings)
     progress.step("the cross-check")
-    second = crosscheck(fit) if has_rows and fit.facts.covariance != "none" else None
+    second = crosscheck(fit) if has_rows and fit.has_errors else None
     table = journal(fit, labels)
     effects, effects_text = figures.effects(gallery, fit, labels)
-    response = model.spec.response.name
+    response = model.response.name
     return {
         "title": title or f"{words.kind(fit)} of {labels.get(response, response)}",
         "sentence": _sentence(fit, labels),
-        "formula": model.spec.formula,
+        "formulas": words.formulas(fit),
         "progress": words.progress(fit),
-        "converged": fit.facts.status == "converged",
+        "converged": fit.status == "converged",
         "crosscheck": second,
         "comparisons": [] if second is None else list(second.table.head(_MOST_ROWS).itertuples()),
         "findings": findings.to_dict("records"),
-        "checked": fit.training is not None,
+        "checked": fit.solution is not None,
         "has_rows": has_rows,
         "sampled": fit.sample_notes if has_rows else [],
         "data": _data(fit, labels),
         "table": table,
         "fold_after": FOLD_AFTER,
-        "warnings": list(fit.facts.notes.values()),
-        "forest": figures.forest(
-            gallery, estimate_charts.forest_series(fit, table.estimates, labels), table.ratio
-        ),
+        "warnings": list(map(str, fit.findings)),
+        "forest": figures.forests(gallery, fit, table.estimates, labels),
         "effects": effects,
         "effects_text": effects_text,
         "statistics": words.statistics(fit),
-        "held_out": test is not None,
-        "scores": {} if judged is None or outcomes is None else _scores(judged, outcomes),
+        "held_out": judged is not fit,
+        "scores": {} if outcomes is None else _scores(judged, outcomes),
         "quality": [] if outcomes is None else list(figures.quality(gallery, fit, outcomes)),
         "residuals": [] if own is None else list(figures.residuals(gallery, fit, own)),
         "history": list(figures.history(gallery, fit)),
-        "notation": None if fit.facts.method in words.LINEAR else model.family._notation,
+        "notation": notation_of(model.family) if model.has_likelihood else None,
         "paragraph": methods.paragraph(fit, table, labels, second is not None and second.ok),
         "call": methods.call(fit),
         "versions": methods.versions(),
@@ -113,13 +110,18 @@ def _contents(
     }
 
 
-def _sentence(fit: Subject, labels: Mapping[str, str]) -> str:
-    family = "" if fit.facts.method in words.LINEAR else f" Family: {words.family(fit)}."
-    return f"This model predicts {words.outcome(fit, labels)}.{family}"
+def _formulas(fit: FitState) -> str:
+    main, *others = words.formulas(fit).items()
+    return "; ".join([main[1], *(f"{label.lower()} {text}" for label, text in others)])
 
 
-def _data(fit: Subject, labels: Mapping[str, str]) -> dict[str, str]:
-    counts, model = fit.facts.counts, fit.model
+def _sentence(fit: FitState, labels: Mapping[str, str]) -> str:
+    family = "" if fit.method in words.LINEAR else f" Family: {words.family(fit)}."
+    return f"This model predicts {fit.model.describe(labels)}.{family}"
+
+
+def _data(fit: FitState, labels: Mapping[str, str]) -> dict[str, str]:
+    counts, model = fit.counts, fit.model
     lines = {
         "Rows supplied": f"{counts.supplied:,}",
         "Dropped for missing values": f"{counts.incomplete:,}",
@@ -137,29 +139,29 @@ def _data(fit: Subject, labels: Mapping[str, str]) -> dict[str, str]:
         if counts.nobs != counts.used
         else {}
     )
-    if fit.dataset is not None and model.family._outcome in ("binary", "count", "classes"):
-        events = fit.dataset.rows.sum(lambda rows: rows.repeats @ rows.y)
-        if model.coef.ndim > 1:
+    if fit.frame is not None and model.response.is_discrete:
+        events = fit.frame.rows.sum(lambda rows: rows.repeats @ rows.y)
+        if model.response.is_vector:
             lines |= {
                 f"Class {label}": f"{n:,.0f}"
-                for label, n in zip(model.labels[:20], events, strict=False)
+                for label, n in zip(model.response.classes[:20], events, strict=False)
             }
         else:
             lines["Events"] = f"{events:,.0f}"
-    lines |= {"Clusters": f"{fit.facts.clusters:,}"} if fit.facts.clusters else {}
+    lines |= {"Clusters": f"{fit.clusters:,}"} if fit.clusters else {}
     return lines | {role: labels.get(column, column) for role, column in words.roles(fit).items()}
 
 
-def _scores(judged: Subject, outcomes: quality.Outcomes) -> dict[str, str]:
-    model, dataset = judged.model, judged.at_hand
+def _scores(judged: FitState, outcomes: quality.Outcomes) -> dict[str, str]:
+    model, frame = judged.model, judged.at_hand
     scores = {"Rows judged": f"{len(outcomes.y):,}"}
-    if model.family._outcome in ("binary", "classes"):
-        scores["Misclassified"] = f"{quality.loss(model, dataset, 'zero_one'):.1%}"
-        if judged.facts.covariance != "none":
-            scores["Log loss"] = figure(quality.loss(model, dataset, "cross_entropy"))
+    if model.response.is_classifier:
+        scores["Misclassified"] = f"{quality.loss(model, frame, 'zero_one'):.1%}"
+        if judged.has_errors:
+            scores["Log loss"] = figure(quality.loss(model, frame, "cross_entropy"))
         return scores
-    scores["Mean absolute error"] = figure(quality.loss(model, dataset, "absolute"))
-    if model.coef.ndim == 1 and model.family.mean_range[0] == 0:
+    scores["Mean absolute error"] = figure(quality.loss(model, frame, "absolute"))
+    if not model.response.is_vector and model.mean_model.mean_range[0] == 0:
         scores["Actual / expected"] = (
             f"{outcomes.weight @ outcomes.y / (outcomes.weight @ outcomes.mean):.3f}"
         )
@@ -168,7 +170,7 @@ def _scores(judged: Subject, outcomes: quality.Outcomes) -> dict[str, str]:
 
 @quiet
 def write_comparison(
-    fits: Mapping[str, Subject],
+    fits: Mapping[str, FitState],
     statistics: Table,
     path: PathLike,
     title: str | None,
@@ -177,7 +179,7 @@ def write_comparison(
     labels, series = _checked_labels(labels, list(fits.values())), {}
     for name, fit in fits.items():
         for label, part in estimate_charts.forest_series(
-            fit, coefficient_table(fit, False, "wald", 0.05), labels, curves=True
+            fit, coefficient_table(fit, False, "wald", 0.05), labels
         ).items():
             series[f"{name} {label}".strip()] = part[~part.index.duplicated()]
 
@@ -200,11 +202,11 @@ def write_comparison(
         .render(
             title=title or f"Comparison of {counted(len(fits), 'model')}",
             sentence=(
-                f"Each model predicts {words.outcome(first, labels)}. Rows: "
-                f"{first.facts.counts.describe()}."
+                f"Each model predicts {first.model.describe(labels)}. Rows: "
+                f"{first.counts.describe()}."
             ),
             models={
-                name: (fit.model.spec.formula, words.family(fit), fit.errors_in_words)
+                name: (_formulas(fit), words.family(fit), fit.errors_in_words)
                 for name, fit in fits.items()
             },
             statistics=statistics,

@@ -7,12 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from glmkit.errors import counted, joined, quote
+from glmkit.errors import counted
 from glmkit.formula.design import Design
 from glmkit.formula.terms import Term
-from glmkit.inference.subject import Subject
 from glmkit.inference.variables import wraps_column
+from glmkit.linalg.rows import MAIN
 from glmkit.links import Identity, Logit
+from glmkit.model.model import Model
+from glmkit.model.options import FORMULAS
+from glmkit.model.sections import Section
+from glmkit.model.state import FitState
 from glmkit.tables.table import number
 
 #: Models that are not likelihoods, by their method.
@@ -29,67 +33,53 @@ def capital(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
-def kind(fit: Subject) -> str:
-    family, link = fit.model.family, fit.model.link
-    if fit.facts.method in LINEAR:
-        return LINEAR[fit.facts.method]
-    if family._outcome == "binary" and family._has_likelihood and isinstance(link, Logit):
+def kind(fit: FitState) -> str:
+    """The model's usual name."""
+    model = fit.model
+    if fit.method in LINEAR:
+        return LINEAR[fit.method]
+    if (
+        model.response.event is not None
+        and model.family.has_density
+        and isinstance(model.link, Logit)
+    ):
         return "Logistic regression"
-    if isinstance(link, Identity) and family._is_canonical(link):
+    if isinstance(model.link, Identity) and model.family.canonical_link == model.link:
         return "Linear regression"
-    return f"{capital(family._title)} regression"
+    return f"{capital(model.mean_model.title)} regression"
 
 
-def family(fit: Subject) -> str:
-    found = fit.model.family
-    shape = (
-        f", {found._shape_name} {number(float(found._shape))}" if found._shape is not None else ""
-    )
-    power = f", power {vars(found)['power']:g}" if "power" in vars(found) else ""
-    return f"{found._title}{shape}{power}, {fit.model.link.name} link"
+def family(fit: FitState) -> str:
+    """With its shape and its link."""
+    found, title = fit.model.family, fit.model.mean_model.title
+    if found.shape_value is not None:
+        title += f", {found.shape_name} {number(float(found.shape_value))}"
+    if "power" in vars(found) and found.shape_name is None:
+        title += f", power {vars(found)['power']:g}"
+    return f"{title}, {fit.model.link.name} link"
 
 
-def outcome(fit: Subject, labels: Mapping[str, str]) -> str:
-    """What is modelled, and which label is the event."""
-    model, response = fit.model, fit.model.spec.response
-    name, roles = labels.get(response.name, response.name), model.spec.roles
-    if model.coef.ndim > 1:
-        what = (
-            "the shares of"
-            if model.family._outcome == "shares"
-            else f"the probabilities of {name} ="
-        )
-        return (
-            f"{what} {joined(map(quote, response.classes))}, against {quote(response.classes[0])}"
-        )
-    if model.family._outcome == "binary":
-        if response.parts:
-            return f"the probability of {response.parts[0]}, against {response.parts[1]}"
-        if "trials" in roles:
-            return (
-                f"the probability of {name}, out of {labels.get(roles['trials'], roles['trials'])}"
-            )
-        asked = "whether" if fit.facts.method in LINEAR else "the probability that"
-        return (
-            f"{asked} {name} = {quote(response.classes[1])} (the event), not "
-            f"{quote(response.classes[0])}"
-        )
-    if "exposure" in roles:
-        return f"the rate of {name} per unit of {labels.get(roles['exposure'], roles['exposure'])}"
-    return f"the {'median' if fit.facts.method == 'lad' else 'mean'} of {name}"
+def formulas(fit: FitState) -> dict[str, str]:
+    """By label."""
+    others = {name: getattr(fit.options, name) for name in FORMULAS}
+    given = {capital(name.replace("_", " ")): text for name, text in others.items() if text}
+    return {"Formula": fit.model.spec.formula, **given}
 
 
-def predicted(fit: Subject, labels: Mapping[str, str]) -> str:
+def section_title(model: Model, section: Section) -> str:
+    """Nothing, for the only section of a plain model."""
+    if section.part != MAIN:
+        return f"{capital(section.part)} part"
+    if model.mean_model.by_class:
+        return f"{section.key} against {model.response.classes[0]}"
+    return "Main part" if model.has_parts else ""
+
+
+def predicted(fit: FitState, labels: Mapping[str, str]) -> str:
     """A short name for what the model predicts."""
-    model, response = fit.model, fit.model.spec.response
+    response = fit.model.response
     name = labels.get(response.name, response.name)
-    if model.coef.ndim > 1:
-        return "Share" if model.family._outcome == "shares" else "Probability"
-    if model.family._outcome == "binary":
-        return f"Probability of {model.labels[1] if response.labels or response.parts else name}"
-    if "exposure" in model.spec.roles:
-        return f"{name}, rate"
-    return f"{name}, {'median' if fit.facts.method == 'lad' else 'mean'}"
+    return response.axis_label(name, fit.model.spec.roles, fit.model.mean_model.centre)
 
 
 def term_label(design: Design, term: Term, labels: Mapping[str, str]) -> str:
@@ -128,22 +118,21 @@ def column_labels(design: Design, labels: Mapping[str, str]) -> list[str]:
     ]
 
 
-def progress(fit: Subject) -> str:
-    facts = fit.facts
-    if facts.method == "perceptron":
-        ending = "Separated the classes" if facts.status == "converged" else "DID NOT CONVERGE"
-        return f"{ending} after {counted(facts.computed['n_updates'], 'update')}"
-    if facts.method in LINEAR:
+def progress(fit: FitState) -> str:
+    if fit.method == "perceptron":
+        ending = "Separated the classes" if fit.status == "converged" else "DID NOT CONVERGE"
+        return f"{ending} after {counted(fit.statistics['n_updates'], 'update')}"
+    if fit.method in LINEAR:
         return "Solved exactly by a linear program"
-    ending = {"converged": "Converged", "edge": "Reached the edge of the valid region"}.get(
-        facts.status, "DID NOT CONVERGE"
+    ending = {"converged": "Converged", "at_boundary": "Reached the edge of the valid region"}.get(
+        fit.status, "DID NOT CONVERGE"
     )
-    firth = ", with Firth's bias reduction" if facts.firth else ""
-    steps = counted(len(facts.history) - 1, "epoch" if facts.method == "sgd" else "iteration")
-    return f"{ending} in {steps} of {_METHODS[facts.method]}{firth}"
+    firth = ", with Firth's bias reduction" if fit.options.firth else ""
+    steps = counted(len(fit.losses) - 1, "epoch" if fit.method == "sgd" else "iteration")
+    return f"{ending} in {steps} of {_METHODS[fit.method]}{firth}"
 
 
-def roles(fit: Subject) -> dict[str, str]:
+def roles(fit: FitState) -> dict[str, str]:
     names = {"freq_weights": "Frequency weights"}
     given = fit.model.spec.roles.items()
     return {
@@ -153,20 +142,23 @@ def roles(fit: Subject) -> dict[str, str]:
     }
 
 
-def statistics(fit: Subject) -> dict[str, Any]:
+def statistics(fit: FitState) -> dict[str, Any]:
     """The figures under the table, by label."""
-    facts, model = fit.facts, fit.model
-    if facts.method in LINEAR:
+    model = fit.model
+    if fit.method in LINEAR:
         return {
-            capital(name.replace("_", " ")): number(facts.computed[name])
+            capital(name.replace("_", " ")): number(fit.statistics[name])
             for name in ("training_error", "mean_absolute_error")
-            if name in facts.computed
+            if name in fit.statistics
         }
     found = {
-        "Deviance": f"{number(fit.statistic('deviance'), 6)} on {facts.df_resid:,} df",
+        "Deviance": f"{number(fit.statistic('deviance'), 6)} on {fit.df_resid:,} df",
         "Null deviance": number(fit.statistic("null_deviance"), 6),
-        "Dispersion": number(model.dispersion) if model.family.estimates_dispersion else "",
     }
+    if model.has_parts:  # then they only repeat the log-likelihood
+        found = {}
+    if model.family.estimates_dispersion:
+        found["Dispersion"] = number(model.scale)
     if not np.isnan(llf := fit.statistic("llf")):
         aic, bic = fit.information_criteria()
         found |= {"Log-likelihood": number(llf, 6), "AIC": number(aic, 6), "BIC": number(bic, 6)}

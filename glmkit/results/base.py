@@ -1,7 +1,7 @@
 """What every fitted model offers, whichever way it was fitted."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,10 +9,11 @@ import pandas as pd
 
 from glmkit._util.arrays import quiet
 from glmkit._util.atomic import PathLike
+from glmkit.errors import attribute_hint
 from glmkit.inference import coefficients, quality
-from glmkit.inference.subject import Subject
-from glmkit.model.frame import ModelFrame
+from glmkit.model.matrix import model_matrix
 from glmkit.model.predict import Query, predict
+from glmkit.model.state import FitState
 from glmkit.report import text
 from glmkit.tables.table import Table
 
@@ -20,44 +21,58 @@ if TYPE_CHECKING:
     from glmkit.crosscheck.verdict import Crosscheck
 
 
-class Predictor(ABC):
+class Results(ABC):
+    """A fitted linear predictor."""
+
     _losses: tuple[str, ...] | None = None
 
-    def __init__(self, subject: Subject) -> None:
-        self._subject, self._model, self._facts = subject, subject.model, subject.facts
+    def __init__(self, state: FitState) -> None:
+        self._state = state
+        self._model = state.model
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            hint = attribute_hint(name, dir(type(self)))
+            raise AttributeError(f"A {type(self).__name__} has no attribute {name!r}.{hint}")
 
     @property
     def formula(self) -> str:
+        """As it was typed."""
         return self._model.spec.formula
 
     @property
     def params(self) -> Any:
-        """The coefficients: NaN if aliased, ±inf if separated. With classes, a column for each."""
-        return self._model.labelled(self._model.estimates)
+        """The coefficients: NaN if aliased, ±inf if separated.
+
+        With classes there is a column for each, and with parts the index is (part, coefficient).
+        """
+        return self._model.sections.labelled(self._model.estimates)
 
     @property
     def nobs(self) -> int:
         """Rows used, counting frequency weights."""
-        return self._facts.counts.nobs
+        return self._state.counts.nobs
 
     @property
     def n_dropped(self) -> int:
         """Rows left out for a missing value, or for zero weight or trials."""
-        return self._facts.counts.supplied - self._facts.counts.used
+        return self._state.counts.supplied - self._state.counts.used
 
     @property
     def missing(self) -> dict[str, int]:
         """How many values were missing, by column."""
-        return dict(self._facts.counts.missing)
+        return dict(self._state.counts.missing)
 
     @property
     def converged(self) -> bool:
-        return self._facts.status in ("converged", "edge")
+        """Whether the optimum was reached."""
+        return self._state.converged
 
     @property
     def aliased(self) -> tuple[str, ...]:
         """The columns that earlier ones determine, and that were dropped."""
-        return tuple(self._model.design.names[at] for at in self._model.aliases)
+        return self._model.sections.columns_where(np.isnan(self._model.estimates))
 
     @abstractmethod
     def table(self) -> Table:
@@ -65,23 +80,40 @@ class Predictor(ABC):
 
     def summary(self) -> str:
         """The printed form."""
-        return text.summary(self._subject, self.table())
+        return text.summary(self._state, self.table())
 
     def __repr__(self) -> str:
         return str(self.summary())
 
     def _repr_html_(self) -> str:
-        return text.summary_html(self._subject, self.table())
+        return text.summary_html(self._state, self.table())
 
     @quiet
-    def loss(self, kind: str, data: Any = None) -> float:
+    def model_matrix(self, data: Any = None, *, part: str = "main") -> Any:
+        """The design as a frame, with patsy's names and values: of the fitted rows, or of `data`.
+
+        Aliased columns are there too. Rows with a missing input are left out.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> fit = gk.glm("y ~ g", {"y": [1, 2, 4], "g": ["a", "b", "b"]})
+        >>> fit.model_matrix({"g": ["b"]})
+           Intercept  g[T.b]
+        0        1.0     1.0
+        """
+        rows = self._state.rows("model_matrix() without data") if data is None else data
+        return model_matrix(self._model.spec, part, rows)
+
+    @quiet
+    def loss(self, kind: str, data: Any = None, *, unseen: str = "error") -> float:
         """The mean loss per row, on `data` or on the fitted rows.
 
-        `kind` is "zero_one", "squared", "absolute", "logistic" or "cross_entropy".
+        `kind` is "zero_one", "squared", "absolute", "logistic" or "cross_entropy". With
+        `unseen="nan"`, rows with a level that the model never saw are left out.
         """
-        return quality.loss(
-            self._model, self._bound(data, "loss() without data"), kind, self._losses
-        )
+        frame = self._state.on(data, unseen).rows("loss() without data")
+        return quality.loss(self._model, frame, kind, self._losses)
 
     def report(
         self,
@@ -90,6 +122,7 @@ class Predictor(ABC):
         title: str | None = None,
         labels: Mapping[str, str] | None = None,
         test: Any = None,
+        unseen: str = "error",
     ) -> None:
         """Write one self-contained HTML file.
 
@@ -101,67 +134,74 @@ class Predictor(ABC):
             The words to print for columns or terms, such as {"lwt": "Mother's weight"}.
         test : data, optional
             Held-out rows on which to judge the fit.
+        unseen : {"error", "reference", "nan"}
+            What to do with a level of `test` that the model never saw.
         """
         from glmkit.report.page import write_report
 
-        write_report(self._subject, path, title, labels or {}, test)
+        write_report(self._state, path, title, labels or {}, quiet(self._state.on)(test, unseen))
 
     def save(self, path: PathLike) -> None:
         """Write the model as versioned JSON, with no rows and no pickle. `load` reads it."""
         from glmkit.saving.document import save
 
-        save(self._subject, path)
-
-    def _bound(self, data: Any, purpose: str) -> ModelFrame:
-        return (self._subject if data is None else self._subject.on(data)).rows(purpose)
-
-    def _outcomes(self, data: Any) -> tuple[quality.Outcomes, list[str]]:
-        subject = self._subject if data is None else self._subject.on(data)
-        return quality.Outcomes.of(self._model, subject.at_hand), subject.sample_notes
+        save(self._state, path)
 
     @quiet
-    def _predict(self, data: Any, query: Query, finish: Any = lambda values: values) -> Any:
-        source = self._subject.rows("predict() without data") if data is None else data
-        return predict(self._model, source, query, finish)
+    def _predict(self, data: Any, query: Query, finish: Callable[[Any], Any] = lambda x: x) -> Any:
+        rows = self._state.rows("predict() without data") if data is None else data
+        return predict(self._model, rows, query, finish)
 
 
-class Estimator(Predictor):
+def state_of(results: Results) -> FitState:
+    """For the plots and the command."""
+    return results._state
+
+
+class WaldResults(Results):
     """A model whose coefficients have standard errors."""
 
     @property
     def bse(self) -> Any:
-        return self._model.labelled(self._model.errors)
+        """The standard errors, laid out as `params` is."""
+        return self._model.sections.labelled(self._model.errors)
 
     @property
     @quiet
     def tvalues(self) -> Any:
-        return self._model.labelled(self._model.estimates / self._model.errors)
+        """Each estimate over its standard error."""
+        return self._model.sections.labelled(self._model.estimates / self._model.errors)
 
     @property
+    @quiet
     def pvalues(self) -> Any:
-        return self._model.labelled(self._model.p_values(self.tvalues.to_numpy()))
+        """Two-sided, from t where the dispersion is Pearson's, and otherwise from z."""
+        model = self._model
+        return model.sections.labelled(model.p_values(model.estimates / model.errors))
 
     def cov_params(self) -> pd.DataFrame:
-        known, index = np.isfinite(self._model.estimates.T.ravel()), self._model.flat_index
-        return pd.DataFrame(
-            np.where(known & known[:, None], self._model.design_covariance(), np.nan), index, index
-        )
+        """The covariance of the coefficients, NaN for those that are aliased or infinite."""
+        known, index = np.isfinite(self._model.estimates), self._model.sections.index
+        covariance = np.where(known & known[:, None], self._model.reported_covariance(), np.nan)
+        return pd.DataFrame(covariance, index, index)
 
     @property
-    def df_resid(self) -> int:
-        return self._facts.df_resid
+    def df_resid(self) -> float:
+        """`nobs` less the coefficients that were estimated."""
+        return self._state.df_resid
 
     @property
     def fittedvalues(self) -> Any:
+        """The prediction for each row that was used."""
         return self._predict(None, Query())
 
     @quiet
     def wald_test(self, hypothesis: str | Sequence[str]) -> Table:
         """A joint test of linear hypotheses, such as "x1 = x2" or "x1 = 0, x2 = 1"."""
-        return coefficients.wald_test(self._subject, hypothesis)
+        return coefficients.wald_test(self._state, hypothesis)
 
     def crosscheck(self) -> "Crosscheck":
-        """The same model fitted by statsmodels from its own start, side by side with this one."""
+        """The same model fitted by statsmodels from the raw rows, side by side with this one."""
         from glmkit.crosscheck.verdict import crosscheck
 
-        return crosscheck(self._subject)
+        return crosscheck(self._state)

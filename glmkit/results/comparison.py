@@ -6,7 +6,8 @@ from glmkit._util.arrays import quiet
 from glmkit._util.atomic import PathLike
 from glmkit.errors import GlmkitError
 from glmkit.inference import comparison
-from glmkit.inference.subject import Subject
+from glmkit.model.state import FitState
+from glmkit.results.base import state_of
 from glmkit.results.fit import Fit
 from glmkit.tables.table import Table, noted
 
@@ -23,7 +24,7 @@ class Comparison:
         the model before it where one is nested in the other.
     """
 
-    def __init__(self, fits: Mapping[str, Subject]) -> None:
+    def __init__(self, fits: Mapping[str, FitState]) -> None:
         comparison.require_same_rows(fits)
         self._fits = dict(fits)
         self.coefficients: Table = comparison.coefficients(fits)
@@ -72,4 +73,4 @@ def compare(*fits: Fit, names: Sequence[str] | None = None) -> Comparison:
     )
     if len(set(names)) != len(fits) or len(names) != len(fits):
         raise GlmkitError(f"names must hold {len(fits)} different names, one for each fit.")
-    return Comparison({name: fit._subject for name, fit in zip(names, fits, strict=True)})
+    return Comparison({name: state_of(fit) for name, fit in zip(names, fits, strict=True)})

@@ -5,152 +5,167 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from glmkit._util.arrays import Array
 from glmkit.errors import GlmkitError, joined
-from glmkit.families import FAMILIES, as_family
-from glmkit.families.base import CanonicalLink, ExponentialFamily
 from glmkit.formula.design import Design
 from glmkit.formula.factors import Factor
 from glmkit.formula.scope import Scope
 from glmkit.formula.terms import Expression
-from glmkit.inference.subject import Subject
-from glmkit.links import LINKS, Link, as_link
+from glmkit.likelihoods.means import MeanModel, Median, SignRule
+from glmkit.linalg.basis import Basis
+from glmkit.linalg.stack import Stack
+from glmkit.model.classes import RESPONSES
+from glmkit.model.findings import Finding
 from glmkit.model.frame import RowCounts
 from glmkit.model.model import Model
 from glmkit.model.options import Options
-from glmkit.model.response import Response
+from glmkit.model.roles import ROLES
 from glmkit.model.spec import ModelSpec
-from glmkit.model.statistics import Facts
+from glmkit.model.state import FitState
+from glmkit.saving.own import decode_family, decode_link
+from glmkit.saving.plain import from_entries, symmetric
+
+Saved = Mapping[str, Any]
 
 
-def decode(saved: Mapping[str, Any], env: Mapping[str, Any]) -> Subject:
-    own = [part["name"] for part in (saved["family"], saved["link"]) if not part["built_in"]]
+def decode(saved: Saved, env: Mapping[str, Any]) -> FitState:
+    """The inverse of `encode`. What is malformed raises one of Python's own errors."""
+    own = [
+        part["name"] for part in (saved["family"], saved["link"]) if part and not part["built_in"]
+    ]
     if absent := [name for name in (*saved["design"]["env"], *own) if name not in env]:
         example = ", ".join(f"{name!r}: {name}" for name in absent)
         raise GlmkitError(
             f"The model uses your own {joined(absent)}, which a saved file cannot hold. "
             f"Load it with env={{{example}}}."
         )
-    spec, family = _spec(saved["design"], env), _family(saved["family"], env)
-    model = _model(saved, spec, family, _link(saved["link"], family, env))
-    facts = _facts(saved)
-    asked = type(family)() if family._shape_name and facts.n_params > facts.n_coef else family
-    if family._shape == np.inf:
-        asked = FAMILIES[family.name]()
-    given = {
-        **spec.roles,
-        **saved["options"],
-        "reference": dict(saved["options"]["reference"]) or None,
+    options, mean_model = _options(saved, env)
+    spec = _spec(saved, mean_model, options)
+    model = _model(saved, spec, mean_model.with_classes(len(spec.response.classes)))
+    fit, covariance = saved["fit"], saved["covariance"]
+    counts = {
+        name: _typed(fit["rows"][name], int) for name in ("supplied", "incomplete", "used", "nobs")
     }
-    link = None if model.link == family.default_link else model.link
-    options = Options(asked, link, **given, env=spec.design.scope.env or None)
-    return Subject(model, facts, None, call=options)
+    return FitState(
+        model,
+        options,
+        RowCounts(**counts, missing={str(k): _typed(v, int) for k, v in fit["rows"]["missing"]}),
+        method=_typed(fit["method"], str),
+        status=_typed(fit["status"], str),
+        covariance=_typed(covariance["kind"], str),
+        n_params=_typed(fit["n_params"], int | float),
+        df_resid=_typed(fit["df_resid"], int | float),
+        findings=tuple(Finding(*(_typed(text, str) for text in each)) for each in fit["findings"]),
+        losses=tuple(map(float, _typed(fit["history"], list))),
+        clusters=_typed(covariance["clusters"], int | None),
+        statistics={name: _statistic(name, value) for name, value in fit["statistics"].items()},
+    )
 
 
-def _spec(saved: Mapping[str, Any], env: Mapping[str, Any]) -> ModelSpec:
-    def expression(part: Mapping[str, Any]) -> Expression:
-        return Expression.parse(part["text"], part["name"])
+def _typed(value: Any, kind: Any) -> Any:
+    if not isinstance(value, kind):
+        raise TypeError(f"{value!r:.40} is of the wrong type")
+    return value
+
+
+def _statistic(name: str, value: Any) -> Any:
+    if name.endswith("fingerprint") or name == "arguments":
+        return _typed(value, dict if name == "arguments" else str)
+    return value if isinstance(value, int) else float(value)
+
+
+def _options(saved: Saved, env: Mapping[str, Any]) -> tuple[Options, MeanModel]:
+    """What the user asked for, and the model that gives the means."""
+    roles = {_typed(role, str): _typed(name, str) for role, name in saved["design"]["roles"]}
+    if not set(roles) <= set(ROLES):
+        raise ValueError("it has an unknown role")
+    given = {**roles, **saved["options"], "reference": dict(saved["options"]["reference"]) or None}
+    given["env"] = {name: env[name] for name in saved["design"]["env"]} or None
+    if saved["family"] is None:
+        rule = Median if saved["fit"]["method"] == "lad" else SignRule
+        return Options(**given), rule(decode_link(saved["link"], None, env))
+    family = decode_family(saved["family"], env)
+    link = decode_link(saved["link"], family, env)
+    asked = family.with_shape(None) if saved["family"]["estimated"] else family
+    options = Options(asked, None if link == family.default_link else link, **given)
+    likelihood = options.likelihood()
+    if set(likelihood.predictors) != {
+        *(part["part"] for part in saved["parts"]),
+        *saved["constants"],
+    }:
+        likelihood = replace(options, family=family).likelihood()  # its shape was saved as a number
+    return options, likelihood
+
+
+def _spec(saved: Saved, model: MeanModel, options: Options) -> ModelSpec:
+    def expression(part: Saved) -> Expression:
+        return Expression.parse(part["text"], _typed(part["name"], str))
 
     def labels(values: Any) -> Any:
-        return None if values is None else tuple(values)
+        return (
+            None
+            if values is None
+            else tuple(_typed(v, str | int | float) for v in _typed(values, list))
+        )
 
+    design = saved["design"]
     factors = {
-        f["name"]: Factor(expression(f), labels(f["levels"]), f["width"], f["contrast"])
-        for f in saved["factors"]
+        f["name"]: Factor(
+            expression(f), labels(f["levels"]), _typed(f["width"], int), f["contrast"]
+        )
+        for f in design["factors"]
     }
-    response = Response(
-        expression(saved["response"]),
-        labels(saved["response"]["labels"]),
-        saved["response"]["weighted_shares"],
+    left = design["response"]
+    response = RESPONSES[model.response_kind](
+        expression(left), labels(left["labels"]), left["weighted_shares"]
     )
-    offsets = tuple(map(expression, saved["offsets"]))
-    used = [response.expression, *(factor.expression for factor in factors.values()), *offsets]
-    scope = Scope.of(used, (), saved["columns"], {name: env[name] for name in saved["env"]})
-    design = Design(
-        replace(scope, states=saved["states"]), factors, tuple(map(tuple, saved["terms"])), offsets
-    )
-    return ModelSpec(saved["formula"], design, response, dict(saved["roles"]))
+    offsets = {part["part"]: tuple(map(expression, part["offsets"])) for part in saved["parts"]}
+    used = [
+        response.expression,
+        *(f.expression for f in factors.values()),
+        *sum(offsets.values(), ()),
+    ]
+    scope = Scope.of(used, (), design["columns"], options.env or {})
+    states = {key: _typed(state, dict) for key, state in design["states"].items()}
+    learned = Design(replace(scope, states=states), factors, ())
+    designs = {
+        part["part"]: replace(
+            learned.with_terms(list(map(tuple, part["terms"]))), offsets=offsets[part["part"]]
+        )
+        for part in saved["parts"]
+    }
+    formula = _typed(design["formula"], str)
+    return ModelSpec(formula, designs, response, options.roles, takes_arrays=design["takes_arrays"])
 
 
-def _family(saved: Mapping[str, Any], env: Mapping[str, Any]) -> ExponentialFamily:
-    if not saved["built_in"]:
-        return as_family(env[saved["name"]])
-    kind, parameters = (
-        FAMILIES[saved["name"]],
-        {k: float(v) for k, v in saved["parameters"].items()},
-    )
-    return kind()._with_shape(np.inf) if np.inf in parameters.values() else kind(**parameters)
-
-
-def _link(saved: Mapping[str, Any], family: ExponentialFamily, env: Mapping[str, Any]) -> Link:
-    if not saved["built_in"]:
-        return as_link(env[saved["name"]])
-    return CanonicalLink(family) if saved["name"] == CanonicalLink.name else LINKS[saved["name"]]
-
-
-def _model(
-    saved: Mapping[str, Any], spec: ModelSpec, family: ExponentialFamily, link: Link
-) -> Model:
-    coefficients, covariance, names = (
-        saved["coefficients"],
-        saved["covariance"],
-        spec.design.names,
-    )
-    coef = np.array(coefficients["values"], dtype=float)
-    if list(names) != coefficients["names"] or len(coef) != len(names):
-        raise ValueError("its coefficients do not match its terms")
-    transform = (
-        None if covariance["transform"] is None else _sparse(covariance["transform"], len(names))
-    )
+def _model(saved: Saved, spec: ModelSpec, mean_model: MeanModel) -> Model:
+    bases, aliases = dict.fromkeys(saved["constants"], Basis(1)), {}
+    for part in saved["parts"]:
+        design = spec.designs[part["part"]]
+        width = len(design.names)
+        if list(design.names) != part["names"]:
+            raise ValueError("its coefficients do not match its terms")
+        transform = None if part["transform"] is None else from_entries(part["transform"], width)
+        mixed = tuple(range(width)[at] for at in part["mixed"])
+        bases[part["part"]] = replace(design.basis, transform=transform, mixed=mixed)
+        aliases[part["part"]] = {
+            range(width)[a["column"]]: from_entries(a["null"], width) for a in part["aliases"]
+        }
+    stack = Stack(mean_model.predictors, bases)
+    values, direction = saved["coefficients"]["values"], saved["coefficients"]["direction"]
+    covariance = saved["covariance"]
+    if len(covariance["lower"]) != (0 if covariance["kind"] == "none" else stack.size):
+        raise ValueError("its covariance does not match its coefficients")
     return Model(
         spec,
-        family,
-        link,
-        coef,
-        replace(spec.design.basis, transform=transform, mixed=tuple(covariance["mixed"])),
-        _symmetric(covariance["lower"]),
-        {alias["column"]: _sparse(alias["null"], len(names)) for alias in coefficients["aliases"]},
+        mean_model,
+        stack,
+        np.array(list(map(float, values))).reshape(stack.design.size),
+        symmetric(covariance["lower"]),
+        aliases,
         None
-        if coefficients["direction"] is None
-        else np.array(coefficients["direction"], dtype=float),
+        if direction is None
+        else np.array(list(map(float, direction))).reshape(stack.design.size),
         float(covariance["dispersion"]),
         float(covariance["df"]),
-    )
-
-
-def _facts(saved: Mapping[str, Any]) -> Facts:
-    fit = saved["fit"]
-    return Facts(
-        counts=RowCounts(**{**fit["rows"], "missing": dict(fit["rows"]["missing"])}),
-        history=tuple(map(float, fit["history"])),
-        covariance=saved["covariance"]["kind"],
-        clusters=saved["covariance"]["clusters"],
-        notes=dict(fit["notes"]),
-        computed={
-            k: float(v) if v in ("nan", "inf", "-inf") else v for k, v in fit["statistics"].items()
-        },
-        **{
-            name: fit[name]
-            for name in ("status", "method", "firth", "n_coef", "n_params", "df_resid")
-        },
-    )
-
-
-def _symmetric(lower: list[Any]) -> Array:
-    if any(len(row) != at + 1 for at, row in enumerate(lower)):
-        raise ValueError("its covariance is not a triangle")
-    square = np.zeros((len(lower), len(lower)))
-    for at, row in enumerate(lower):
-        square[at, : at + 1] = square[: at + 1, at] = np.array(row, dtype=float)
-    return square
-
-
-def _sparse(saved: Mapping[str, Any], rows: int) -> sparse.csc_array:
-    if saved["shape"][0] != rows or saved["shape"][1] > rows:
-        raise ValueError("a matrix has the wrong shape")
-    at = tuple(np.array(saved[axis], dtype=np.intp) for axis in ("rows", "columns"))
-    return sparse.csc_array(
-        (np.array(saved["values"], dtype=float), at), shape=tuple(saved["shape"])
     )

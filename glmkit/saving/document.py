@@ -9,11 +9,12 @@ from glmkit._util import atomic
 from glmkit._util.atomic import PathLike
 from glmkit._util.version import __version__
 from glmkit.errors import GlmkitError
-from glmkit.inference.subject import Subject
+from glmkit.model.state import FitState
 from glmkit.saving.encode import encode
+from glmkit.saving.migrate import MIGRATIONS
 
 FORMAT = "glmkit-model"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def _canonical(model: Any) -> str:
@@ -24,7 +25,7 @@ def _checksum(text: str) -> str:
     return hashlib.sha256(text.encode("ascii")).hexdigest()
 
 
-def save(fit: Subject, path: PathLike) -> None:
+def save(fit: FitState, path: PathLike) -> None:
     model = _canonical(encode(fit))
     head = {
         "format": FORMAT,
@@ -36,7 +37,7 @@ def save(fit: Subject, path: PathLike) -> None:
 
 
 def read(path: PathLike) -> dict[str, Any]:
-    """The model's data, once the envelope has proved it whole."""
+    """The model's data in the present format, once the envelope has proved it whole."""
     try:
         document = json.loads(Path(path).expanduser().read_text(encoding="utf-8-sig"))
         ours = isinstance(document, dict) and document.get("format") == FORMAT
@@ -61,4 +62,6 @@ def read(path: PathLike) -> dict[str, Any]:
             "again."
         )
     model: dict[str, Any] = document["model"]
+    for older in range(version, FORMAT_VERSION):
+        model = MIGRATIONS[older](model)
     return model

@@ -3,90 +3,85 @@
 from dataclasses import asdict
 from typing import Any
 
-import numpy as np
-from scipy import sparse
-
-from glmkit._util.arrays import Array
 from glmkit.data.columns import plain
-from glmkit.families import FAMILIES
-from glmkit.families.base import CanonicalLink, ExponentialFamily
-from glmkit.families.negative_binomial import PoissonLimit
+from glmkit.families import as_family
 from glmkit.formula.terms import Expression
-from glmkit.inference.subject import Subject
-from glmkit.links import LINKS, Link
+from glmkit.model import statistics
+from glmkit.model.model import Model
+from glmkit.model.options import FORMULAS
+from glmkit.model.solving import start_values
 from glmkit.model.spec import ModelSpec
-from glmkit.model.statistics import LAZY
+from glmkit.model.state import FitState
+from glmkit.saving.own import encode_family, encode_link
+from glmkit.saving.plain import entries, lower_triangle, numbers
 
-OPTIONS = ("missing", "cov", "firth", "method", "seed", "max_iter", "tol", "step", "batch_size")
-
-
-def numbers(values: Any) -> Any:
-    """JSON has no NaN or infinity, so those are written as text."""
-    array = np.asarray(values, dtype=float)
-    if np.isfinite(array).all():
-        return array.tolist()
-    return np.where(np.isfinite(array), array.astype(object), array.astype(str)).tolist()
+OPTIONS = (*FORMULAS, "event", "missing", "cov", "firth")
+OPTIONS += ("method", "seed", "max_iter", "tol", "step", "batch_size")
 
 
-def encode(fit: Subject) -> dict[str, Any]:
-    model, facts, options = fit.model, fit.facts, fit.options()
-    for name in LAZY if fit.training else ():
+def encode(fit: FitState) -> dict[str, Any]:
+    """docs/saving.md gives the format."""
+    model = fit.model
+    for name in statistics.NAMES if fit.solution else ():
         fit.statistic(name)
-    basis = model.basis
+    family = None
+    if model.has_likelihood:
+        family = encode_family(model.family, as_family(fit.options.family).needs_shape)
     return {
         "design": _spec(model.spec),
-        "family": _family(model.family),
-        "link": _link(model.link),
+        "parts": [_part(model, part) for part in model.spec.designs],
+        "constants": [part for part in model.stack.members if part not in model.spec.designs],
+        "family": family,
+        "link": encode_link(model.link),
         "coefficients": {
-            "names": list(model.design.names),
             "values": numbers(model.coef),
             "direction": None if model.direction is None else numbers(model.direction),
-            "aliases": [
-                {"column": at, "null": _sparse(null)} for at, null in model.aliases.items()
-            ],
         },
         "covariance": {
-            "kind": facts.covariance,
-            "clusters": facts.clusters,
-            "lower": _lower(model.covariance),
-            "transform": None if basis.transform is None else _sparse(basis.transform),
-            "mixed": list(basis.mixed),
+            "kind": fit.covariance,
+            "clusters": fit.clusters,
+            "lower": lower_triangle(model.covariance),
             "dispersion": numbers(model.dispersion),
             "df": numbers(model.df),
         },
         "fit": {
-            "rows": {**asdict(facts.counts), "missing": list(facts.counts.missing.items())},
-            **{name: getattr(facts, name) for name in ("status", "method", "firth")},
-            **{name: int(getattr(facts, name)) for name in ("n_coef", "n_params", "df_resid")},
-            "history": numbers(facts.history),
-            "notes": list(facts.notes.items()),
-            "statistics": {
-                k: numbers(v) if isinstance(v, float) else v for k, v in facts.computed.items()
-            },
-        },
-        "options": {
+            "rows": {**asdict(fit.counts), "missing": list(fit.counts.missing.items())},
             **{
-                name: plain(value)
-                for name in (*OPTIONS, "event")
-                if (value := getattr(options, name)) is not None
+                name: plain(getattr(fit, name))
+                for name in ("status", "method", "n_params", "df_resid")
             },
-            "reference": [
-                [column, plain(level)] for column, level in (options.reference or {}).items()
-            ],
+            "history": numbers(fit.losses),
+            "findings": fit.findings,
+            "statistics": {
+                k: numbers(v) if isinstance(v, float) else v for k, v in fit.statistics.items()
+            },
         },
+        "options": _options(fit),
     }
 
 
+def _options(fit: FitState) -> dict[str, Any]:
+    options = fit.options
+    saved: dict[str, Any] = {n: plain(v) for n in OPTIONS if (v := getattr(options, n)) is not None}
+    saved["reference"] = [
+        [column, plain(level)] for column, level in (options.reference or {}).items()
+    ]
+    if options.start is not None:
+        saved["start"] = numbers(start_values(options.start, fit.model.spec, fit.model.mean_model))
+    return saved
+
+
 def _spec(spec: ModelSpec) -> dict[str, Any]:
-    design = spec.design
+    response = spec.response
     return {
         "formula": spec.formula,
-        "columns": list(design.scope.columns),
-        "env": list(design.scope.env),
+        "takes_arrays": spec.takes_arrays,
+        "columns": list(spec.scope.columns),
+        "env": list(spec.scope.env),
         "response": {
-            **_expression(spec.response.expression),
-            "labels": spec.response.labels,
-            "weighted_shares": spec.response.weighted_shares,
+            **_expression(response.expression),
+            "labels": response.labels,
+            "weighted_shares": response.weighted_shares,
         },
         "factors": [
             {
@@ -95,44 +90,27 @@ def _spec(spec: ModelSpec) -> dict[str, Any]:
                 "width": f.width,
                 "contrast": f.contrast,
             }
-            for f in design.factors.values()
+            for f in spec.factors.values()
         ],
+        "states": spec.scope.states,
+        "roles": list(spec.roles.items()),
+    }
+
+
+def _part(model: Model, part: str) -> dict[str, Any]:
+    design, basis = model.spec.designs[part], model.stack.bases[part]
+    return {
+        "part": part,
         "terms": design.terms,
         "offsets": [_expression(offset) for offset in design.offsets],
-        "states": design.scope.states,
-        "roles": list(spec.roles.items()),
+        "names": list(design.names),
+        "aliases": [
+            {"column": at, "null": entries(v)} for at, v in model.aliases.get(part, {}).items()
+        ],
+        "transform": None if basis.transform is None else entries(basis.transform),
+        "mixed": list(basis.mixed),
     }
 
 
 def _expression(expression: Expression) -> dict[str, str]:
     return {"name": expression.name, "text": expression.text}
-
-
-def _family(family: ExponentialFamily) -> dict[str, Any]:
-    if type(family) is not FAMILIES.get(family.name) and type(family) is not PoissonLimit:
-        return {"name": type(family).__name__, "built_in": False, "parameters": {}}
-    parameters = {"theta": np.inf} if isinstance(family, PoissonLimit) else vars(family)
-    return {
-        "name": family.name,
-        "built_in": True,
-        "parameters": {k: numbers(v) for k, v in parameters.items()},
-    }
-
-
-def _link(link: Link) -> dict[str, Any]:
-    built_in = type(link) is CanonicalLink or link == LINKS.get(link.name)
-    return {"name": link.name if built_in else type(link).__name__, "built_in": built_in}
-
-
-def _lower(square: Array) -> list[Any]:
-    return [numbers(row[: at + 1]) for at, row in enumerate(square)]
-
-
-def _sparse(matrix: Any) -> dict[str, Any]:
-    entries = sparse.coo_array(matrix)
-    return {
-        "shape": list(map(int, entries.shape)),
-        "rows": entries.row.tolist(),
-        "columns": entries.col.tolist(),
-        "values": numbers(entries.data),
-    }

@@ -6,65 +6,93 @@ from functools import partial
 import numpy as np
 
 from glmkit._util.arrays import Array
+from glmkit.likelihoods.base import Information
 from glmkit.linalg.cholesky import Cholesky
 from glmkit.linalg.rows import Rows
-from glmkit.solvers.newton import Path, Settings, curvature, direction
-from glmkit.solvers.objective import Information, Objective, Point
+from glmkit.linalg.stack import Pairs, Products
+from glmkit.solvers.objective import Evaluation, Objective
+from glmkit.solvers.steps import Step, weighted_least_squares
+from glmkit.solvers.stopping import Control, SolverResult, Status
+
+_DIFFERENCE = 1e-5
+_LONGEST_STEP = 2.0
+# Anderson's method mixes this many earlier steps, once they are this short, and may leap this
+# many times as far as the plain step.
+_MEMORY = 5
+_SHORT_STEP = 0.3
+_LONGEST_LEAP = 10
+_RCOND = 1e-10
+# The log determinant is known less well than the loss.
+_ROUNDING = 1e-10
 
 
 @dataclass(frozen=True)
-class FirthObjective(Objective):
+class Firth:
     """The score gains ½·Σ hᵢ·(μ″/μ′)ᵢ·xᵢ, where h is the leverage.
 
-    With a canonical link that is the gradient of ½·log det(information), which joins the loss.
+    With a canonical link that is the gradient of Jeffreys' penalty, −log det(information).
     """
 
-    def evaluate(self, theta: Array, information: Information = "expected") -> Point | None:
-        point = super().evaluate(theta, "expected")
-        if point is None or point.information is None:
+    information: Information = "expected"
+
+    def added(self, objective: Objective, bare: Evaluation) -> Evaluation | None:
+        assert bare.information is not None
+        if (factor := Cholesky.of(bare.information)) is None:
             return None
-        if (factor := Cholesky.of(point.information)) is None:
-            return None
-        inverse = self.basis.expand_square(factor.inverse())
-        shift, gram = self.rows.sum(partial(self._adjustment, theta, inverse))
+        forms = objective.stack.forms(factor.inverse())
+        score, products = objective.rows.sum(partial(_adjustment, objective, bare.coef, forms))
         return replace(
-            point,
-            loss=point.loss - factor.log_determinant,
-            score=point.score + self.flatten(shift),
-            information=point.information + self.square((gram,)),
+            bare,
+            penalty=-factor.log_determinant,
+            score=bare.score + score,
+            information=bare.information + objective.stack.square(products),
         )
 
-    def _adjustment(self, theta: Array, inverse: Array, rows: Rows) -> tuple[object, ...]:
-        matrix, linear = self.linear(rows, theta)
-        weight = rows.weigh(self.derivatives(rows, linear, theta, observed=False).weight)
-        half, bend = weight * matrix.quadratic(inverse) / 2, self.link.curvature
-        stiffness = np.maximum(bend(linear - 1e-5) - bend(linear + 1e-5), 0) / 2e-5
-        return matrix.tdot(half * bend(linear)), matrix.gram(half * np.nan_to_num(stiffness))
+
+def _adjustment(
+    objective: Objective, coef: Array, forms: Pairs, rows: Rows
+) -> tuple[Array, Products]:
+    stack, bend = objective.stack, objective.likelihood.link.curvature
+    matrices, linear = objective.linear(rows, coef)
+    weight = objective.likelihood.derivatives(rows, linear, "expected").weights[0, 0]
+    half = rows.total_weights * weight * stack.quadratic(matrices, forms)[:, 0, 0] / 2
+    fall = bend(linear[0] - _DIFFERENCE) - bend(linear[0] + _DIFFERENCE)
+    stiffness = np.nan_to_num(np.maximum(fall, 0) / (2 * _DIFFERENCE))
+    score = stack.tdot(matrices, [half * bend(linear[0])])
+    return score, stack.products(matrices, {(0, 0): half * stiffness})
 
 
-def solve_adjusted(objective: Objective, point: Point, settings: Settings) -> Path:
+def firth_scoring(objective: Objective, current: Evaluation, control: Control) -> SolverResult:
     """Scoring steps, sped up by Anderson's method, since they leave out how the leverages move."""
-    losses, seen = [point.loss], list[tuple[Array, Array]]()
+    losses, seen = [current.loss], list[tuple[Array, Array]]()
+    status: Status = "max_iter"
     while True:
-        step = direction(objective, curvature(objective, point)[0], point.score)
-        scale = 1.0 if objective.link.unitless else objective.length(point.theta)
-        move = objective.length(step) / (scale or 1.0)
-        if move <= settings.tol / 10 or point.score @ step < settings.enough:
-            return Path(objective, point.theta, point, "converged", step, losses)
-        if len(losses) > settings.max_iter:
-            return Path(objective, point.theta, point, "exhausted", step, losses)
-        seen = [*seen[-5:], (point.theta, step)] if move < 0.3 else []
-        trials = [step * min(1.0, 2 / move) / 2**halvings for halvings in range(30)]
-        if len(seen) > 1:
-            thetas, steps = (np.diff(part, axis=0).T for part in zip(*seen, strict=True))
-            sizes = objective.theta_sizes
-            mix = np.linalg.lstsq(steps * sizes[:, None], step * sizes, rcond=1e-10)[0]
-            if objective.length(leap := step - (thetas + steps) @ mix) < 10 * move * scale:
-                trials.insert(0, leap)
+        step = weighted_least_squares(objective, current)
+        if step.size <= control.tol / 10 or step.decrement < control.enough:
+            status = "converged"
+        if status == "converged" or len(losses) > control.max_iter:
+            break
+        seen = [*seen[-_MEMORY:], (current.coef, step.change)] if step.size < _SHORT_STEP else []
         # Only a canonical link has a penalised likelihood by which to judge a step.
-        worst = point.loss + 1e-10 * (abs(point.loss) + 1) if objective.is_canonical else np.inf
-        points = (objective.evaluate(point.theta + trial) for trial in trials)
-        if (better := next((p for p in points if p and p.loss <= worst), None)) is None:
-            return Path(objective, point.theta, point, "stuck", step, losses)
-        point = better
-        losses.append(point.loss)
+        worst = current.value + _ROUNDING * (abs(current.value) + 1)
+        worst = worst if objective.likelihood.is_canonical else np.inf
+        trials = (objective.evaluate(current.coef + c) for c in _changes(objective, step, seen))
+        if (following := next((t for t in trials if t and t.value <= worst), None)) is None:
+            status = "line_search_failed"
+            break
+        current = following
+        losses.append(current.loss)
+    return SolverResult(objective, current.coef, current, status, step.change, losses)
+
+
+def _changes(objective: Objective, step: Step, seen: list[tuple[Array, Array]]) -> list[Array]:
+    """Anderson's leap if there is one, then the plain step at ever shorter lengths."""
+    changes = [step.change * min(1.0, _LONGEST_STEP / step.size) / 2**k for k in range(30)]
+    if len(seen) < 2:
+        return changes
+    coefs, steps = (np.diff(part, axis=0).T for part in zip(*seen, strict=True))
+    sizes = objective.sizes
+    mix = np.linalg.lstsq(steps * sizes[:, None], step.change * sizes, rcond=_RCOND)[0]
+    leap = step.change - (coefs + steps) @ mix
+    is_near = objective.length(leap) < _LONGEST_LEAP * objective.length(step.change)
+    return [leap, *changes] if is_near else changes

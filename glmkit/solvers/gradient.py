@@ -1,4 +1,4 @@
-"""Gradient ascent, θ ← θ + α·Xᵀ(T(y) − μ), on all rows or on shuffled mini-batches.
+"""Gradient ascent, β ← β + α·Xᵀ(T(y) − μ), on all rows or on shuffled mini-batches.
 
 With a step given, the rule runs as written, on the design's own columns. Without one it runs on
 columns whitened once by the information at the start, so that one α suits them all.
@@ -12,88 +12,113 @@ from glmkit._util import progress
 from glmkit._util.arrays import Array
 from glmkit.errors import GlmkitError
 from glmkit.linalg.blocks import MemoryBlocks
-from glmkit.solvers.newton import Path, Settings, Status, curvature, direction, reach
-from glmkit.solvers.objective import Objective, Point
+from glmkit.solvers.objective import Evaluation, Objective
+from glmkit.solvers.steps import (
+    LOSS_ROUNDING,
+    positive_definite,
+    solve_free,
+    weighted_least_squares,
+)
+from glmkit.solvers.stopping import Control, SolverResult, Status
+
+# sgd stops within this many standard errors and this share of the deviance, or at this step.
+_SGD_ERRORS = 0.1
+_SGD_SHARE_OF_LOSS = 1e-3
+_SGD_STEP = 1e-6
+# A decrement that is rounding error, for coefficients of exactly 0.
+_NO_DECREMENT = 1e-24
+# Bounds on how α adapts.
+_FASTEST_GROWTH = 1e3
+_LEAST_RATE = 1e-12
 
 Ascent = Callable[[Array], Array]
-Update = Callable[[Point], Point | None]
+Update = Callable[[Evaluation], Evaluation | None]
 
 
-def descend(objective: Objective, point: Point, settings: Settings) -> Path:
-    start = objective.evaluate(point.theta, "expected") or point
-    factor = curvature(objective, start)[0]
+def gradient_descent(objective: Objective, current: Evaluation, control: Control) -> SolverResult:
+    """Minimise the loss by `control.method`, "gradient" or "sgd"."""
+    start = objective.evaluate(current.coef, "expected") or current
+    factor = positive_definite(objective, start)[0]
 
     def whitened(score: Array) -> Array:
-        return direction(objective, factor, score)
+        return solve_free(objective, factor, score)
 
-    ascent = whitened if settings.step is None else _unscaled(objective)
-    stochastic = settings.method == "sgd"
-    update = (_epochs if stochastic else _full_steps)(objective, ascent, settings)
+    ascent = whitened if control.step is None else _unscaled(objective)
+    stochastic = control.method == "sgd"
+    update = (_epochs if stochastic else _full_steps)(objective, ascent, control)
     count = objective.rows.sum(len)
-    losses = [point.loss]
-    status: Status = "exhausted"
+    losses = [current.loss]
+    status: Status = "max_iter"
     patience = 1.0
-    for _ in range(settings.max_iter):
-        noise = objective.family.estimates_dispersion * abs(point.loss) / count or 1.0
-        if _is_close(objective, point, whitened(point.score) / patience, noise, settings):
+    for _ in range(control.max_iter):
+        noise = objective.likelihood.uses_pearson * abs(current.loss) / count or 1.0
+        if _is_close(objective, current, whitened(current.score) / patience, noise, control):
             # The start's information may flatter the distance left, so ask the present one.
-            here = objective.evaluate(point.theta) or start
-            left = direction(objective, curvature(objective, here)[0], here.score)
-            if _is_close(objective, point, left, noise, settings):
+            here = objective.evaluate(current.coef) or start
+            left = weighted_least_squares(objective, here).change
+            if _is_close(objective, current, left, noise, control):
                 status = "converged"
                 break
             patience /= 2
-        if (following := update(point)) is None:
-            status = "stuck"
+        if (following := update(current)) is None:
+            status = "line_search_failed"
             break
-        point = following
-        losses.append(point.loss)
-        progress.step(f"iteration {len(losses)}, deviance {point.loss:.8g}")
-    final = objective.evaluate(point.theta) or start
-    step = direction(objective, curvature(objective, final)[0], final.score)
-    return Path(objective, final.theta, final, status, step, losses)
+        current = following
+        losses.append(current.loss)
+        progress.step(f"iteration {len(losses)}, deviance {current.loss:.8g}")
+    final = objective.evaluate(current.coef) or start
+    step = weighted_least_squares(objective, final).change
+    return SolverResult(objective, final.coef, final, status, step, losses)
 
 
 def _is_close(
-    objective: Objective, point: Point, step: Array, noise: float, settings: Settings
+    objective: Objective, current: Evaluation, step: Array, noise: float, control: Control
 ) -> bool:
-    gain = point.score @ step
-    move = objective.length(step) / (reach(objective, point.theta) or 1.0)
-    if settings.method == "sgd":  # within a tenth of a standard error, and 0.1% of the deviance
-        return bool(gain <= min(0.01 * noise, 1e-3 * abs(point.loss)) or move < 1e-6)
-    return move <= 10 * settings.tol or bool(gain <= 1e-24 * abs(point.loss))
+    decrement = float(current.score @ step)
+    size = objective.relative_step(current.coef, step)
+    if control.method == "sgd":
+        enough = min(_SGD_ERRORS**2 * noise, _SGD_SHARE_OF_LOSS * abs(current.loss))
+        return decrement <= enough or size < _SGD_STEP
+    return size <= 10 * control.tol or decrement <= _NO_DECREMENT * abs(current.loss)
 
 
 def _unscaled(objective: Objective) -> Ascent:
     """The design's own gradient, carried into the working basis."""
-    basis = objective.basis
-    undo = basis.from_design(np.eye(basis.columns)) if basis.mixed else None
+    stack = objective.stack
+    undo = {
+        part: basis.from_design(np.eye(basis.columns))
+        for part, basis in stack.bases.items()
+        if basis.mixed
+    }
 
     def ascent(score: Array) -> Array:
         step = score.copy()
-        if undo is not None:
-            step[: objective.n_coef] = (undo @ (undo.T @ objective.coef(score))).T.ravel()
-        step[objective.pinned] = 0.0
+        for part, span in zip(stack.predictors, stack.spans, strict=True):
+            if part in undo:
+                step[span] = undo[part] @ (undo[part].T @ score[span])
+        step[objective.fixed] = 0.0
         return step
 
     return ascent
 
 
-def _full_steps(objective: Objective, ascent: Ascent, settings: Settings) -> Update:
-    rate, recent = settings.step or 1.0, []
+def _full_steps(objective: Objective, ascent: Ascent, control: Control) -> Update:
+    rate, recent = control.step or 1.0, []
 
-    def update(point: Point) -> Point | None:
+    def update(current: Evaluation) -> Evaluation | None:
         nonlocal rate
-        step = ascent(point.score)
-        if settings.step is not None:
-            return objective.evaluate(point.theta + rate * step, None)
-        recent.append(point.loss)
+        step = ascent(current.score)
+        if control.step is not None:
+            return objective.evaluate(current.coef + rate * step, None)
+        recent.append(current.loss)
         for _ in range(80):
-            trial = objective.evaluate(point.theta + rate * step, None)
-            if trial is not None and trial.loss <= max(recent[-8:]) + 1e-13 * abs(point.loss):
+            trial = objective.evaluate(current.coef + rate * step, None)
+            if trial is not None and trial.loss <= max(recent[-8:]) + LOSS_ROUNDING * abs(
+                current.loss
+            ):
                 # Barzilai and Borwein: the next α is the inverse of the curvature just met.
-                bend = step @ (point.score - trial.score)
-                rate *= min(step @ point.score / bend, 1e3) if bend > 0 else 2.0
+                bend = step @ (current.score - trial.score)
+                rate *= min(step @ current.score / bend, _FASTEST_GROWTH) if bend > 0 else 2.0
                 return trial
             rate /= 2
         return None
@@ -101,39 +126,39 @@ def _full_steps(objective: Objective, ascent: Ascent, settings: Settings) -> Upd
     return update
 
 
-def _epochs(objective: Objective, ascent: Ascent, settings: Settings) -> Update:
+def _epochs(objective: Objective, ascent: Ascent, control: Control) -> Update:
     blocks = objective.rows
     if not isinstance(blocks, MemoryBlocks):
         raise GlmkitError(
             'method="sgd" needs the rows in memory. Use "irls" or "gradient" on Dask.'
         )
-    rng = np.random.default_rng(settings.seed)
+    rng = np.random.default_rng(control.seed)
     count = blocks.sum(len)
-    size = settings.batch_size or int(np.clip(count // 200, 8, 1024))
-    rate = settings.step or min(count / size, 8.0) / 2
+    size = control.batch_size or int(np.clip(count // 200, 8, 1024))
+    rate = control.step or min(count / size, 8.0) / 2
 
-    def epoch(theta: Array) -> Array | None:
+    def epoch(coef: Array) -> Array | None:
         for index in rng.permutation(len(blocks.items)):
             block = blocks.at(index)
             shuffled = block.take(rng.permutation(len(block)))
             for first in range(0, len(block), size):
                 batch = shuffled.take(slice(first, first + size))
-                point = objective.assemble(theta, objective.summarise(theta, None, batch))
-                if point is None:
+                current = objective.assemble(coef, objective.block_sums(coef, None, batch))
+                if current is None:
                     return None
-                theta = theta + rate * ascent(point.score)
-        return theta
+                coef = coef + rate * ascent(current.score)
+        return coef
 
-    def update(point: Point) -> Point | None:
+    def update(current: Evaluation) -> Evaluation | None:
         nonlocal rate
-        theta = epoch(point.theta)
-        trial = None if theta is None else objective.evaluate(theta, None)
-        if settings.step is not None:
+        coef = epoch(current.coef)
+        trial = None if coef is None else objective.evaluate(coef, None)
+        if control.step is not None:
             return trial
-        if trial is not None and trial.loss < point.loss:
+        if trial is not None and trial.loss < current.loss:
             rate *= 1.1
             return trial
         rate /= 2
-        return point if rate > 1e-12 else None
+        return current if rate > _LEAST_RATE else None
 
     return update

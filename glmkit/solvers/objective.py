@@ -1,199 +1,130 @@
-"""The deviance, score and information, as one sum over blocks of rows."""
+"""The loss, score and information at some coefficients, as one sum over blocks of rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from itertools import combinations_with_replacement
-from typing import Any, Literal, TypeAlias
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from glmkit._util.arrays import Array, times
-from glmkit.families.base import Derivatives, ExponentialFamily
-from glmkit.linalg.basis import Basis
-from glmkit.linalg.blocks import Blocks, Extent, MemoryBlocks
-from glmkit.linalg.coded import CodedMatrix, Gram
-from glmkit.linalg.rows import Rows, scaled
-from glmkit.links import Link
-
-Information: TypeAlias = Literal["observed", "expected"] | None
+from glmkit._util.arrays import Array
+from glmkit.likelihoods.base import Information, Likelihood
+from glmkit.linalg.blocks import Blocks, Extent
+from glmkit.linalg.rows import MAIN, Rows, product
+from glmkit.linalg.stack import Matrices, Products, Stack
 
 
 @dataclass(frozen=True)
-class Point:
-    """The objective at one θ. The score and information are those of −loss/2."""
+class Evaluation:
+    """The score and information are those of −value/2."""
 
-    theta: Array
+    coef: Array
+    #: The deviance, or −2·log-likelihood. It never holds a penalty.
     loss: float
+    #: XᵀW(z − η), for the working weights W and the working response z.
     score: Array
+    #: XᵀWX.
     information: Array | None
-    pearson: float = np.nan
     #: The least distance from a row's linear predictor to the edge of the valid region.
     gap: float = np.inf
+    penalty: float = 0.0
+
+    @property
+    def value(self) -> float:
+        """What the solver minimises."""
+        return self.loss + self.penalty
+
+
+class Penalty(Protocol):
+    @property
+    def information(self) -> Information:
+        """The information that it needs at every evaluation, if any."""
+
+    def added(self, objective: "Objective", bare: Evaluation) -> Evaluation | None:
+        """The evaluation with this penalty, and its part of the score and the information."""
+
+
+class BlockSums(NamedTuple):
+    loss: float
+    score: Array
+    products: Products
+    gaps: Extent
 
 
 @dataclass(frozen=True)
 class Objective:
-    """θ holds the working coefficients, class after class, then the log of a fitted shape."""
+    """`coef` holds the working coefficients of each linear predictor in turn."""
 
     rows: Blocks[Rows]
-    family: ExponentialFamily
-    link: Link
-    basis: Basis
-    #: The root mean square of each working column.
+    likelihood: Likelihood
+    stack: Stack
+    #: For each coefficient, the root mean square of its column.
     sizes: Array
-    #: The shape of one row's linear predictor: () or (classes − 1,).
-    outputs: tuple[int, ...] = ()
-    fits_shape: bool = False
-    barrier: float = 0.0
-    #: Positions in θ that stay at 0, because separation left them undetermined.
-    pinned: Array = field(default_factory=lambda: np.zeros(0, dtype=np.intp))
-    #: A vector c such that steps keep c·θ as it is.
+    penalty: Penalty | None = None
+    #: The coefficients that steps leave alone.
+    fixed: Array = field(default_factory=lambda: np.zeros(0, dtype=np.intp))
+    #: A vector c such that steps keep c·coef as it is.
     constraint: Array | None = None
-
-    @property
-    def classes(self) -> int:
-        return self.outputs[0] if self.outputs else 1
-
-    @property
-    def n_coef(self) -> int:
-        return self.classes * self.basis.rank
 
     @cached_property
     def free(self) -> Array:
-        return np.delete(np.arange(self.n_coef + self.fits_shape), self.pinned)
-
-    @cached_property
-    def bounds(self) -> tuple[float, float]:
-        return self.family._bounds(self.link)
-
-    @property
-    def is_bounded(self) -> bool:
-        return self.bounds != (-np.inf, np.inf)
-
-    @property
-    def coasts(self) -> bool:
-        """Whether a pass is cheap without the information. On Dask, reading is the cost."""
-        return isinstance(self.rows, MemoryBlocks) and len(self.rows.items) > 3
-
-    @cached_property
-    def is_canonical(self) -> bool:
-        """Whether the observed information is the expected one."""
-        return self.family._is_canonical(self.link) and not self.fits_shape
-
-    @cached_property
-    def theta_sizes(self) -> Array:
-        return np.concatenate([*[self.sizes] * self.classes, [1.0] * self.fits_shape])
+        return np.delete(np.arange(self.stack.size), self.fixed)
 
     def total_weight(self) -> float:
-        return float(self.rows.sum(lambda rows: rows.weigh(rows.ones()).sum()))
+        return float(self.rows.sum(lambda rows: rows.total_weights.sum()))
 
-    def length(self, theta: Array) -> float:
-        """About how far θ moves the linear predictor, whatever the columns' units."""
-        return float(np.abs(theta * self.theta_sizes).max(initial=0.0))
+    def length(self, coef: Array) -> float:
+        """About how far `coef` moves the linear predictors, whatever the columns' units."""
+        return float(np.abs(coef * self.sizes).max(initial=0.0))
 
-    def coef(self, theta: Array) -> Array:
-        """The coefficients, with a column per class if there are classes."""
-        return theta[: self.n_coef].reshape(*self.outputs, self.basis.rank).T
+    def predictor_scale(self, coef: Array) -> float:
+        """The size against which a change of the main linear predictor is judged."""
+        if self.likelihood.link.unitless:
+            return 1.0
+        return float(np.abs(coef * self.sizes)[self.stack.span(MAIN)].max(initial=0.0))
 
-    def family_at(self, theta: Array) -> ExponentialFamily:
-        if not self.fits_shape:
-            return self.family
-        return self.family._with_shape(float(np.exp(np.clip(theta[-1], -300, 300))))
+    def relative_step(self, coef: Array, step: Array) -> float:
+        """The length of a step, as a pure number. Only the main part's link can have units."""
+        moves = np.abs(step * self.sizes)
+        if not self.likelihood.link.unitless:
+            main = moves[self.stack.span(MAIN)]
+            main[main > 0] /= self.predictor_scale(coef)
+        return float(moves.max(initial=0.0))
 
-    def linear(self, rows: Rows, theta: Array) -> tuple[CodedMatrix, Array]:
-        """A block's working matrix and linear predictor."""
-        matrix = self.basis.prepare(rows.matrix)
-        linear = matrix.dot(self.basis.expand(self.coef(theta)))
-        return matrix, linear if rows.offset is None else linear + rows.offset
+    def linear(self, rows: Rows, coef: Array) -> tuple[Matrices, Sequence[Array]]:
+        """A block's working matrices and linear predictors."""
+        matrices = self.stack.prepare(rows.matrices)
+        return matrices, self.stack.dot(matrices, coef, rows.offsets)
 
-    def derivatives(self, rows: Rows, linear: Array, theta: Array, observed: bool) -> Derivatives:
-        family = self.family_at(theta)
-        derive = family._joint_derivatives if self.fits_shape else family._derivatives
-        return derive(self.link, rows.y, linear, observed, rows.closed)
-
-    def evaluate(self, theta: Array, information: Information = "observed") -> Point | None:
+    def evaluate(self, coef: Array, information: Information = "observed") -> Evaluation | None:
         """One pass over the rows. None if some mean is not valid."""
-        total = self.rows.sum(partial(self.summarise, theta, information))
-        return self.assemble(theta, total)
+        if self.penalty is not None:
+            information = self.penalty.information or information
+        bare = self.assemble(coef, self.rows.sum(partial(self.block_sums, coef, information)))
+        return bare if bare is None or self.penalty is None else self.penalty.added(self, bare)
 
-    def assemble(self, theta: Array, total: Any) -> Point | None:
-        if total is None:
+    def block_sums(self, coef: Array, information: Information, rows: Rows) -> BlockSums | None:
+        matrices, linear = self.linear(rows, coef)
+        gaps = self._gaps(rows, linear[0])
+        if not gaps.low > 0:
             return None
-        loss, score, grams, shape, pearson, gaps = total
-        score = self.flatten(score)
-        matrix = self.square(grams) if grams else None
-        if shape:
-            score = np.append(score, shape[0])
-            if matrix is not None:
-                cross = self.flatten(shape[1])
-                matrix = np.block([[matrix, cross[:, None]], [cross, shape[2]]])
-        if not np.isfinite(loss + score.sum()):
+        weight = product(self.likelihood.multiplier(rows), rows.frequencies)
+        derivatives = self.likelihood.derivatives(rows, linear, information).scaled(weight)
+        loss = derivatives.loss.sum()
+        if not np.isfinite(loss):
             return None
-        return Point(theta, float(loss), score, matrix, float(pearson), gaps.low)
+        score = self.stack.tdot(matrices, derivatives.scores)
+        return BlockSums(loss, score, self.stack.products(matrices, derivatives.weights), gaps)
 
-    def flatten(self, product: Array) -> Array:
-        """A product with the working matrix, laid out as θ is."""
-        return self.basis.reduce(product).T.ravel()
-
-    def grams(self, matrix: CodedMatrix, weight: Array) -> tuple[Gram, ...]:
-        if not self.outputs:
-            return (matrix.gram(weight),)
-        pairs = combinations_with_replacement(range(self.classes), 2)
-        return tuple(matrix.gram(weight[:, a, b]) for a, b in pairs)
-
-    def square(self, grams: tuple[Gram, ...]) -> Array:
-        blocks = [self.basis.reduce_square(gram.matrix()) for gram in grams]
-        if len(blocks) == 1:
-            return blocks[0]
-        k, rank = self.classes, self.basis.rank
-        square = np.empty((k, rank, k, rank))
-        for (a, b), block in zip(combinations_with_replacement(range(k), 2), blocks, strict=True):
-            square[a, :, b] = square[b, :, a] = block
-        return square.reshape(k * rank, k * rank)
-
-    def summarise(self, theta: Array, information: Information, rows: Rows) -> Any:
-        matrix, linear = self.linear(rows, theta)
-        gaps = Extent(np.inf, -np.inf)
-        if self.is_bounded:
-            open_linear = linear if rows.closed is None else linear[~rows.closed[:, 0]]
-            span = Extent.of(open_linear)
-            gaps = Extent(min(span.low - self.bounds[0], self.bounds[1] - span.high), np.inf)
-            if not gaps.low > 0:
-                return None
-        parts = self.derivatives(rows, linear, theta, information == "observed")
-        weight = rows.total_weight
-        pearson = np.nan
-        if self.family.estimates_dispersion and (information == "expected" or self.is_canonical):
-            pearson = scaled(times(parts.score, parts.score / parts.weight), weight).sum()
-        loss, score, curve = (scaled(part, weight) for part in parts[:3])
-        if self.barrier:
-            loss, score, curve = self._with_barrier(rows, linear, loss, score, curve)
-        total = loss.sum()
-        if not np.isfinite(total):
+    def assemble(self, coef: Array, sums: BlockSums | None) -> Evaluation | None:
+        if sums is None or not np.isfinite(sums.loss + sums.score.sum()):
             return None
-        shape: tuple[Any, ...] = ()
-        if parts.shape is not None:
-            own, cross, own_weight = (scaled(part, weight) for part in parts.shape)
-            shape = (own.sum(), matrix.tdot(cross), own_weight.sum())
-        grams = self.grams(matrix, curve) if information else ()
-        return total, matrix.tdot(score), grams, shape, pearson, gaps
+        information = self.stack.square(sums.products) if sums.products else None
+        return Evaluation(coef, float(sums.loss), sums.score, information, sums.gaps.low)
 
-    def _with_barrier(
-        self, rows: Rows, linear: Array, loss: Array, score: Array, curve: Array
-    ) -> tuple[Array, Array, Array]:
-        """Add −2ε·log(distance) for each finite edge."""
-        strength = self.barrier * (1.0 if rows.closed is None else ~rows.closed[:, 0])
-        strength = rows.weigh(strength * rows.ones())
-        for edge in filter(np.isfinite, self.bounds):
-            distance = linear - edge
-            loss = loss - 2 * times(strength, np.log(np.abs(distance)))
-            score = score + times(strength, 1 / distance)
-            curve = curve + times(strength, distance**-2)
-            if self.link.unitless:  # level it off, or it would drive separated rows away for ever
-                beyond = distance + np.sign(distance)
-                loss = loss + 2 * times(strength, np.log(np.abs(beyond)))
-                score, curve = (
-                    score - times(strength, 1 / beyond),
-                    curve - times(strength, beyond**-2),
-                )
-        return loss, score, curve
+    def _gaps(self, rows: Rows, linear: Array) -> Extent:
+        if not self.likelihood.is_bounded:
+            return Extent(np.inf, np.inf)
+        low, high = self.likelihood.bounds
+        span = Extent.of(linear if rows.separated is None else linear[rows.separated[:, 0] == 0])
+        return Extent(min(span.low - low, high - span.high), np.inf)

@@ -5,7 +5,6 @@ earlier ones nearly explain is replaced by its residual, computed row by row, an
 This is Cholesky QR with reorthogonalisation, applied only to the columns that need it.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,15 +15,18 @@ from glmkit.errors import DataError
 from glmkit.linalg.basis import Basis
 from glmkit.linalg.blocks import Blocks
 from glmkit.linalg.cholesky import Cholesky, dependent_columns
-from glmkit.linalg.rows import Rows
-from glmkit.solvers.objective import Objective
+from glmkit.linalg.coded import CodedMatrix
+from glmkit.solvers.objective import Evaluation, Objective
 
 # The smallest eigenvalue of a scaled Gram matrix: above which it needs no test, and below which
 # it costs digits that matter.
 _PLAINLY_INDEPENDENT = 1e-5
 ILL_CONDITIONED = 1e-8
-# The share of a column's squared length that must be new.
+# The share of a column's squared length that must be new; more, in a chain of dependences.
 _WEAK = 1e-3
+_MILDLY_WEAK = 0.3
+# An entry of a null vector this small beside the largest is rounding error.
+_NOISE = 1e-12
 # A residual this small beside the terms that made it is rounding error.
 _ALIASED = 1e-13
 
@@ -40,35 +42,43 @@ class Rank:
     #: XᵀX of the working columns, divided by the number of rows.
     gram: Array
 
+    def without_first(self) -> "Rank":
+        """For a design whose intercept another part stands in for."""
+        basis = self.basis.select(np.arange(1, self.basis.rank))
+        return replace(self, basis=basis, sizes=self.sizes[1:], gram=self.gram[1:, 1:])
 
-def _mean_gram(rows: Blocks[Rows], basis: Basis) -> Array:
-    gram, count = rows.sum(
-        lambda block: (basis.prepare(block.matrix).gram(block.ones()), len(block))
-    )
+
+CONSTANT_RANK = Rank(Basis(1), np.ones(1), np.ones(1), {}, np.ones((1, 1)))
+
+#: Blocks of a design, each with a 1 for the rows that count and a 0 for the others.
+Design = Blocks[tuple[CodedMatrix, Array]]
+
+
+def _mean_gram(rows: Design, basis: Basis) -> Array:
+    gram, count = rows.sum(lambda block: (basis.prepare(block[0]).gram(block[1]), len(block[1])))
     square = basis.reduce_square(gram.matrix())
     square /= count
     return square
 
 
-def is_well_conditioned(gram: Array) -> bool:
+def _is_well_conditioned(gram: Array) -> bool:
     factor = Cholesky.of(gram)
-    return factor is not None and factor.independence > _PLAINLY_INDEPENDENT
+    return factor is not None and factor.rcond > _PLAINLY_INDEPENDENT
 
 
 def _weak_columns(gram: Array) -> tuple[Array, sparse.csc_array]:
     """A chain of mild dependences can be as bad as one strong one, so then all are taken."""
     weak, change = dependent_columns(gram, _WEAK)
-    if not len(weak) and (
-        (factor := Cholesky.of(gram)) is None or factor.independence < ILL_CONDITIONED
-    ):
-        return dependent_columns(gram, 0.3)
+    if not len(weak) and ((factor := Cholesky.of(gram)) is None or factor.rcond < ILL_CONDITIONED):
+        return dependent_columns(gram, _MILDLY_WEAK)
     return weak, change
 
 
-def find_rank(rows: Blocks[Rows], basis: Basis) -> Rank:
+def find_rank(rows: Design, basis: Basis) -> Rank:
+    """Test the columns in order, so that the later of two dependent ones is aliased."""
     gram = _mean_gram(rows, basis)
     design_sizes = np.sqrt(gram.diagonal())
-    if is_well_conditioned(gram):
+    if _is_well_conditioned(gram):
         return Rank(basis, design_sizes, basis.to_design(design_sizes), {}, gram)
     aliases = {}
     design_sizes = basis.to_design(design_sizes)
@@ -82,7 +92,7 @@ def find_rank(rows: Blocks[Rows], basis: Basis) -> Rank:
             alive = np.flatnonzero(~dead)
             basis, gram = basis.select(alive), gram[np.ix_(alive, alive)]
         weak = np.zeros(0)
-        if not is_well_conditioned(gram):
+        if not _is_well_conditioned(gram):
             weak, change = _weak_columns(gram)
         if not len(weak):
             cleaned = {j: without_noise(aliases[j], design_sizes) for j in sorted(aliases)}
@@ -101,35 +111,38 @@ def without_noise(vectors: sparse.csc_array, sizes: Array) -> sparse.csc_array:
     owner = np.repeat(np.arange(vectors.shape[1]), np.diff(vectors.indptr))
     largest = np.zeros(vectors.shape[1])
     np.maximum.at(largest, owner, weights)
-    vectors.data[weights < 1e-12 * largest[owner]] = 0.0
+    vectors.data[weights < _NOISE * largest[owner]] = 0.0
     vectors.eliminate_zeros()
     return vectors
 
 
 def rebased(
-    objective: Objective, information: Array
-) -> tuple[Objective, Callable[[Array], Array]] | None:
-    """The same model in a basis fit for the working weights, and the map of θ into it.
+    objective: Objective, part: str, current: Evaluation, coef: Array
+) -> tuple[Objective, Array] | None:
+    """The same model and coefficients, with a part's basis made fit for the working weights.
 
     Weights of very different sizes can make independent columns nearly dependent.
     """
-    if objective.outputs or objective.constraint is not None:
+    span = objective.stack.span(part)
+    if len(objective.stack.members[part]) > 1 or objective.constraint is not None:
         return None
-    free = objective.free[objective.free < objective.n_coef]
-    inner = information[np.ix_(free, free)]
+    assert current.information is not None
+    free = objective.free[(objective.free >= span.start) & (objective.free < span.stop)]
+    inner = current.information[np.ix_(free, free)]
     if not (inner.diagonal() > 0).all() or not np.isfinite(inner).all():
         return None
     weak, inner_change = _weak_columns(inner)
     if not len(weak):
         return None
-    identity = sparse.eye_array(objective.n_coef, format="csc")
+    free = free - span.start
+    identity = sparse.eye_array(span.stop - span.start, format="csc")
     shift = identity[:, free] @ (inner_change - sparse.eye_array(len(free))) @ identity[free]
     change = sparse.csc_array(identity + shift)
-    basis = objective.basis.recombine(change, free[weak])
-
-    def carry(theta: Array) -> Array:
-        # Only strong columns are added to weak ones, so shift² = 0 and I − shift undoes it.
-        coef = theta[: objective.n_coef]
-        return np.concatenate([coef - shift @ coef, theta[objective.n_coef :]])
-
-    return replace(objective, basis=basis, sizes=abs(change).T @ objective.sizes), carry
+    stack = objective.stack.with_basis(
+        part, objective.stack.bases[part].recombine(change, free[weak])
+    )
+    coef, sizes = coef.copy(), objective.sizes.copy()
+    # Only strong columns are added to weak ones, so shift² = 0 and I − shift undoes it.
+    coef[span] -= shift @ coef[span]
+    sizes[span] = abs(change).T @ sizes[span]
+    return replace(objective, stack=stack, sizes=sizes), coef

@@ -1,14 +1,14 @@
 """Finding the direction in which the likelihood rises for ever, if there is one.
 
-The iteration names suspects: rows that are being pushed towards an edge of the support. A
-direction must leave all other rows still, so it lies in their null space, which is usually tiny.
-A linear program over that space and the suspects decides, and one more pass checks its answer.
+The iteration names suspects: margins that it is driving towards an open end. A direction must
+leave all other margins still, so it lies in their null space, which is usually tiny. A linear
+program over that space and the suspects decides, and one more pass checks its answer.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from itertools import combinations_with_replacement
 
 import numpy as np
 from scipy import sparse
@@ -16,129 +16,141 @@ from scipy import sparse
 from glmkit._util.arrays import Array
 from glmkit.errors import LimitError
 from glmkit.linalg.cholesky import Cholesky, dependent_columns
-from glmkit.linalg.coded import CodedMatrix
 from glmkit.linalg.rows import Rows
+from glmkit.linalg.stack import Products
+from glmkit.solvers.linear_programs import FEASIBILITY, separating_direction
 from glmkit.solvers.objective import Objective
-from glmkit.solvers.programs import separating_direction
 from glmkit.solvers.rank import without_noise
 
-Rule = Callable[[Rows], Array]
+#: By row and margin: −1 or 1 for one that heads for −∞ or ∞, else 0.
+Suspects = Callable[[Rows], Array]
+
 _MOST_ENTRIES = 200_000_000
+# A margin is suspect if one step moves it this far, or if it is already this far out.
+_MOVING = 1e-3
+_FAR = 15.0
+# Along a direction, a separated margin is at least 1 and the others are 0.
+_SEPARATED = 0.5
+# The share of a column's squared length below which the other margins do not see it.
+_UNSEEN = 1e-11
+_ROUNDING = 1e-12
+# Breaks ties, so that every undetermined coefficient gets a sign.
+_JITTER = 1e-4
 
 
 @dataclass(frozen=True)
 class Separation:
-    #: In the working basis. Each separated margin is at least 1 along it, and the others are 0.
+    #: In the working basis.
     direction: Array
-    #: The changes of θ that the remaining rows do not see: a column for each pinned position.
+    #: The changes that the remaining margins do not see: a column for each fixed coefficient.
     null_space: sparse.csc_array
-    pinned: Array
+    fixed: Array
     count: int
 
-    def reduce(self, objective: Objective, theta: Array) -> tuple[Objective, Array]:
-        """The model of what is left to fit, and θ with its pinned part taken out."""
-        rows = objective.rows.map(partial(_with_closed, objective, self.direction)).stored()
-        rest = theta - self.null_space @ theta[self.pinned]
-        return replace(objective, rows=rows, pinned=self.pinned), rest
+    def reduce(self, objective: Objective, coef: Array) -> tuple[Objective, Array]:
+        """The model of what is left to fit, and the coefficients without their fixed part."""
+        rows = objective.rows.map(partial(_with_separated, objective, self.direction)).stored()
+        rest = coef - self.null_space @ coef[self.fixed]
+        return replace(objective, rows=rows, fixed=self.fixed), rest
 
 
-def _change(objective: Objective, matrix: CodedMatrix, theta: Array) -> Array:
-    return matrix.dot(objective.basis.expand(objective.coef(theta)))
+def _margins(objective: Objective, rows: Rows, coef: Array) -> Array:
+    change = objective.stack.dot(objective.stack.prepare(rows.matrices), coef)
+    return objective.likelihood.margins(rows.y, change)
 
 
-def _margins(objective: Objective, rows: Rows, theta: Array) -> Array:
-    change = _change(objective, objective.basis.prepare(rows.matrix), theta)
-    return objective.family._margins(objective.link, rows.y, change)
+def _signs(margins: Array, least: float) -> Array:
+    return np.asarray((margins > least).view(np.int8) - (margins < -least).view(np.int8))
 
 
-def _pushed(objective: Objective, direction: Array, rows: Rows) -> Array:
-    return _margins(objective, rows, direction) > 0.5
+def _separated(objective: Objective, direction: Array, rows: Rows) -> Array:
+    return _signs(_margins(objective, rows, direction), _SEPARATED)
 
 
-def _with_closed(objective: Objective, direction: Array, rows: Rows) -> Rows:
-    return replace(rows, closed=_pushed(objective, direction, rows))
+def _with_separated(objective: Objective, direction: Array, rows: Rows) -> Rows:
+    return replace(rows, separated=_separated(objective, direction, rows))
 
 
-def _unit_margins(objective: Objective, rows: Rows) -> Array:
-    """Each margin's change for a unit change of each linear predictor: (row, margin, class)."""
-    units = np.eye(objective.classes).reshape(-1, *objective.outputs)
-    changes = (np.broadcast_to(unit, (len(rows), *objective.outputs)) for unit in units)
-    return np.stack([objective.family._margins(objective.link, rows.y, c) for c in changes], axis=2)
+def _if_open(objective: Objective, rows: Rows, signs: Array) -> Array:
+    low, high = objective.likelihood.open_ends(rows.y)
+    return np.asarray(signs * np.where(signs < 0, low, high))
+
+
+def _unit_margins(objective: Objective, rows: Rows) -> list[Array]:
+    """For each linear predictor, how a unit change of it moves each margin."""
+    units = np.eye(len(objective.stack.predictors))[:, :, None]
+    changes = np.broadcast_to(units, (*units.shape[:2], len(rows)))
+    return [objective.likelihood.margins(rows.y, list(change)) for change in changes]
 
 
 def find_separation(
-    objective: Objective, theta: Array, step: Array, known: Separation | None
+    objective: Objective, coef: Array, step: Array, known: Separation | None
 ) -> Separation | None:
-    family, link = objective.family, objective.link
+    """A separation of more margins than the `known` one, where `step` from `coef` suggests it."""
 
-    def suspects(rows: Rows) -> Array:
-        moving = _margins(objective, rows, step) > 1e-3
-        moving |= _margins(objective, rows, theta) > 15
-        if known is not None:
-            moving |= _pushed(objective, known.direction, rows)
-        return np.asarray(moving & family._movable(link, rows.y))
+    def heading_out(rows: Rows) -> Array:
+        signs = np.zeros(1, dtype=np.int8)
+        clues = [(step, _MOVING), (coef, _FAR), *([(known.direction, _SEPARATED)] if known else [])]
+        for vector, least in clues:
+            found = _if_open(objective, rows, _signs(_margins(objective, rows, vector), least))
+            signs = np.where(found, found, signs)
+        return objective.likelihood.implied(rows.y, signs)
 
-    rule: Rule = suspects
+    suspects: Suspects = heading_out
     for _ in range(3):
-        pinned, space, gram = _null_space(objective, rule)
-        if not len(pinned):
-            return None
-        margins = _suspect_margins(objective, rule, space)
-        if not margins.shape[0]:
+        fixed, space, gram = _null_space(objective, suspects)
+        if not len(fixed) or not (margins := _along(objective, suspects, space)).shape[0]:
             return None
         found = separating_direction(margins)
         assert found is not None
-        separated = margins @ found > 0.5
+        separated = margins @ found > _SEPARATED
         if not separated.any():
             return None
         if separated.all():
-            heading = theta[pinned] * objective.theta_sizes[pinned]
-            if known is not None:
-                heading += 30 * known.direction[pinned] * objective.theta_sizes[pinned]
-            direction = space @ _towards(margins, found, heading)
-            direction, count = _confirmed(objective, direction, pinned, gram)
+            heading = coef if known is None else coef + 2 * _FAR * known.direction
+            direction = space @ _towards(margins, found, (heading * objective.sizes)[fixed])
+            direction, count = _confirmed(objective, direction, fixed, gram)
             if count <= (known.count if known else 0):
                 return None
-            unit = sparse.diags_array(objective.theta_sizes[pinned])
-            return Separation(direction, sparse.csc_array(space @ unit), pinned, count)
-        rule = partial(_pushed, objective, space @ found)
+            unit = sparse.diags_array(objective.sizes[fixed])
+            return Separation(direction, sparse.csc_array(space @ unit), fixed, count)
+        suspects = partial(_separated, objective, space @ found)
     return None
 
 
-def _null_space(objective: Objective, rule: Rule) -> tuple[Array, sparse.csc_array, Array]:
-    """The directions that move none of the margins outside `rule`, each of unit size."""
+def _null_space(objective: Objective, suspects: Suspects) -> tuple[Array, sparse.csc_array, Array]:
+    """The directions that move no margin but the suspects, each of unit size."""
+    stack, sizes = objective.stack, objective.sizes
 
-    def summarise(rows: Rows) -> tuple[object, ...]:
-        units = _unit_margins(objective, rows) * ~rule(rows)[:, :, None]
-        weight = np.einsum("nja,njb->nab", units, units)
-        matrix = objective.basis.prepare(rows.matrix)
-        return objective.grams(matrix, weight if objective.outputs else weight[:, 0, 0]), len(rows)
+    def products(rows: Rows) -> tuple[Products, int]:
+        units, others = _unit_margins(objective, rows), suspects(rows) == 0
+        pairs = combinations_with_replacement(range(len(units)), 2)
+        weights = {(a, b): (units[a] * units[b] * others).sum(axis=1) for a, b in pairs}
+        return stack.products(stack.prepare(rows.matrices), weights), len(rows)
 
-    grams, count = objective.rows.sum(summarise)
-    gram, sizes = objective.square(grams), objective.theta_sizes
-    faint = gram.diagonal() < 1e-24 * count * sizes**2
+    total, count = objective.rows.sum(products)
+    gram = stack.square(total)
+    faint = gram.diagonal() < _ROUNDING**2 * count * sizes**2
     gram[faint], gram[:, faint] = 0.0, 0.0
-    pinned, change = dependent_columns(gram, 1e-11)
-    space = without_noise(change[:, pinned], sizes) @ sparse.diags_array(1 / sizes[pinned])
-    return pinned, sparse.csc_array(space), gram
+    fixed, change = dependent_columns(gram, _UNSEEN)
+    space = without_noise(change[:, fixed], sizes) @ sparse.diags_array(1 / sizes[fixed])
+    return fixed, sparse.csc_array(space), gram
 
 
-def _suspect_margins(objective: Objective, rule: Rule, space: sparse.csc_array) -> sparse.csr_array:
-    """The suspects' margins along the null space, without repeats or rows of zeros."""
-    rank = objective.basis.rank
-    by_class = [space[a * rank : (a + 1) * rank].tocsr() for a in range(objective.classes)]
+def _along(objective: Objective, suspects: Suspects, space: sparse.csc_array) -> sparse.csr_array:
+    """The suspects' signed margins along the null space, without repeats or rows of zeros."""
 
     def collect(rows: Rows) -> list[sparse.csr_array]:
-        at, margin = np.nonzero(rule(rows))
+        signs = suspects(rows)
+        at, margin = np.nonzero(signs)
         if not len(at):
             return []
-        part = rows.take(at)
-        matrix = objective.basis.to_sparse(part.matrix)
-        units = _unit_margins(objective, part)[np.arange(len(at)), margin]
-        terms = [sparse.diags_array(units[:, a]) @ matrix for a in range(objective.classes)]
-        values: Any = sum(term @ vectors for term, vectors in zip(terms, by_class, strict=True))
-        sizes = sum(abs(term) @ abs(vectors) for term, vectors in zip(terms, by_class, strict=True))
-        return [_distinct(sparse.csr_array(values.multiply(abs(values) > 1e-12 * sizes)))]
+        part, own = rows.take(at), (np.arange(len(at)), margin)
+        units = [unit[own] * signs[at, margin] for unit in _unit_margins(objective, part)]
+        matrix = objective.stack.to_sparse(part.matrices, units)
+        values = matrix @ space
+        is_real = abs(values) > _ROUNDING * (abs(matrix) @ abs(space))
+        return [_distinct(sparse.csr_array(values.multiply(is_real)))]
 
     parts = objective.rows.sum(collect)
     if sum(part.nnz for part in parts) > _MOST_ENTRIES:
@@ -163,41 +175,39 @@ def _towards(margins: sparse.csr_array, found: Array, heading: Array) -> Array:
     Every undetermined coefficient gets a sign this way, where a vertex would leave some at 0.
     """
     heading = heading / (np.abs(heading).max() or 1.0)
-    heading = heading + 1e-4 * np.random.default_rng(0).uniform(0.5, 1, len(heading))
+    heading = heading + _JITTER * np.random.default_rng(0).uniform(0.5, 1, len(heading))
     along = margins @ heading
-    if along.min() <= 1e-9 * np.abs(along).max():
+    if along.min() <= FEASIBILITY * np.abs(along).max():
         heading = found + heading / (4 * np.abs(along).max())
     return np.asarray(heading / (margins @ heading).min())
 
 
 def _confirmed(
-    objective: Objective, direction: Array, pinned: Array, gram: Array
+    objective: Objective, direction: Array, fixed: Array, gram: Array
 ) -> tuple[Array, int]:
     """Polish the direction on the rows; count its separated margins, or 0 if it fails on any."""
-    basis, family = objective.basis, objective.family
+    stack = objective.stack
 
     def leak(rows: Rows) -> Array:
         margins = _margins(objective, rows, direction)
-        pull = np.einsum("nj,nja->na", margins * (margins < 0.5), _unit_margins(objective, rows))
-        return basis.prepare(rows.matrix).tdot(pull if objective.outputs else pull[:, 0])
+        margins = margins * (np.abs(margins) < _SEPARATED)
+        pulls = [(margins * unit).sum(axis=1) for unit in _unit_margins(objective, rows)]
+        return stack.tdot(stack.prepare(rows.matrices), pulls)
 
-    free = np.delete(np.arange(len(direction)), pinned)
+    free = np.delete(np.arange(len(direction)), fixed)
     if len(free) and (factor := Cholesky.of(gram[np.ix_(free, free)])) is not None:
-        correction = factor.solve(objective.flatten(objective.rows.sum(leak))[free])
+        correction = factor.solve(objective.rows.sum(leak)[free])
         direction = direction.copy()
         direction[free] -= correction
-    rounding = 1e-12 * objective.length(direction)
 
     def verify(rows: Rows) -> tuple[int, int]:
         margins = _margins(objective, rows, direction)
-        size = (
-            basis.prepare(rows.matrix)
-            .absolute()
-            .dot(np.abs(basis.expand(objective.coef(direction))))
+        size = sum(
+            stack.bound(stack.prepare(rows.matrices), direction), objective.length(direction)
         )
-        allowed = rounding + 1e-12 * size.reshape(len(rows), -1).sum(axis=1, keepdims=True)
-        pushed = (margins > 0.5) & family._movable(objective.link, rows.y)
-        return int(pushed.sum()), int((~pushed & (np.abs(margins) > allowed)).sum())
+        is_moved = np.abs(margins) > _ROUNDING * np.asarray(size)[:, None]
+        is_separated = _if_open(objective, rows, _signs(margins, _SEPARATED)) != 0
+        return int(is_separated.sum()), int((is_moved & ~is_separated).sum())
 
     count, broken = objective.rows.sum(verify)
     return direction, 0 if broken else count

@@ -1,163 +1,188 @@
 """Where the iteration starts, so that the user never has to say."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse
 
 from glmkit._util.arrays import Array
-from glmkit.errors import DataError
+from glmkit.likelihoods.base import Start
 from glmkit.linalg.basis import Basis
 from glmkit.linalg.blocks import Extent
 from glmkit.linalg.cholesky import Cholesky
 from glmkit.linalg.coded import CodedMatrix
-from glmkit.linalg.rows import Rows
-from glmkit.solvers.newton import Settings, newton
+from glmkit.linalg.rows import MAIN, Rows
+from glmkit.linalg.stack import Stack
+from glmkit.solvers.irls import irls
+from glmkit.solvers.linear_programs import deepest_point
 from glmkit.solvers.objective import Objective
-from glmkit.solvers.programs import deepest_point
+from glmkit.solvers.rank import Rank
+from glmkit.solvers.stopping import Control, SolverResult
+
+# A design spans a constant if least squares misses 1 by less than this on every row.
+_SPANS_CONSTANT = 1e-8
+_ROUGH_INTERCEPT = Control(tol=0.03, max_iter=60)
+# Each round of the search for a valid start adds this many of a block's worst rows.
+_WORST_ROWS = 200
 
 
 @dataclass(frozen=True)
 class Starts:
     objective: Objective
-    gram: Array
-    has_intercept: bool
+    ranks: Mapping[str, Rank]
+    #: The parts whose first working column is an intercept.
+    intercepts: frozenset[str]
+    #: The parts that have an offset.
+    offsets: frozenset[str]
+    #: The rough fit of the likelihood's `simpler` one.
+    simpler: SolverResult | None = None
 
     def __iter__(self) -> Iterator[Array]:
         """Candidates, the best bet first. Later ones are worked out only if they are asked for."""
-        objective = self.objective
-        centre = self._centre  # a pass of its own, which must not begin inside another
-        if self.constant is not None:
-            yield np.multiply.outer(self._intercept(), self.constant).ravel()
-        if not objective.outputs:
-            yield self._project(self._working_response)
-            yield self._project(lambda rows: centre - _offset(rows))
-        yield np.zeros(objective.n_coef)
-        if objective.is_bounded:
-            yield from self._feasible()
+        first = self._starts[0]
+        if self.simpler is not None or self.objective.likelihood.response_kind.is_vector:
+            yield from map(self._assemble, self._starts)
+        else:
+            if self.main_constant is not None:
+                yield from map(self._assemble, self._starts)
+            centre = float(np.asarray(first[MAIN])[0])
+            yield self._assemble({**first, MAIN: partial(self._working_response, centre)})
+            yield self._assemble({**first, MAIN: lambda rows: centre * rows.ones()})
+            yield self.with_main(0.0)
+            if self.objective.likelihood.is_bounded:
+                yield from self._feasible(centre)
+
+    def with_main(self, main: Array | float) -> Array:
+        """The first candidate, with other coefficients for the main part."""
+        coef = self._assemble({**self._starts[0], MAIN: []})
+        coef[self.objective.stack.span(MAIN)] = main
+        return coef
 
     @cached_property
-    def constant(self) -> Array | None:
-        """The coefficients that give 1 on every row, if the design spans a constant."""
-        if self.has_intercept:
-            return np.eye(1, self.objective.basis.rank).ravel()
-        basis, coef = self.objective.basis, self._project(Rows.ones)
-        miss = self.objective.rows.sum(
-            lambda rows: Extent.of(np.abs(basis.prepare(rows.matrix).dot(basis.expand(coef)) - 1))
-        )
-        return coef if miss.high < 1e-8 else None
+    def main_constant(self) -> Array | None:
+        """The coefficients that give 1 on every row, if the main design spans a constant."""
+        basis = self.objective.stack.bases[MAIN]
+        if MAIN in self.intercepts:
+            return np.eye(1, basis.rank).ravel()
+        coef = self._project(MAIN, Rows.ones)
+
+        def misses(rows: Rows) -> Extent:
+            return Extent.of(np.abs(basis.prepare(rows.matrices[MAIN]).dot(basis.expand(coef)) - 1))
+
+        return coef if self.objective.rows.sum(misses).high < _SPANS_CONSTANT else None
 
     @cached_property
-    def _summary(self) -> tuple[Array, float, Extent]:
-        """The response's mean, kept inside the valid range; the offset's mean and range."""
-        family, link = self.objective.family, self.objective.link
+    def _starts(self) -> list[Start]:
+        likelihood, simpler = self.objective.likelihood, self.simpler
 
-        def summarise(rows: Rows) -> tuple[object, ...]:
-            y, offset, weights = family._modelled(rows.y), _offset(rows), rows.weigh(rows.ones())
-            return (
-                weights @ y,
-                weights @ np.abs(y),
-                weights @ offset,
-                weights.sum(),
-                Extent.of(offset),
+        def moments(rows: Rows) -> Array:
+            linear = [] if simpler is None else simpler.objective.linear(rows, simpler.coef)[1]
+            return likelihood.moments(rows, linear)
+
+        return list(likelihood.starts(self.objective.rows.sum(moments)))
+
+    def _assemble(self, start: Start) -> Array:
+        stack = self.objective.stack
+        coef = np.zeros(stack.size)
+        if self.simpler is not None:
+            theirs = self.simpler.objective.stack
+            own = stack.only(theirs.predictors)
+            coef[stack.positions(list(own.members))] = own.from_design(
+                theirs.to_design(self.simpler.coef)
             )
+        for part, values in start.items():
+            if callable(values):
+                coef[stack.span(part)] = self._project(part, partial(_less_offset, values, part))
+            elif np.any(values) or (values and part in self.offsets):
+                coef[stack.span(part)] = self._constants(part, values)
+        return coef
 
-        total, size, offset, weight, offsets = self.objective.rows.sum(summarise)
-        mean, size = np.asarray(total / weight), size / weight
-        low, high = family._means(link)
-        if self.objective.outputs:
-            mean = np.where(mean > 0, mean, 0.01)
-        elif not low < mean < high or not np.isfinite(link(mean)):
-            mean = np.asarray(
-                (low + high) / 2 if high < np.inf else max(float(mean), low, 0) + (size or 0.5)
-            )
-        if not self.objective.outputs and size:
-            self._check_scale(mean, size)
-        family._check_pieces(mean)
-        return mean, offset / weight, offsets
+    def _constants(self, part: str, values: Sequence[float]) -> Array:
+        """Coefficients that bring a part's predictors near these values on every row."""
+        has_offset = part in self.offsets
+        constant = self.main_constant if part == MAIN else None
+        if part in self.intercepts:
+            constant = np.eye(1, self.objective.stack.bases[part].rank).ravel()
+        if not has_offset:
+            constant = self._project(part, Rows.ones) if constant is None else constant
+            return np.multiply.outer(values, constant).ravel()
+        if constant is None or len(self.objective.stack.predictors) > 1:
+            return self._project(part, lambda rows: values[0] - rows.offset(part))
+        return self._intercept_with_offset(values[0]) * constant
 
-    def _check_scale(self, mean: Array, size: float) -> None:
-        """Deviances and weights that underflow would give wrong errors without a sign."""
-        family, link = self.objective.family, self.objective.link
-        roots = np.abs(np.append(size, link.slope(link(mean)))) / family._deviation(mean)
-        if ((roots < 1e-145) | (roots > 1e145)).any():
-            raise DataError(
-                f"The response's values are about {size:.0e}, a size at which this model's "
-                "deviance or weights are beyond floating point. Rescale the column."
-            )
+    def _intercept_with_offset(self, centre: float) -> float:
+        """The fit of an intercept alone."""
 
-    @property
-    def _centre(self) -> Array:
-        return self.objective.link(self._summary[0])
+        def summarise(rows: Rows) -> tuple[float, float, Extent]:
+            offset, weights = rows.offset(MAIN), rows.total_weights
+            return float(weights @ offset), weights.sum(), Extent.of(offset)
 
-    def _intercept(self) -> Array:
-        """The intercept-only fit, with the offset."""
-        _, typical, offsets = self._summary
-        if offsets.low == offsets.high:
-            return self._centre - offsets.low
-        low, high = self.objective.bounds
+        total, weight, offsets = self.objective.rows.sum(summarise)
+        low, high = self.objective.likelihood.bounds
         rows = self.objective.rows.map(_only_intercept)
-        alone = replace(self.objective, rows=rows, basis=Basis(1), sizes=np.ones(1))
-        midway = (low - offsets.low + high - offsets.high) / 2
-        shifts = (typical, offsets.high, offsets.low)
-        for guess in (*(float(self._centre) - shift for shift in shifts), midway):
-            if np.isfinite(guess) and (point := alone.evaluate(np.array([guess]))) is not None:
-                return np.asarray(newton(alone, point, Settings(tol=0.03, max_iter=60)).theta[0])
-        return self._centre - typical
-
-    def _working_response(self, rows: Rows) -> Array:
-        family, link = self.objective.family, self.objective.link
-        y = family._modelled(rows.y)
-        target = link(y)
-        target = np.where(np.isfinite(target), target, link((y + self._summary[0]) / 2))
-        return np.where(np.isfinite(target), target, self._centre) - _offset(rows)
-
-    def _project(self, target: Callable[[Rows], Array]) -> Array:
-        """Least squares of a value per row on the working columns."""
-        basis = self.objective.basis
-        product, count = self.objective.rows.sum(
-            lambda rows: (basis.prepare(rows.matrix).tdot(target(rows)), len(rows))
+        alone = replace(
+            self.objective, rows=rows, stack=Stack((MAIN,), {MAIN: Basis(1)}), sizes=np.ones(1)
         )
-        factor = Cholesky.of(self.gram)
+        midway = (low - offsets.low + high - offsets.high) / 2
+        for guess in (centre - total / weight, centre - offsets.high, centre - offsets.low, midway):
+            if np.isfinite(guess) and (current := alone.evaluate(np.array([guess]))) is not None:
+                return float(irls(alone, current, _ROUGH_INTERCEPT).coef[0])
+        return float(centre - total / weight)
+
+    def _working_response(self, centre: float, rows: Rows) -> Array:
+        """The link of y, moved towards the mean where that is not finite."""
+        link, y = self.objective.likelihood.link, self.objective.likelihood.modelled(rows.y)
+        target = link(y)
+        halfway = link((y + link.inverse(np.asarray(centre))) / 2)
+        target = np.where(np.isfinite(target), target, halfway)
+        return np.where(np.isfinite(target), target, centre)
+
+    def _project(self, part: str, target: Callable[[Rows], Array]) -> Array:
+        """Least squares of a value for each row on a part's working columns."""
+        basis, likelihood = self.objective.stack.bases[part], self.objective.likelihood
+
+        def products(rows: Rows) -> tuple[Array, int]:
+            values = target(rows) * likelihood.informative(part, rows)
+            return basis.prepare(rows.matrices[part]).tdot(values), len(rows)
+
+        product, count = self.objective.rows.sum(products)
+        factor = Cholesky.of(self.ranks[part].gram)
         assert factor is not None
         return factor.solve(basis.reduce(product) / count)
 
-    def _feasible(self) -> Iterator[Array]:
+    def _feasible(self, centre: float) -> Iterator[Array]:
         """Coefficients with a valid mean on every row, by linear programs on the worst rows."""
         objective = self.objective
-        low, high = objective.bounds
-        depth = min(abs(float(self._centre) - low), abs(high - float(self._centre)))
-        theta: Array | None = np.zeros(objective.n_coef)
+        low, high = objective.likelihood.bounds
+        basis, sizes = objective.stack.bases[MAIN], objective.sizes[objective.stack.span(MAIN)]
+        depth = min(abs(centre - low), abs(high - centre))
+        coef = self.with_main(0.0)
         worst: list[tuple[sparse.csr_array, Array]] = []
 
         def outside(rows: Rows) -> list[tuple[sparse.csr_array, Array]]:
-            assert theta is not None
-            linear = objective.linear(rows, theta)[1]
+            linear = objective.linear(rows, coef)[1][0]
             gap = np.minimum(linear - low, high - linear)
-            chosen = np.argsort(gap)[: min(200, int((gap <= 0).sum()))]
-            part = rows.take(chosen)
-            return [(objective.basis.to_sparse(part.matrix), _offset(part))] if len(part) else []
+            part = rows.take(np.argsort(gap)[: min(_WORST_ROWS, int((gap <= 0).sum()))])
+            return [(basis.to_sparse(part.matrices[MAIN]), part.offset(MAIN))] if len(part) else []
 
         for _ in range(30):
-            if theta is None:
-                return
             if not (found := objective.rows.sum(outside)):
-                yield theta
+                yield coef
                 return
             worst += found
-            matrix = sparse.vstack([part for part, _ in worst]) @ sparse.diags_array(
-                1 / objective.sizes
-            )
+            matrix = sparse.vstack([part for part, _ in worst]) @ sparse.diags_array(1 / sizes)
             offset = np.concatenate([offset for _, offset in worst])
-            theta = deepest_point(matrix, (low - offset) / depth, (high - offset) / depth)
-            theta = None if theta is None else theta * depth / objective.sizes
+            point = deepest_point(matrix, (low - offset) / depth, (high - offset) / depth)
+            if point is None:
+                return
+            coef = self.with_main(point * depth / sizes)
 
 
-def _offset(rows: Rows) -> Array:
-    return np.zeros(len(rows)) if rows.offset is None else rows.offset
+def _less_offset(target: Callable[[Rows], Array], part: str, rows: Rows) -> Array:
+    return target(rows) - rows.offset(part)
 
 
 def _only_intercept(rows: Rows) -> Rows:
-    return replace(rows, matrix=CodedMatrix(rows.ones()[None], np.zeros(1, dtype=np.intp), (), 1))
+    return replace(rows, matrices={MAIN: CodedMatrix.ones(len(rows))})

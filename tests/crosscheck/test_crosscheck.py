@@ -70,9 +70,9 @@ def test_every_family_is_checked_or_says_that_it_is_not(mixed, family):
 
 @pytest.mark.parametrize("part", ["coef", "covariance"])
 def test_a_perturbed_fit_is_caught(mixed, part):
-    subject = gk.glm("count ~ x + g", mixed, "poisson")._subject
-    model = replace(subject.model, **{part: getattr(subject.model, part) * 1.0002})
-    result = gk.Fit(replace(subject, model=model)).crosscheck()
+    state = gk.glm("count ~ x + g", mixed, "poisson")._state
+    model = replace(state.model, **{part: getattr(state.model, part) * 1.0002})
+    result = gk.Fit(replace(state, model=model)).crosscheck()
     assert (
         not result.ok and ("coefficient" if part == "coef" else "standard error") in result.message
     )

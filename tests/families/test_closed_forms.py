@@ -35,9 +35,9 @@ def test_closed_forms_equal_what_the_pieces_give(family, y, dispersion):
         "mean": (eta,),
         "variance": (eta,),
         "unit_deviance": (y, MEANS),
-        "_deviation": (MEANS,),
-        "_variance_growth": (MEANS,),
-        "_saturated_log_density": (y, dispersion),
+        "root_variance": (MEANS,),
+        "variance_growth": (MEANS,),
+        "saturated_log_density": (y, dispersion),
     }
     for name, given in arguments.items():
         with np.errstate(all="ignore"):

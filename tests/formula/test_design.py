@@ -11,7 +11,8 @@ from numpy.testing import assert_allclose
 
 import glmkit as gk
 from glmkit.linalg.rows import Rows
-from glmkit.model.frame import Request, prepare
+from glmkit.model.frame import model_frame
+from glmkit.model.options import Options
 
 rng = np.random.default_rng(1)
 DATA = pd.DataFrame(
@@ -63,9 +64,10 @@ sides = st.recursive(
 
 
 def design_of(formula, data=DATA, **request):
-    dataset = prepare(formula, data, gk.Gaussian(), Request(**request))
-    design, rows = dataset.spec.design, Rows.stack(dataset.rows.sum(lambda block: [block]))
-    return design, rows.matrix, design.basis.to_sparse(rows.matrix).toarray()
+    options = Options(**request)
+    frame = model_frame(formula, data, options.likelihood(), options)
+    matrix = Rows.stack(frame.rows.sum(lambda block: [block])).matrices["main"]
+    return frame.spec.design, matrix, frame.spec.design.basis.to_sparse(matrix).toarray()
 
 
 @settings(max_examples=150)
@@ -90,7 +92,7 @@ def test_the_design_matrix_is_patsys(side, intercept):
         basis.reduce_square(coded.gram(weights).matrix()), theirs.T * weights @ theirs, atol=1e-7
     )
     assert_allclose(
-        coded.quadratic(basis.expand_square(square)),
+        coded.quadratic(basis.expand(basis.expand(square).T)),
         (theirs @ square * theirs).sum(axis=1),
         atol=1e-6,
     )

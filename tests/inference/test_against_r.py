@@ -42,6 +42,7 @@ def in_r_order(series, name):
 
 
 @every_model
+@pytest.mark.filterwarnings("ignore:The robust standard error")  # the doctors have two rows an age
 def test_estimates_and_errors(name):
     fit = fitted(name)
     assert_allclose(in_r_order(fit.params, name), R[name]["params"], rtol=1e-6)

@@ -46,6 +46,7 @@ def predictions(fit, data):
     )
 
 
+@pytest.mark.filterwarnings("ignore::glmkit.SeparationWarning")
 @pytest.mark.parametrize("kind", [*MODELS, *SPECIAL], ids=str)
 def test_a_saved_model_is_the_same_model(mixed, kind, tmp_path):
     fit = make(kind, mixed)
@@ -64,6 +65,7 @@ def test_a_saved_model_is_the_same_model(mixed, kind, tmp_path):
     assert (tmp_path / "again.json").read_text() == (tmp_path / "model.json").read_text()
 
 
+@pytest.mark.filterwarnings("ignore::glmkit.SeparationWarning")
 @pytest.mark.parametrize("path", sorted(KEPT.glob("*.json")), ids=lambda path: path.stem)
 def test_files_of_version_one_still_open(path):
     """Never regenerate these: they stand for the files that users hold."""
@@ -115,7 +117,7 @@ def with_code(text):
     [
         (lambda text: text[:-40], "truncated"),
         (lambda text: text.replace('"nobs":240', '"nobs":241'), "edited"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "newer glmkit"),
+        (lambda text: text.replace('"version": 2', '"version": 3'), "newer glmkit"),
         (lambda text: "[]", "not a model"),
         (with_code, "not allowed"),
     ],

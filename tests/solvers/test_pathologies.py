@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 import glmkit as gk
-from glmkit.solvers import programs
+from glmkit.solvers import linear_programs
 
 CELLS = pd.DataFrame({"g": list("aaaaabbbbbcccc"), "y": [0, 1, 1, 0, 1, 0, 0, 1, 0, 1, 0, 0, 0, 0]})
 
@@ -21,7 +21,9 @@ def test_a_separated_level_is_named_and_the_rest_is_kept():
         fit = gk.glm("y ~ g", CELLS, "bernoulli")
     assert_allclose(fit.params, [np.log(3 / 2), np.log(4 / 9), -np.inf])
     assert_allclose(fit.bse, np.sqrt([1 / 3 + 1 / 2, 2 / 3 + 1, np.nan]))
-    assert_allclose(fit.predict({"g": list("abc")}), [0.6, 0.4, 0])
+    assert_allclose(fit.predict({"g": list("ab")}), [0.6, 0.4])
+    with pytest.warns(gk.SeparationWarning, match=r"1 row, first row 2.*g\[T.c\]"):
+        assert_allclose(fit.predict({"g": list("abc")}), [0.6, 0.4, 0])
 
 
 def test_a_separated_coefficient_has_a_one_sided_profile_interval():
@@ -71,7 +73,7 @@ def test_the_rows_fitted_exactly_are_those_that_a_whole_linear_program_finds(see
 
 
 def test_a_well_behaved_fit_never_pays_for_the_program(mixed, monkeypatch):
-    monkeypatch.setattr(programs, "_linprog", pytest.fail)
+    monkeypatch.setattr(linear_programs, "_linprog", pytest.fail)
     assert gk.glm("yes ~ x * g", mixed, "bernoulli").converged
 
 
@@ -90,11 +92,11 @@ def test_softmax_separation_keeps_the_contrast_that_exists(iris):
         fit = gk.glm("species ~ petal_length", iris, "multinomial")
     rest = iris[iris.species != "setosa"]
     assert_allclose(
-        fit.predict(rest)["virginica"],
+        fit.fittedvalues["virginica"][rest.index],
         gk.glm("species ~ petal_length", rest, "bernoulli").fittedvalues,
         rtol=1e-7,
     )
-    assert (fit.predict(iris.head(50))["setosa"] == 1).all()
+    assert (fit.fittedvalues.head(50)["setosa"] == 1).all()
 
 
 def test_an_optimum_on_the_edge_is_reported():

@@ -10,17 +10,20 @@ from scipy import sparse
 from glmkit._util import progress
 from glmkit._util.arrays import Array, quiet
 from glmkit.errors import DataError, require_choice, require_positive
-from glmkit.families.bernoulli import Bernoulli
-from glmkit.linear import updates
-from glmkit.linear.common import Dense, dense_rows
+from glmkit.likelihoods.means import SignRule
+from glmkit.linalg.rows import MAIN
+from glmkit.links import Logit
+from glmkit.model.dense import Dense, dense_rows
+from glmkit.model.findings import Finding
 from glmkit.model.model import Model
 from glmkit.model.predict import Query, most_likely
-from glmkit.results.base import Predictor
-from glmkit.solvers.programs import least_kinked_loss, separating_direction
+from glmkit.results.base import Results
+from glmkit.solvers.linear_programs import least_kinked_loss, separating_direction
+from glmkit.solvers.perceptron import mistake_bound, perceptron_updates
 from glmkit.tables.table import Table
 
 
-class Halfspace(Predictor):
+class Halfspace(Results):
     """A rule that gives the event where ⟨a, x⟩ ≥ 0. It has no probabilities or standard errors."""
 
     _losses = ("zero_one", "logistic")
@@ -28,11 +31,12 @@ class Halfspace(Predictor):
     @property
     def event(self) -> Any:
         """The label on the positive side."""
-        return self._model.spec.response.classes[1]
+        return self._model.response.event
 
     def table(self) -> Table:
-        frame = pd.DataFrame({"estimate": self._model.estimates}, self._model.index)
-        return self._subject.table(
+        """The weights."""
+        frame = pd.DataFrame({"estimate": self._model.estimates}, self._model.sections.index)
+        return self._state.table(
             frame, ["A halfspace has no likelihood, and so no standard errors."]
         )
 
@@ -47,24 +51,29 @@ class Halfspace(Predictor):
         )
 
     def predict_class(self, data: Any = None, *, unseen: str = "error") -> Any:
+        """The same as `predict`."""
         return self.predict(data, unseen=unseen)
 
 
 class Perceptron(Halfspace):
+    """A halfspace found by `perceptron`."""
+
     @property
     def n_updates(self) -> int:
-        return int(self._facts.computed["n_updates"])
+        """How many mistakes it corrected."""
+        return int(self._state.statistics["n_updates"])
 
     @property
     @quiet
     def mistake_bound(self) -> float:
         """(R·B)², which the updates cannot exceed. Infinite if the rows are not separable."""
-        if "mistake_bound" not in self._facts.computed:
-            rows = dense_rows(self._subject.rows("mistake_bound"), self._model.basis)
-            self._facts.computed["mistake_bound"] = updates.mistake_bound(_signed(*rows))
-        return float(self._facts.computed["mistake_bound"])
+        if "mistake_bound" not in self._state.statistics:
+            rows = dense_rows(self._state.rows("mistake_bound"), self._model.stack.bases[MAIN])
+            self._state.statistics["mistake_bound"] = mistake_bound(_signed(*rows))
+        return float(self._state.statistics["mistake_bound"])
 
     def save(self, path: Any) -> None:
+        """Write the model as versioned JSON, with its mistake bound."""
         _ = self.mistake_bound  # it cannot be worked out later, without the rows
         super().save(path)
 
@@ -114,23 +123,28 @@ def perceptron(
     """
     require_positive("learning_rate", learning_rate)
     require_positive("max_updates", max_updates, whole=True)
-    dense = Dense.of(formula, data, Bernoulli(), options, drop_aliased=False)
+    dense = Dense.of(formula, data, SignRule(Logit()), options, drop_aliased=False)
     with progress.showing("Perceptron"):
-        weights, count, separated = updates.run(_signed(dense.matrix, dense.y), max_updates)
-    computed = {"n_updates": count, **_training_error(dense, weights)}
-    computed["arguments"] = {"learning_rate": float(learning_rate), "max_updates": int(max_updates)}
-    shortfall = (
-        None
-        if separated
-        else (
-            f"The perceptron did not converge in {count:,} updates: the classes are not "
-            "separable, or only narrowly. It keeps its best weights, which get "
-            f"{computed['training_error']:.1%} of the rows wrong. Raise max_updates, or use "
-            "gk.linear_separator(soft=True) or gk.glm."
+        weights, count, separated = perceptron_updates(_signed(dense.matrix, dense.y), max_updates)
+    statistics = {"n_updates": count, **_training_error(dense, weights)}
+    statistics["arguments"] = {
+        "learning_rate": float(learning_rate),
+        "max_updates": int(max_updates),
+    }
+    findings = []
+    if not separated:
+        evidence = (
+            f"The perceptron did not converge in {count:,} updates: the classes are not separable, "
+            "or only narrowly. It keeps its best weights, which get "
+            f"{statistics['training_error']:.1%} of the rows wrong."
         )
-    )
+        remedy = "Raise max_updates, or use gk.linear_separator(soft=True) or gk.glm."
+        findings.append(Finding("no convergence", "serious", evidence, remedy))
+    status = "converged" if separated else "max_iter"
     return Perceptron(
-        dense.subject("perceptron", learning_rate * weights, computed, shortfall=shortfall)
+        dense.state(
+            "perceptron", learning_rate * weights, statistics, findings=findings, status=status
+        )
     )
 
 
@@ -155,8 +169,8 @@ def linear_separator(formula: str, data: Any, *, soft: bool = False, **options: 
     0.0
     """
     require_choice("soft", soft, (False, True))
-    dense = Dense.of(formula, data, Bernoulli(), options)
-    signed = _signed(dense.matrix, dense.y) / dense.sizes
+    dense = Dense.of(formula, data, SignRule(Logit()), options)
+    signed = _signed(dense.matrix, dense.y) / dense.rank.sizes
     coef = separating_direction(sparse.csr_array(signed), all_or_none=True)
     if coef is not None:
         coef = coef / (signed @ coef).min()
@@ -164,9 +178,9 @@ def linear_separator(formula: str, data: Any, *, soft: bool = False, **options: 
         coef = least_kinked_loss(signed, np.ones(len(signed)), over=0)
     else:
         raise DataError(
-            f"The two classes of {dense.dataset.spec.response.name!r} are not linearly separable "
+            f"The two classes of {dense.frame.spec.response.name!r} are not linearly separable "
             "by these terms. Pass soft=True to minimise the violations, or use gk.glm."
         )
-    coef = coef / dense.sizes
-    computed = {**_training_error(dense, coef), "arguments": {"soft": soft}}
-    return Halfspace(dense.subject("soft_separator" if soft else "separator", coef, computed))
+    coef = coef / dense.rank.sizes
+    statistics = {**_training_error(dense, coef), "arguments": {"soft": soft}}
+    return Halfspace(dense.state("soft_separator" if soft else "separator", coef, statistics))

@@ -4,10 +4,13 @@ import numpy as np
 
 from glmkit._util import progress
 from glmkit._util.arrays import Array
-from glmkit.solvers.programs import on_binding_rows
+from glmkit.solvers.linear_programs import FEASIBILITY, on_binding_rows
+
+# Below this distance from the cone of the rows, they are not separable.
+_INSEPARABLE = 1e-12
 
 
-def run(signed: Array, most: int) -> tuple[Array, int, bool]:
+def perceptron_updates(signed: Array, most: int) -> tuple[Array, int, bool]:
     """The weights, the number of updates, and whether every row ended on its right side."""
     count = len(signed)
     weights, mistakes, runs = np.zeros(signed.shape[1]), list[int](), list[int]()
@@ -61,12 +64,12 @@ def mistake_bound(signed: Array) -> float:
         # Lawson and Hanson's least-distance program, as non-negative least squares.
         system = np.vstack([unit[rows].T, np.ones(len(rows))])
         multipliers, distance = nnls(system, np.eye(len(system))[-1], maxiter=30 * len(rows))
-        if distance < 1e-12:
+        if distance < _INSEPARABLE:
             return None
         support = unit[rows[multipliers > 0]]
         return np.asarray(np.linalg.lstsq(support, np.ones(len(support)), rcond=None)[0])
 
-    weights = on_binding_rows(unit, shortest, 1 - 1e-9)
+    weights = on_binding_rows(unit, shortest, 1 - FEASIBILITY)
     if weights is None or (least := (unit @ weights).min()) <= 0:
         return np.inf
     return float(weights @ weights / least**2)

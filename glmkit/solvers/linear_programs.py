@@ -10,6 +10,8 @@ from glmkit._util.arrays import Array
 from glmkit.errors import GlmkitError
 
 _ROWS_PER_ROUND = 500
+#: HiGHS meets its constraints to about this.
+FEASIBILITY = 1e-9
 
 
 def _linprog(cost: Array, method: str = "highs", **problem: Any) -> Any:
@@ -60,7 +62,7 @@ def separating_direction(margins: sparse.csr_array, *, all_or_none: bool = False
         )
         return None if all_or_none and -result.fun < count - 0.5 else result.x[:width]
 
-    return on_binding_rows(margins, solve, 1 - 1e-9)
+    return on_binding_rows(margins, solve, 1 - FEASIBILITY)
 
 
 def deepest_point(matrix: Any, low: Array, high: Array) -> Array | None:
@@ -74,7 +76,7 @@ def deepest_point(matrix: Any, low: Array, high: Array) -> Array | None:
         b_ub=limits[finite],
         bounds=[(None, None)] * width + [(None, 1)],
     )
-    return result.x[:width] if result.x[-1] > 1e-9 else None
+    return result.x[:width] if result.x[-1] > FEASIBILITY else None
 
 
 def least_kinked_loss(matrix: Array, target: Array, over: float) -> Array:

@@ -1,0 +1,212 @@
+"""The reference's matrices, response, offsets and weights, built afresh from the raw rows."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import patsy
+
+from glmkit._util.arrays import Array
+from glmkit.crosscheck.translate import Translator, Untranslatable
+from glmkit.data.columns import Columns, Labels
+from glmkit.formula.coding import reference_position
+from glmkit.formula.evaluation import AS_FACTOR
+from glmkit.formula.expression import Call, Name
+from glmkit.formula.factors import Factor, find_level
+from glmkit.formula.terms import Expression
+from glmkit.linalg.rows import MAIN
+from glmkit.model.state import FitState
+
+
+@dataclass(frozen=True)
+class RawRows:
+    """What is absent is filled with its neutral value."""
+
+    #: Shares of the trials; a column for each class, if there are classes.
+    y: Array
+    #: By part, without the aliased columns.
+    matrices: dict[str, Array]
+    offsets: dict[str, Array]
+    weights: Array
+    frequencies: Array
+    trials: Array
+    clusters: Array | None
+    #: "patsy", or "glmkit" if patsy could not build the matrices.
+    design: str
+    #: The calls that patsy lacks, whose columns it was handed.
+    handed: list[str]
+
+
+class _Named(patsy.EvalFactor):  # type: ignore[misc]
+    """Our text, under the name that the user's factor has."""
+
+    def __init__(self, code: str, name: str) -> None:
+        super().__init__(code)
+        self.label = name
+
+    def name(self) -> str:
+        return self.label
+
+
+def raw_rows(fit: FitState) -> RawRows:
+    """The fit's rows must be in memory."""
+    spec = fit.model.spec
+    (columns,) = fit.rows().source.columns(spec.columns).sum(lambda block: [block])
+    complete = np.ones(len(columns), dtype=bool)
+    for gaps in columns.missing.values():
+        complete &= ~gaps
+    columns = columns.take(complete)
+    builder = _Builder(fit, columns)
+    sizes = [builder.role(role, 1.0) for role in ("weights", "freq_weights", "trials")]
+    if spec.response.columns and fit.model.mean_model.takes_trials:
+        sizes.append(builder.numbers(spec.response.expression).sum(axis=1))
+    return _Builder(fit, columns.take(np.prod(np.sign(sizes), axis=0) > 0)).rows()
+
+
+@dataclass
+class _Builder:
+    fit: FitState
+    columns: Columns
+    handed: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.spec = self.fit.model.spec
+        self.translator = Translator(self.spec.scope, self.columns)
+
+    def rows(self) -> RawRows:
+        spec, model, design = self.spec, self.fit.model, "patsy"
+        try:
+            frames = {part: self._matrix(part) for part in spec.designs}
+        except (patsy.PatsyError, RecursionError, NotImplementedError):
+            ours = spec.matrices(self.columns)[0]
+            design, frames = "glmkit", {}
+            for part, each in spec.designs.items():
+                frames[part] = pd.DataFrame(
+                    each.basis.to_sparse(ours[part]).toarray(), columns=each.names
+                )
+        matrices = {}
+        for part, frame in frames.items():
+            names = spec.designs[part].names
+            matrices[part] = frame[
+                [names[at] for at in model.stack.bases[part].own_columns]
+            ].to_numpy()
+        zeros = np.zeros(len(self.columns))
+        offsets = {
+            p: sum((self.numbers(o)[:, 0] for o in d.offsets), zeros)
+            for p, d in spec.designs.items()
+        }
+        offsets[MAIN] = (
+            offsets[MAIN] + self.role("offset", 0.0) + np.log(self.role("exposure", 1.0))
+        )
+        y, trials, weights = self._response()
+        clusters = None
+        if "cluster" in spec.roles:
+            labels = self.columns.as_written(spec.roles["cluster"])
+            clusters = pd.factorize(labels.codes if isinstance(labels, Labels) else labels)[0]
+        frequencies = self.role("freq_weights", 1.0)
+        handed = list(dict.fromkeys(self.handed))
+        return RawRows(y, matrices, offsets, weights, frequencies, trials, clusters, design, handed)
+
+    def role(self, role: str, neutral: float) -> Array:
+        if role not in self.spec.roles:
+            return np.full(len(self.columns), neutral)
+        return np.asarray(self.columns[self.spec.roles[role]], dtype=float)
+
+    def numbers(self, expression: Expression) -> Array:
+        """An expression's columns."""
+        return self._alone(self._numeric(expression))
+
+    def _alone(self, code: str) -> Array:
+        model = patsy.ModelDesc([], [patsy.Term([patsy.EvalFactor(code)])])
+        return np.asarray(patsy.dmatrix(model, self.translator.data, _namespace(), "raise"))
+
+    def _response(self) -> tuple[Array, Array, Array]:
+        """y, the trials and the weights."""
+        response, event = self.spec.response, self.fit.options.event
+        trials, weights = self.role("trials", 1.0), self.role("weights", 1.0)
+        if response.labels is not None:
+            y = self._alone(self._categorical(Factor(response.expression, response.labels)))
+            if not response.is_vector:
+                label = (
+                    response.labels[1] if event is None else find_level(event, response.labels, "")
+                )
+                y = y[:, response.labels.index(label)] / trials
+            return y, trials, weights
+        y = self.numbers(response.expression)
+        if response.columns and self.fit.model.mean_model.takes_trials:
+            trials = y.sum(axis=1)
+        if response.weighted_shares:
+            return y[:, 0], weights, trials
+        return y / trials[:, None] if response.is_vector else y[:, 0] / trials, trials, weights
+
+    def _matrix(self, part: str) -> pd.DataFrame:
+        design = self.spec.designs[part]
+        factors = {
+            name: _Named(
+                self._numeric(f.expression) if f.levels is None else self._categorical(f), name
+            )
+            for name, f in design.factors.items()
+        }
+        terms = [patsy.Term([factors[name] for name in term]) for term in design.terms]
+        if not terms:
+            return pd.DataFrame(index=range(len(self.columns)))
+        # A left side gives patsy the number of rows even if the right is an intercept alone.
+        left = patsy.Term([patsy.EvalFactor(self.translator.name(np.zeros(len(self.columns))))])
+        model = patsy.ModelDesc([left], terms)
+        matrix = patsy.dmatrices(model, self.translator.data, _namespace(), "raise")[1]
+        return pd.DataFrame(np.asarray(matrix), columns=matrix.design_info.column_names)
+
+    def _numeric(self, expression: Expression) -> str:
+        try:
+            return f"np.multiply({self.translator.text(expression.node)}, 1.0)"
+        except Untranslatable as lack:
+            self.handed.append(str(lack))
+            values = self.spec.scope.evaluate(expression, self.columns)
+            return self.translator.name(np.asarray(values, dtype=float))
+
+    def _categorical(self, factor: Factor) -> str:
+        """The levels keep the fit's order, which only names the coefficients."""
+        name, node = self.translator.name, factor.expression.node
+        assert factor.levels is not None
+        while (
+            isinstance(node, Call)
+            and _only_marks_a_factor(node)
+            and node.function not in self.spec.scope.env
+        ):
+            node = node.args[0]
+        try:
+            values = (
+                name(self.columns.as_written(node.name))
+                if isinstance(node, Name)
+                else self.translator.text(node)
+            )
+        except Untranslatable as lack:
+            self.handed.append(str(lack))
+            values = name(self.spec.scope.labels(factor.expression, self.columns))
+        return f"C({values}, {name(_contrast(factor))}, levels={name(list(factor.levels))})"
+
+
+def _only_marks_a_factor(node: Call) -> bool:
+    has_labels = "labels" in dict(node.options) or (
+        node.function == "factor" and len(node.args) > 2
+    )
+    return node.function in AS_FACTOR and bool(node.args) and not has_labels
+
+
+def _contrast(factor: Factor) -> Any:
+    assert factor.levels is not None
+    if (reference := reference_position(factor)) is not None:
+        return patsy.Treatment(factor.levels[reference])
+    assert factor.contrast is not None
+    kind, argument = factor.contrast["kind"], factor.contrast["argument"]
+    if kind == "matrix":
+        return argument
+    make = {"Sum": patsy.Sum, "Helmert": patsy.Helmert, "Poly": patsy.Poly, "Diff": patsy.Diff}[
+        kind
+    ]
+    return make() if argument is None else make(argument)
+
+
+def _namespace() -> Any:
+    return patsy.EvalEnvironment([{"np": np}])

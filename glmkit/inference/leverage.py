@@ -1,0 +1,61 @@
+"""Each row's scores, weights and hat matrix at the fitted coefficients."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from glmkit._util.arrays import Array
+from glmkit.likelihoods.base import RowDerivatives
+from glmkit.linalg.rows import Rows
+from glmkit.linalg.stack import Pairs, Stack, as_matrices
+from glmkit.model.model import Model
+from glmkit.model.state import FitState
+from glmkit.solvers.steps import positive_definite
+
+# Along the direction of separation, a separated margin is at least 1.
+_SEPARATED = 0.5
+
+
+def observation_derivatives(model: Model, rows: Rows) -> RowDerivatives:
+    """Of one copy of each row, with expected weights."""
+    likelihood, linear = model.likelihood, model.linear(rows.matrices, rows.offsets)
+    if linear.rates is not None:
+        margins = likelihood.margins(rows.y, linear.rates)
+        rows = replace(rows, separated=np.sign(margins) * (np.abs(margins) > _SEPARATED))
+    derivatives = likelihood.derivatives(rows, linear.values, "expected")
+    return derivatives.scaled(likelihood.multiplier(rows))
+
+
+@dataclass(frozen=True)
+class Hat:
+    """The hat matrix of some parts, the others held. Its trace is their number of coefficients."""
+
+    stack: Stack
+    #: Those parts' places among all the linear predictors.
+    predictors: list[int]
+    forms: Pairs
+
+    @classmethod
+    def of(cls, fit: FitState, parts: Sequence[str]) -> "Hat":
+        solution, whole = fit.solved("Leverage"), fit.model.stack
+        stack, kept = whole.only(parts), whole.positions(parts)
+        if len(whole.members) == 1:
+            inverse = solution.inverse_information()
+        else:
+            free = np.intersect1d(solution.objective.free, kept)
+            objective = replace(solution.objective, fixed=np.delete(np.arange(whole.size), free))
+            expected = objective.evaluate(solution.coef, "expected") or solution.last
+            inverse = np.zeros((whole.size, whole.size))
+            inverse[np.ix_(free, free)] = positive_definite(objective, expected)[0].inverse()
+            inverse = inverse[np.ix_(kept, kept)]
+        predictors = [a for part in parts for a in whole.members[part]]
+        return cls(stack, predictors, stack.forms(inverse))
+
+    def spread(self, rows: Rows) -> Array:
+        """xᵀ(XᵀWX)⁻¹x, with axes (row, predictor, predictor)."""
+        return self.stack.quadratic(self.stack.prepare(rows.matrices), self.forms)
+
+    def matrices(self, rows: Rows, derivatives: RowDerivatives) -> Array:
+        """Each row's own block of the hat matrix."""
+        return np.asarray(as_matrices(derivatives.weights, self.predictors) @ self.spread(rows))

@@ -1,0 +1,148 @@
+"""Whether a robust standard error has anything to go on.
+
+A sandwich learns the variance from residuals. Where one or two rows, or clusters, carry nearly
+all of an estimate, their residuals are fitted away, and the error comes out far too small.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from glmkit._util.arrays import Array
+from glmkit.data.keys import cluster_keys
+from glmkit.errors import joined
+from glmkit.inference.leverage import observation_derivatives
+from glmkit.linalg.rows import Rows, scaled
+from glmkit.model.findings import Finding, announce
+from glmkit.model.model import Model
+from glmkit.model.state import FitState
+
+_ENOUGH_UNITS = 2.5
+_ENOUGH_CLUSTERS = 30
+# Rows times estimates examined. Past it, those whose errors shrank most are the ones examined.
+_MOST_WORK = 10_000_000
+_LEAST_EXAMINED = 16
+_BATCH = 8
+# A robust variance under this share of the model-based one has shrunk suspiciously.
+_SHRUNK = 0.5
+
+
+@dataclass(frozen=True)
+class ClusterSums:
+    """A row of sums for each cluster, known by the hash of its label."""
+
+    keys: Array
+    sums: sparse.csr_array
+
+    @classmethod
+    def of(cls, keys: Array, values: Any) -> "ClusterSums":
+        distinct, position = np.unique(keys, return_inverse=True)
+        members = sparse.csr_array((np.ones(len(keys)), (position, np.arange(len(keys)))))
+        return cls(distinct, sparse.csr_array(members @ values))
+
+    def merge(self, other: "ClusterSums") -> "ClusterSums":
+        sums = sparse.vstack([self.sums, other.sums], format="csr")
+        return ClusterSums.of(np.append(self.keys, other.keys), sums)
+
+
+def row_clusters(model: Model, rows: Rows) -> Array:
+    """The key of each row's cluster."""
+    return cluster_keys(rows.origin.as_written(model.spec.roles["cluster"]))
+
+
+def robust_findings(fit: FitState) -> list[Finding]:
+    """Of the coefficients themselves."""
+    model, findings = fit.model, []
+    if fit.clusters is not None and fit.clusters < max(_ENOUGH_CLUSTERS, fit.n_coef):
+        evidence = (
+            f"With {fit.clusters} clusters for {fit.n_coef} coefficients, clustered errors tend to "
+            "be too small."
+        )
+        remedy = "Read borderline p-values with caution, or analyse the clusters' totals."
+        findings.append(Finding("too few clusters", "warning", evidence, remedy))
+    finite = np.flatnonzero(np.isfinite(model.estimates))
+    working = model.sections.selection[finite]
+    if model.stack.transform is not None:
+        working = working @ model.stack.transform
+    return findings + _unsupported(fit, working, [model.sections.names[at] for at in finite])
+
+
+def examined(fit: FitState, working: Array, names: Sequence[Any]) -> list[Finding]:
+    """Of combinations of the working coefficients, for their table. It warns too."""
+    if not fit.is_robust or fit.solution is None:
+        return []
+    findings = _unsupported(fit, working, names)
+    announce(findings := [finding for finding in findings if finding not in fit.findings])
+    return findings
+
+
+def _unsupported(fit: FitState, working: Any, names: Sequence[Any]) -> list[Finding]:
+    if not len(names):
+        return []
+    directions = np.asarray(working @ fit.solved().inverse_information())
+    robust = (working * np.asarray(working @ fit.model.covariance)).sum(axis=1)
+    shrinkage = robust / (working * directions).sum(axis=1)
+    chosen = np.argsort(shrinkage)[: max(_MOST_WORK // fit.counts.used, _LEAST_EXAMINED)]
+    if fit.clusters is None:  # clusters can also hide a large error, but rows only shrink one
+        chosen = chosen[~(shrinkage[chosen] > _SHRUNK * _typical_scale(fit))]
+    if not len(chosen := np.sort(chosen)):
+        return []
+    batches = np.array_split(directions[chosen], -(-len(chosen) // _BATCH))
+    units = _effective_units(fit, batches)
+    weak = list(dict.fromkeys(str(names[at]) for at in chosen[units < _ENOUGH_UNITS]))
+    if not weak:
+        return []
+    cause = "one or two clusters" if fit.clusters else "one or two rows of high leverage"
+    evidence = (
+        f"The robust standard error of {joined(weak)} rests on {cause}, whose residuals are fitted "
+        "away, so it can be far too small and its p-value means nothing."
+    )
+    remedy = "Pool rare levels, or read that test from the fit with model-based errors."
+    return [Finding("robust error with no information", "serious", evidence, remedy)]
+
+
+def _typical_scale(fit: FitState) -> float:
+    """How many times the inverse information the robust covariance is, all in all."""
+    if fit.model.likelihood.uses_pearson:
+        return fit.model.dispersion
+    information = fit.solved().last.information
+    assert information is not None
+    return max(float(np.vdot(information, fit.model.covariance)) / len(information), 1.0)
+
+
+def _effective_units(fit: FitState, batches: list[Array]) -> Array:
+    """(Σv)²/Σv², where v is what each row or cluster adds to an estimate's model-based variance."""
+    model, stack = fit.model, fit.model.stack
+
+    def variances(rows: Rows) -> Iterator[Array]:
+        matrices, weights = (
+            stack.prepare(rows.matrices),
+            observation_derivatives(model, rows).weights,
+        )
+        for batch in batches:
+            changes = [stack.dot(matrices, direction) for direction in batch]
+            yield np.column_stack(
+                [
+                    sum((1 + (a != b)) * w * c[a] * c[b] for (a, b), w in weights.items())
+                    for c in changes
+                ]
+            )
+
+    def by_row(rows: Rows) -> Array:
+        return np.hstack([[rows.copies @ v, rows.copies @ v**2] for v in variances(rows)])
+
+    def by_cluster(rows: Rows) -> tuple[ClusterSums, ...]:
+        keys = row_clusters(model, rows)
+        return tuple(ClusterSums.of(keys, scaled(v, rows.frequencies)) for v in variances(rows))
+
+    if fit.clusters is None:
+        total, squares = fit.rows().rows.sum(by_row)
+    else:
+        sums = sparse.hstack(
+            [batch.sums for batch in fit.rows().rows.sum(by_cluster)], format="csr"
+        )
+        total, squares = sums.sum(axis=0), (sums * sums).sum(axis=0)
+    return np.asarray(total**2 / squares)

@@ -1,1 +1,0 @@
-"""Linear predictors that are not likelihoods: halfspaces and least absolute deviations."""

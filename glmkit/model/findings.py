@@ -1,0 +1,41 @@
+"""What a reader must know of a fit: its kind, the evidence, and a remedy."""
+
+from collections.abc import Iterable
+from typing import Literal, NamedTuple, TypeAlias
+
+from glmkit.errors import (
+    AliasingWarning,
+    ConvergenceWarning,
+    DataWarning,
+    GlmkitWarning,
+    SeparationWarning,
+    warn,
+)
+
+Severity: TypeAlias = Literal["serious", "warning", "note"]
+
+_WARNINGS: dict[str, type[GlmkitWarning] | None] = {
+    "no convergence": ConvergenceWarning,
+    "optimum on the edge": ConvergenceWarning,
+    "separation": SeparationWarning,
+    "aliasing": AliasingWarning,
+    "kind of weights": DataWarning,
+    "too few clusters": None,  # common, and often unavoidable: the tables say it
+}
+
+
+class Finding(NamedTuple):
+    kind: str
+    severity: Severity
+    evidence: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"{self.evidence} {self.remedy}"
+
+
+def announce(findings: Iterable[Finding]) -> None:
+    """Warn of each, once."""
+    for finding in findings:
+        if (category := _WARNINGS.get(finding.kind, GlmkitWarning)) is not None:
+            warn(str(finding), category)

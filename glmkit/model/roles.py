@@ -1,0 +1,53 @@
+"""Columns with a role beside the formula: weights, offsets, trials and clusters."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from glmkit._util.arrays import Array
+from glmkit.data.columns import Columns
+from glmkit.data.sources import Source
+from glmkit.data.text import as_numbers
+from glmkit.errors import DataError, quote
+from glmkit.families.support import fractional
+
+ROLES = ("weights", "freq_weights", "offset", "exposure", "trials", "cluster")
+SIZES = ("weights", "freq_weights", "trials")
+SHIFTS = ("offset", "exposure")
+
+
+def with_roles(source: Source, given: Mapping[str, Any]) -> tuple[Source, dict[str, str]]:
+    """Each role's column. Values given directly become a column named "(role)"."""
+    roles = {}
+    for role, values in given.items():
+        if isinstance(values, str):
+            source.require([values], f"{role}= names")
+            roles[role] = values
+        elif values is not None:
+            roles[role] = f"({role})"
+            source = source.attach(roles[role], values)
+    return source, roles
+
+
+def role_values(
+    roles: Mapping[str, str], role: str, columns: Columns, *, scoring: bool = False
+) -> Array | None:
+    """A numeric role's column, checked. Only rows to be scored may have no exposure."""
+    if (name := roles.get(role)) is None:
+        return None
+    values = as_numbers(columns[name], name, columns, role)
+    bad, rule = ~np.isfinite(values), "must be finite"
+    if not bad.any() and role == "exposure" and not scoring:
+        bad, rule = values <= 0, "must be positive"
+    elif not bad.any() and role != "offset":
+        bad, rule = values < 0, "cannot be negative"
+        if not bad.any() and role in ("trials", "freq_weights"):
+            bad, rule = fractional(values), "must be whole numbers (weights= takes fractions)"
+    if bad.any():
+        at = int(bad.argmax())
+        raise DataError(
+            f"Column {name!r} has {quote(values[at])} in {columns.where(at)}, but {role} {rule}. "
+            "Correct the value, or leave the row out."
+        )
+    return values

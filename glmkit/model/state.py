@@ -1,0 +1,146 @@
+"""The one record of a fit's state, of which all inference is a function."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmkit._util.arrays import quiet
+from glmkit.data.frames import as_source
+from glmkit.errors import GlmkitError, require_choice
+from glmkit.model.findings import Finding
+from glmkit.model.frame import ModelFrame, RowCounts, bind
+from glmkit.model.model import Model
+from glmkit.model.options import Options
+from glmkit.model.spec import UNSEEN
+from glmkit.model.statistics import Statistics
+from glmkit.solvers.solve import Solution
+from glmkit.solvers.stopping import CONVERGED
+from glmkit.tables.table import Table, noted
+
+# Diagnostics of a Dask fit use this many rows. In memory they use all.
+SAMPLE_ROWS = 200_000
+
+
+@dataclass(frozen=True)
+class FitState:
+    """A saved model holds all but the frame and the solution."""
+
+    model: Model
+    options: Options
+    counts: RowCounts
+    #: "irls", a gradient method, "lad", "perceptron", "separator" or "soft_separator".
+    method: str
+    status: str
+    #: "model", "HC0" to "HC3", "cluster", "kernel" or "none".
+    covariance: str
+    #: Everything that was estimated: the coefficients, and any dispersion or shape.
+    n_params: float
+    df_resid: float
+    #: What every table must say.
+    findings: tuple[Finding, ...] = ()
+    #: The loss at the start and after each step.
+    losses: tuple[float, ...] = ()
+    clusters: int | None = None
+    #: As far as they have been computed.
+    statistics: dict[str, Any] = field(default_factory=dict)
+    frame: ModelFrame | None = None
+    solution: Solution | None = None
+
+    @property
+    def converged(self) -> bool:
+        return self.status in CONVERGED
+
+    @property
+    def n_coef(self) -> int:
+        """The coefficients in the table that are not aliased."""
+        return len(self.model.shown)
+
+    @property
+    def has_errors(self) -> bool:
+        return self.covariance != "none"
+
+    @property
+    def is_robust(self) -> bool:
+        return self.options.covariance != "model"
+
+    def rows(self, purpose: str = "This") -> ModelFrame:
+        """The fitted rows, or an error that says what needs them."""
+        if self.frame is None:
+            raise GlmkitError(
+                f"{purpose} needs the fitted rows, which a saved model does not hold. "
+                "Load it with gk.load(path, data=...)."
+            )
+        return self.frame
+
+    def solved(self, purpose: str = "This") -> Solution:
+        self.rows(purpose)
+        assert self.solution is not None
+        return self.solution
+
+    def on(self, data: Any, unseen: str = "error") -> "FitState":
+        """The same model, to be judged on other rows; on its own if `data` is None."""
+        require_choice("unseen", unseen, UNSEEN)
+        if data is None:
+            return self
+        spec = self.model.spec
+        source = as_source(data, spec.columns)
+        roles = {role: name for role, name in spec.roles.items() if role != "cluster"}
+        if roles.get("weights") == "(weights)" and "(weights)" not in source.names:
+            del roles["weights"]  # what would use them says so
+        frame = bind(replace(spec, roles=roles, unseen=unseen), self.model.mean_model, source)
+        return replace(self, counts=frame.counts, frame=frame, solution=None)
+
+    @quiet
+    def statistic(self, name: str) -> Any:
+        if name not in self.statistics:
+            self.statistics[name] = getattr(self._statistics, name)()
+        return self.statistics[name]
+
+    @cached_property
+    def _statistics(self) -> Statistics:
+        return Statistics(self.model, self.rows(), self.solved())
+
+    def information_criteria(self) -> tuple[float, float]:
+        """AIC and BIC."""
+        misfit = -2 * self.statistic("llf")
+        return misfit + 2 * self.n_params, float(misfit + np.log(self.counts.nobs) * self.n_params)
+
+    def history(self) -> pd.DataFrame:
+        losses = np.array(self.losses)
+        if self.model.has_parts or self.model.family.shape_name:  # the loss differs by a constant
+            losses += self.statistic("deviance") - losses[-1]
+        return pd.DataFrame({"deviance": losses}).rename_axis("iteration")
+
+    @cached_property
+    def at_hand(self) -> ModelFrame:
+        """The fitted rows in memory: all of them, or a sample of a Dask frame."""
+        frame = self.rows()
+        return frame if frame.source.in_memory else frame.sample(SAMPLE_ROWS)
+
+    @property
+    def sample_notes(self) -> list[str]:
+        used, whole = self.at_hand.counts.used, self.counts.used
+        return [f"From a random sample of {used:,} of the {whole:,} rows."] if used < whole else []
+
+    @property
+    def errors_in_words(self) -> str:
+        if self.covariance == "cluster":
+            column = self.model.spec.roles["cluster"].strip("()")
+            return f"cluster-robust, {self.clusters:,} clusters of {column}"
+        words = {"model": "model-based", "kernel": "based on a kernel density estimate"}
+        return words.get(self.covariance, f"robust ({self.covariance})")
+
+    def table(
+        self, frame: Any, notes: Iterable[str] = (), findings: Iterable[Finding] = (), **attrs: Any
+    ) -> Table:
+        """A result, with everything that every table of this fit must say."""
+        notes = list(notes)
+        if self.covariance not in ("model", "none"):
+            notes.append(f"Standard errors: {self.errors_in_words}.")
+        if self.model.response.is_classifier:
+            attrs["outcome"] = self.model.describe({})
+        return noted(frame, notes, map(str, (*self.findings, *findings)), **attrs)

@@ -1,0 +1,59 @@
+"""Giving a loaded model its rows again."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from glmkit.errors import DataError, GlmkitWarning, warn
+from glmkit.inference import quality
+from glmkit.inference.leverage import observation_derivatives
+from glmkit.inference.sandwich import with_covariance
+from glmkit.linalg.rows import Rows
+from glmkit.model.fitting import fit_frame
+from glmkit.model.frame import ModelFrame, bind
+from glmkit.model.state import FitState
+
+_SAME_LOSS = 1e-8
+_SAME_ESTIMATE = 1e-6
+
+
+def with_rows(saved: FitState, data: Any) -> FitState:
+    """The rows are the fitted ones if the saved coefficients have the saved loss on them."""
+    model = saved.model
+    frame = bind(model.spec, model.mean_model, data)
+    if frame.counts.nobs != saved.counts.nobs or not _has_saved_loss(saved, frame):
+        raise DataError(
+            f"These are not the {saved.counts.used:,} rows that the model was fitted on. For other "
+            "rows, use predict(data), loss(kind, data) or refit(data=...)."
+        )
+    if not model.has_likelihood:
+        return replace(saved, frame=frame)
+    likelihood = saved.options.likelihood().with_classes(len(model.response.classes))
+    fresh = with_covariance(fit_frame(replace(frame, mean_model=likelihood), saved.options))
+    slack = _SAME_ESTIMATE * np.nan_to_num(model.errors) + _SAME_ESTIMATE**1.5
+    if not np.isclose(
+        fresh.model.estimates, model.estimates, _SAME_ESTIMATE, slack, equal_nan=True
+    ).all():
+        warn(
+            "The model was fitted to its rows again, and the estimates are not quite those that "
+            "were saved. Load it without data= for the saved ones.",
+            GlmkitWarning,
+        )
+    return fresh
+
+
+def _has_saved_loss(saved: FitState, frame: ModelFrame) -> bool:
+    model, statistics = saved.model, saved.statistics
+    for name, kind in (("mean_absolute_error", "absolute"), ("training_error", "zero_one")):
+        if name in statistics:
+            return bool(np.isclose(quality.loss(model, frame, kind), statistics[name], _SAME_LOSS))
+    is_deviance = model.likelihood.loss_is_deviance and not model.has_parts
+
+    def loss(rows: Rows) -> float:
+        own = float(rows.copies @ observation_derivatives(model, rows).loss)
+        return own if is_deviance else own - 2 * model.likelihood.saturated(rows, 1.0)
+
+    wanted = statistics["deviance"] if is_deviance else -2 * statistics["llf"]
+    rounding = _SAME_LOSS**1.5 * abs(np.nan_to_num(statistics["null_deviance"]))
+    return bool(np.isclose(frame.rows.sum(loss), wanted, _SAME_LOSS, rounding))
