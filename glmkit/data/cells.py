@@ -14,7 +14,7 @@ from glmkit.errors import DataError, listing, nearest
 #: Gives the bytes of a file from their start, as often as it is called.
 Rewind: TypeAlias = Callable[[], IO[bytes]]
 CELLS_AT_ONCE = 500_000
-_FEWEST_ROWS = 1000
+FEWEST_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Delimited:
                 skipinitialspace=True,
                 low_memory=False,
                 nrows=most,
-                chunksize=max(CELLS_AT_ONCE // width, _FEWEST_ROWS),
+                chunksize=max(CELLS_AT_ONCE // width, FEWEST_ROWS),
             ):
                 if len(piece) and not isinstance(piece.index, pd.RangeIndex):
                     raise _misfit(skip + 1, "more")  # pandas took the surplus for an index

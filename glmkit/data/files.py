@@ -222,8 +222,15 @@ def read(path: PathLike, *, columns: Collection[str] = (), **options: Any) -> pd
     for name in {"na", "text"}.intersection(given):
         given[name] = _words(given[name])
     file = File(Path(path).expanduser(), **given)
-    with file.rows([*_words(columns), *file.text], {}) as rows:
+    columns = _words(columns)
+    with file.rows([*columns, *file.text], {}) as rows:
         frame = rows if isinstance(rows, pd.DataFrame) else _with_codes_apart(rows)
+    if isinstance(rows, tidy.FileRows) and not columns and layout.is_like_data(frame.columns):
+        warn(
+            f"The columns of '{path}' are named {listing(frame.columns, 4)}. If that is a row of "
+            "data, add a header above it.",
+            DataWarning,
+        )
     for name in set(file.text).difference(frame.columns):
         raise DataError(f"text names {name!r}, which '{path}' lacks.{nearest(name, frame.columns)}")
     return frame

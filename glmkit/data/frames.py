@@ -38,9 +38,10 @@ def as_source(
 
 def _source(data: Any, wanted: Collection[str]) -> Source:
     if isinstance(data, FileRows):
-        return MemorySource(
-            data.frame.reset_index(drop=True), data.frame.index.to_numpy(), data.labels
-        )
+        frame = data.frame.reset_index(drop=True)
+        if data.reading.only_wanted:  # a message can still list the others
+            frame = Columnar(pd.Index(data.names), frame.index, frame.__getitem__)
+        return MemorySource(frame, data.frame.index.to_numpy(), data.labels)
     if isinstance(data, pd.DataFrame):
         source = _in_memory(data.copy(deep=not _COPIES_ON_WRITE))
         # pandas cannot see an edit of the array that a frame was made from with copy=False.

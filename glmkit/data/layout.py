@@ -2,8 +2,10 @@
 
 import csv
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from glmkit.errors import DataError
@@ -12,6 +14,7 @@ BLANKS = " "
 SEPARATORS = (",", ";", "\t", "|")
 TOP_LINES = 200
 _FIGURES = re.compile(r"\s*[-+]?[.,]?\d[\d.,:/-]*([eE][-+]?\d+)?\s*")
+_DECIMAL_COMMA = re.compile(r"[-+]?[\d.]+,\d+([eE][-+]?\d+)?\s*")
 
 Rows = Sequence[Sequence[str]]
 
@@ -24,15 +27,19 @@ class Header(NamedTuple):
 
 
 def fold(name: object) -> str:
-    return " ".join(str(name).replace("_", " ").split()).casefold()
+    words = unicodedata.normalize("NFC", str(name)).replace("_", " ").split()
+    return " ".join(words).casefold()
 
 
 def matches(cells: Sequence[object], wanted: Collection[str]) -> int:
     return len({fold(cell) for cell in cells} & {fold(name) for name in wanted}) if wanted else 0
 
 
-def header_row(rows: Rows, wanted: Collection[str]) -> int | None:
-    """The row with most of the model's columns, or failing that the one that heads the data."""
+def header_row(rows: Rows, wanted: Collection[str], row_names: bool = False) -> int | None:
+    """The row with most of the model's columns, or failing that the one that heads the data.
+
+    With `row_names`, the header may have one cell fewer than the rows.
+    """
     filled = {at: sum(bool(cell.strip()) for cell in row) for at, row in enumerate(rows)}
     filled = {at: count for at, count in filled.items() if count}
     if not filled:
@@ -44,13 +51,22 @@ def header_row(rows: Rows, wanted: Collection[str]) -> int | None:
         return next((at for at in best if filled[at] > usual / 2), best[0])
     # A blank first cell is how R and pandas head their row names.
     full = next(at for at in filled if filled[at] + (not rows[at][0].strip()) >= usual)
-    # A header may leave columns unnamed, and a title may be as full as a row with gaps.
-    data = next((at for at in filled if at >= full and _is_data(rows, at)), full)
-    near = [at for at in filled if at < data and filled[at] >= usual / 2 and not _is_data(rows, at)]
-    if data == full and not (near and _is_data(rows, full)):
+    data = next((at for at in filled if at >= full and _is_data(rows, at)), None)
+    if data is None:
         return full
-    fullest = max((at for at in near if at >= full), key=filled.__getitem__, default=None)
-    return near[-1] if fullest is None else fullest
+    if data > full and usual == 1 and _FIGURES.fullmatch(rows[data][0]):
+        return max(at for at in filled if at < data)
+    if data > full:  # a title may be as full as a row with gaps
+        return max((at for at in filled if full <= at < data), key=filled.__getitem__)
+    # A header may leave columns unnamed, but unlike a title it spans the table.
+    above = max((at for at in filled if at < data), default=data)
+    spans = len(rows[above]) + row_names >= usual and any(map(str.strip, rows[above][1:]))
+    return above if spans and not _is_data(rows, above) else full
+
+
+def is_like_data(names: Sequence[str]) -> bool:
+    """Whether a header is mostly numbers, and so may be a first row instead."""
+    return 2 * sum(map(bool, map(_FIGURES.fullmatch, names))) > len(names) and not _counts_up(names)
 
 
 def _is_data(rows: Rows, at: int) -> bool:
@@ -63,11 +79,13 @@ def _is_data(rows: Rows, at: int) -> bool:
 
 
 def _counts_up(row: Sequence[str]) -> bool:
-    """Years or positions may name columns: 2019, 2020, 2021."""
+    """Years or positions may name columns: 2019, 2020, 2024."""
     figures = [cell.strip() for cell in row if _FIGURES.fullmatch(cell)]
-    if len(figures) < 2 or not re.fullmatch(r"0|1|(19|20)\d\d", figures[0]):
+    if len(figures) < 2:
         return False
-    return figures == [str(int(figures[0]) + step) for step in range(len(figures))]
+    if all(re.fullmatch(r"(19|20)\d\d", figure) for figure in figures):
+        return figures == sorted(set(figures))
+    return figures == [str(position) for position in range(len(figures))]
 
 
 def text_header(lines: list[str], wanted: Collection[str], separator: str | None) -> Header:
@@ -79,31 +97,38 @@ def text_header(lines: list[str], wanted: Collection[str], separator: str | None
         reader = csv.reader(text, delimiter=candidate, skipinitialspace=True)
         records = [(row, reader.line_num) for row in reader]
         rows = [row for row, _ in records]
-        if (at := header_row(rows, wanted)) is None:
+        # Between bare commas, 1,5 for one and a half would look like a row name and a value.
+        row_names = candidate != "," or all(line.startswith('"') for line in lines[:2])
+        if (at := header_row(rows, wanted, row_names)) is None:
             continue
         names, skip = records[at]
         below = [row for row in rows[at + 1 :] if any(row)]
-        if _has_row_names(names, below, candidate != "," or lines[skip - 1].startswith('"')):
+        if candidate == BLANKS and separator is None and not _are_columns(names, below, wanted):
+            continue
+        if candidate == "," and at > 0 and _DECIMAL_COMMA.fullmatch(lines[skip - 1]):
+            continue  # one column with decimal commas, whose header is above
+        if row_names and _has_row_names(names, below):
             names = ["", *names]
         width = len(names)
-        agreeing = sum(len(row) == width for row in below) + 1 if width > 1 else 0
-        if candidate == BLANKS and agreeing < max(2, len(below) / 2):
-            agreeing = -1  # words in a single column
-        score = (matches(names, wanted), agreeing, candidate != BLANKS, width)
+        agreeing = sum(len(row) == width for row in below)
+        score = (matches(names, wanted), width > 1, agreeing, candidate != BLANKS, width)
         candidates.append((score, Header(names, skip, candidate)))
     if not candidates:
         raise DataError("it is empty")
     return max(candidates, key=lambda candidate: candidate[0])[1]
 
 
-def _has_row_names(names: list[str], below: Rows, as_r_writes: bool) -> bool:
-    """R's write.table gives each row a name of its own, and the header no cell for it.
+def _are_columns(names: list[str], below: Rows, wanted: Collection[str]) -> bool:
+    """Whether blanks separate columns, and not the words of a single one."""
+    if len(names) < 2 or any(map(_FIGURES.fullmatch, names)):
+        return False
+    return bool(matches(names, wanted)) or any(map(_FIGURES.fullmatch, chain(*below)))
 
-    Bare commas are not taken that way: 1,5 for one and a half would look the same.
-    """
+
+def _has_row_names(names: list[str], below: Rows) -> bool:
+    """R's write.table gives each row a name of its own, and the header no cell for it."""
     return (
-        as_r_writes
-        and all(len(row) == len(names) + 1 for row in below)
+        all(len(row) == len(names) + 1 for row in below)
         and any(row[-1].strip() for row in below)
         and len({row[0] for row in below}) == len(below)
     )

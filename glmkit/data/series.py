@@ -17,12 +17,9 @@ def shape_of(values: Any) -> tuple[int, ...]:
 def own_series(values: Any) -> pd.Series:
     """A copy. A masked value or a null is missing, and long integers stay exact beside one."""
     if isinstance(values, np.ma.MaskedArray):
-        hidden = np.ma.getmaskarray(values)
-        return (
-            pd.Series(values.data, copy=True)
-            .convert_dtypes(convert_floating=False, convert_integer=values.dtype.kind != "f")
-            .mask(hidden)
-        )
+        if values.dtype.kind not in "biu":
+            return pd.Series(values, copy=True)
+        return pd.Series(pd.array(values.data)).mask(np.ma.getmaskarray(values))
     if isinstance(values, list | tuple):
         return exact_series(list(values))
     if isinstance(values, pd.Series | pd.Index | np.ndarray | pd.api.extensions.ExtensionArray):

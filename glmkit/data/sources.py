@@ -75,14 +75,21 @@ class Source(ABC):
 
 @dataclass(frozen=True)
 class Columnar:
-    """A frame of another library. Its columns become pandas's only when they are asked for."""
+    """A frame held in another form. Its columns become pandas's only when they are asked for."""
 
     columns: pd.Index
     index: pd.Index
     fetch: Callable[[list[str]], pd.DataFrame]
+    #: Copies, which outlast an edit of the arrays that the other library's frame was made from.
+    fetched: dict[str, pd.Series] = field(default_factory=dict)
 
     def __getitem__(self, names: str | list[str]) -> Any:
-        return self[[names]][names] if isinstance(names, str) else self.fetch(names)
+        if isinstance(names, str):
+            return self[[names]][names]
+        if new := [name for name in names if name not in self.fetched]:
+            self.fetched.update(self.fetch(new).items())
+        columns = {name: self.fetched[name].array for name in names}
+        return pd.DataFrame(columns, self.index, copy=False)
 
 
 @dataclass(frozen=True)

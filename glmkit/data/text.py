@@ -58,7 +58,7 @@ def first_non_number(name: str, columns: Columns) -> str | None:
 def numbers_advice(example: str | None) -> str:
     if example is None:
         return "Convert it with pandas.to_numeric."
-    if re.match(r"'[^']*\d[.,'’\s]\d", example):
+    if re.match(r"['\"][^\w']*\d+[.,'’\s]\d", example):
         return (
             f"It has {example}. Say how its numbers are written, with the decimal and thousands "
             "options of gk.read or the command."

@@ -5,6 +5,7 @@ decided once, for the whole file.
 """
 
 import threading
+import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -58,6 +59,11 @@ class FileRows:
     _labels: dict[str, Labels] = field(default_factory=dict)
     _spellings: dict[str, Spelling] = field(default_factory=dict)
 
+    @property
+    def names(self) -> list[str]:
+        """Of all the file's columns, by position."""
+        return layout.column_names(self.cells.header.names, self.reading.wanted)
+
     def labels(self, name: str) -> Labels | None:
         """A column of numbers as the labels that the file gives. None for any other column."""
         with _SPELLING:
@@ -91,13 +97,13 @@ class FileRows:
 
     def spellings(self, names: Collection[str]) -> dict[str, Spelling]:
         """Those columns of numbers with their text, from one more pass over the cells."""
-        header = layout.column_names(self.cells.header.names, self.reading.wanted)
+        header = self.names
         texts = _texts(self.cells, [header.index(name) for name in names], self.frame.index)
         return {header[at]: Spelling.of(texts[at], self.frame[header[at]]) for at in texts}
 
     def merged_codes(self) -> Iterator[tuple[str, list[str]]]:
         """The columns whose first rows have different texts for one number, with those texts."""
-        header = layout.column_names(self.cells.header.names, self.reading.wanted)
+        header = self.names
         most = -(-_CELLS_SEARCHED // len(header))
         top = next(self.cells.pieces(range(len(header)), most=most))
         top = top[top.index.isin(self.frame.index[:most])]
@@ -175,7 +181,8 @@ def _stripped(column: pd.Series, missing: set[str]) -> tuple[pd.Series, list[str
         column = column.map(lambda cell: str(cell) if isinstance(cell, bool) else cell)
     codes, distinct = pd.factorize(column)
     cells = distinct.tolist()
-    bare = [cell.strip() if isinstance(cell, str) else cell for cell in cells]
+    # macOS may store an accent apart from its letter.
+    bare = [unicodedata.normalize("NFC", c.strip()) if isinstance(c, str) else c for c in cells]
     bare = [np.nan if str(cell) in missing else cell for cell in bare]
     if bare != cells:
         dtype = column.dtype if pd.api.types.is_string_dtype(column.dtype) else object

@@ -1,5 +1,6 @@
 """Learning what each factor is: so many numeric columns, or a set of levels."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -173,7 +174,7 @@ def _number(text: str) -> int | float | None:
 
 
 def _spelling(level: Level) -> str:
-    spelt = str(level).removesuffix(".0")
+    spelt = unicodedata.normalize("NFC", str(level)).removesuffix(".0")
     return spelt.title() if spelt.lower() in ("true", "false") else spelt
 
 
