@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -31,8 +30,9 @@ def as_source(
             data = rows if isinstance(rows, FileRows) else MemorySource(rows)
     source = data if isinstance(data, Source) else _source(data, wanted)
     # An index serves as a column only when it is named, so that "." leaves it out.
-    for name in set(wanted).intersection(source.index_names).difference(source.names):
-        source = source.with_index_column(name)
+    for name in source.index_names:
+        if name in wanted and name not in source.names:
+            source = source.with_index_column(name)
     return source
 
 
@@ -43,10 +43,11 @@ def _source(data: Any, wanted: Collection[str]) -> Source:
             frame = Columnar(pd.Index(data.names), frame.index, frame.__getitem__)
         return MemorySource(frame, data.frame.index.to_numpy(), data.labels)
     if isinstance(data, pd.DataFrame):
-        source = _in_memory(data.copy(deep=not _COPIES_ON_WRITE))
+        if not _COPIES_ON_WRITE:
+            return _in_memory(data.copy())
         # pandas cannot see an edit of the array that a frame was made from with copy=False.
         # Checksums notice one, where a copy would double the memory of every fit.
-        return replace(source, checksums={}) if _COPIES_ON_WRITE else source
+        return _in_memory(data.copy(deep=False), checksums={})
     if isinstance(data, pd.Series):
         is_column = data.name in wanted and not data.index.isin(wanted).any()
         if is_column:
@@ -61,10 +62,10 @@ def _source(data: Any, wanted: Collection[str]) -> Source:
     return _from_library(data)
 
 
-def _in_memory(frame: pd.DataFrame) -> MemorySource:
+def _in_memory(frame: pd.DataFrame, checksums: dict[str, Any] | None = None) -> MemorySource:
     if frame.columns.inferred_type != "string":
         frame = frame.set_axis([str(name) for name in frame.columns], axis=1)
-    return MemorySource(frame)
+    return MemorySource(frame, checksums=checksums)
 
 
 def _from_columns(data: Mapping[Any, Any]) -> pd.DataFrame:

@@ -48,9 +48,11 @@ def _level_keys(levels: list[Level]) -> Array:
 
 def array_checksum(values: Array) -> int:
     """Changes if a value is edited or moved. It costs one reading of the memory."""
-    bits = values.view(f"u{min(values.itemsize, 8)}")
+    if len(values) < _LANES or values.itemsize > 8:
+        return zlib.crc32(values.tobytes())
+    bits = values.view(f"u{values.itemsize}")
     edge = len(bits) - len(bits) % _LANES
-    lanes = bits[:edge].reshape(-1, _LANES).sum(axis=0, dtype=bits.dtype) if edge else bits[:0]
+    lanes = bits[:edge].reshape(-1, _LANES).sum(axis=0, dtype=bits.dtype)
     return zlib.crc32(bits[edge:].tobytes(), zlib.crc32(lanes.tobytes()))
 
 

@@ -102,8 +102,8 @@ class MemorySource(Source):
     #: For a piece of a larger table: the dates from elsewhere that settle a column's layout.
     dates: Mapping[str, Collection[str]] = field(default_factory=dict)
     attached: Mapping[str, pd.Series] = field(default_factory=dict)
-    #: Set if the frame shares memory with the user's: a checksum of each column that was used.
-    checksums: dict[str, int] | None = None
+    #: Set if the frame shares memory with the user's: each array in use, with its checksum.
+    checksums: dict[str, tuple[Array, int]] | None = None
 
     @property
     def names(self) -> list[str]:
@@ -119,8 +119,8 @@ class MemorySource(Source):
         return replace(self, attached=kept)
 
     def require_unchanged(self) -> None:
-        for name, checksum in list((self.checksums or {}).items()):
-            if array_checksum(self.frame[name].to_numpy()) != checksum:
+        for name, (values, checksum) in list((self.checksums or {}).items()):
+            if array_checksum(values) != checksum:
                 raise DataError(
                     f"Column {name!r} has changed since the fit: the frame shares it with an "
                     "array that was edited. Fit again, on frame.copy() if the array will change."
@@ -148,12 +148,12 @@ class MemorySource(Source):
         return replace(self, attached={**self.attached, name: column.set_axis(index)})
 
     def columns(self, names: Sequence[str]) -> Blocks[Columns]:
-        frame = self._select(names)
+        columns = Columns.of(self._select(names), names, self.lines)
         if self.checksums is not None:
-            for name in set(names).difference(self.attached, self.checksums):
-                if isinstance(dtype := frame[name].dtype, np.dtype) and dtype.kind in "biufMm":
-                    self.checksums[name] = array_checksum(frame[name].to_numpy())
-        columns = Columns.of(frame, names, self.lines)
+            for name, value in columns.values.items():
+                is_new = name not in self.checksums and name not in self.attached
+                if is_new and isinstance(value, np.ndarray):
+                    self.checksums[name] = (value, array_checksum(value))
         if self.written or self.dates:
             columns = replace(columns.with_levels(self.dates), written=self.written)
         return MemoryBlocks([columns])
@@ -176,11 +176,10 @@ class MemorySource(Source):
     def sample(self, names: Sequence[str], share: float) -> "MemorySource":
         chosen = np.random.default_rng(0).random(len(self.frame.index)) < share
         written = partial(_written_in, self.written, chosen) if self.written else None
-        frame = self._select(names).loc[chosen, list(names)]
+        frame = self._select(names)
         texts = (name for name in names if frame[name].dtype.kind == "O")
-        whole = {name: self._select([name])[name] for name in texts}
-        dates = {name: telling_dates(v) for name, v in whole.items() if has_open_layout(v)}
-        return MemorySource(frame, written=written, dates=dates)
+        dates = {name: telling_dates(frame[name]) for name in texts if has_open_layout(frame[name])}
+        return MemorySource(frame.loc[chosen, list(names)], written=written, dates=dates)
 
 
 def _written_in(written: Callable[[str], Labels | None], rows: Array, name: str) -> Labels | None:
