@@ -137,3 +137,18 @@ def _rows(sheet: Any) -> Iterator[list[Any]]:
 
 
 Cells: TypeAlias = Delimited | Sheet
+
+
+def read_texts(cells: Cells, positions: list[int], lines: pd.Index) -> dict[int, pd.Categorical]:
+    """The text of some columns on some lines, from one pass over the cells."""
+    found: dict[int, list[pd.Categorical]] = {at: [] for at in positions}
+    for piece in cells.pieces(positions) if positions else ():
+        rows = lines.get_indexer(piece.index) >= 0
+        for at in positions:
+            codes, texts = pd.factorize(piece[at][rows].astype(str).fillna(""))
+            found[at].append(pd.Categorical.from_codes(codes, texts))
+    return {at: pd.api.types.union_categoricals(found[at]) for at in positions}
+
+
+def is_numeric(column: pd.Series) -> bool:
+    return bool(column.dtype.kind in "iuf")

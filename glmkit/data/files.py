@@ -23,6 +23,7 @@ from glmkit.data import layout, tidy
 from glmkit.data.cells import Cells, Delimited, Rewind, Sheet
 from glmkit.data.columns import EXACT_INTEGERS, Level, exact_series
 from glmkit.data.numerals import Notation
+from glmkit.data.written import FileRows
 from glmkit.errors import DataError, DataWarning, listing, nearest, refuse_unknown, warn
 
 STANDARD_INPUT = "-"
@@ -61,7 +62,7 @@ class File:
         *,
         hold: bool = False,
         only_wanted: bool = False,
-    ) -> Iterator[tidy.FileRows | pd.DataFrame]:
+    ) -> Iterator[FileRows | pd.DataFrame]:
         """The rows of a text file or a sheet, or the frame of a file that stores its own types.
 
         With `hold`, the file's bytes are kept, and so its text outlasts the block.
@@ -102,7 +103,7 @@ class File:
         wanted: Collection[str],
         levels: Mapping[str, Collection[Level]],
         only_wanted: bool,
-    ) -> tidy.FileRows | pd.DataFrame:
+    ) -> FileRows | pd.DataFrame:
         if suffix in (*_UNREAD, *PARQUET):
             raise DataError("save it as CSV, TSV or xlsx, or as a Parquet file of its own")
         if suffix in _LABELLED:
@@ -120,9 +121,8 @@ class File:
             cells = Delimited.of(rewind, self.encoding or "utf-8-sig", separator, wanted)
         notation = Notation(self.decimal, self.thousands)
         missing = tidy.MISSING if self.na is None else self.na
-        return tidy.tidy(
-            cells, tidy.Reading(notation, missing, wanted, levels, self.text, only_wanted)
-        )
+        reading = tidy.Reading(notation, missing, wanted, levels, self.text, only_wanted)
+        return FileRows(tidy.tidy(cells, reading), cells, reading)
 
     def _refuse_text_options(self) -> None:
         if self.na is not None or self.text:
@@ -225,7 +225,7 @@ def read(path: PathLike, *, columns: Collection[str] = (), **options: Any) -> pd
     columns = _words(columns)
     with file.rows([*columns, *file.text], {}) as rows:
         frame = rows if isinstance(rows, pd.DataFrame) else _with_codes_apart(rows)
-    if isinstance(rows, tidy.FileRows) and not columns and layout.is_like_data(frame.columns):
+    if isinstance(rows, FileRows) and not columns and layout.is_like_data(frame.columns):
         warn(
             f"The columns of '{path}' are named {listing(frame.columns, 4)}. If that is a row of "
             "data, add a header above it.",
@@ -240,7 +240,7 @@ def _words(given: Any) -> list[str]:
     return [str(word) for word in (given if pd.api.types.is_list_like(given) else [given])]
 
 
-def _with_codes_apart(rows: tidy.FileRows) -> pd.DataFrame:
+def _with_codes_apart(rows: FileRows) -> pd.DataFrame:
     """A frame forgets how its numbers were written. Keep long ids, and point out merged codes."""
     frame = rows.frame.reset_index(drop=True)
     long = [

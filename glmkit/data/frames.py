@@ -12,7 +12,7 @@ from glmkit.data.columns import Level
 from glmkit.data.files import File
 from glmkit.data.series import own_series, shape_of
 from glmkit.data.sources import Columnar, MemorySource, Source
-from glmkit.data.tidy import FileRows
+from glmkit.data.written import FileRows
 from glmkit.errors import DataError
 
 # From pandas 3 on, a shallow copy is safe from the user's later edits of the frame.

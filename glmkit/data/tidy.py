@@ -4,29 +4,25 @@ One pass over the cells keeps the columns and notes how they write numbers. Each
 decided once, for the whole file.
 """
 
-import threading
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
-from glmkit._util import limits
 from glmkit.data import layout, totals
-from glmkit.data.cells import Cells, Sheet
-from glmkit.data.columns import EXACT_INTEGERS, Labels, Level, exact_series
-from glmkit.data.numerals import Notation, Spelling
+from glmkit.data.cells import Cells, Sheet, is_numeric, read_texts
+from glmkit.data.columns import EXACT_INTEGERS, Level, exact_series
+from glmkit.data.numerals import Notation
 from glmkit.errors import DataError, DataWarning, quote, warn
 
 # "None" is left out: it is too often a real level, such as a treatment.
 MISSING = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>")
 _SHEET_ERRORS = ("#REF!", "#DIV/0!", "#VALUE!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!")
-#: Enough to meet codes such as 250.1 and 250.10, and little beside reading a large file.
-_CELLS_SEARCHED = 100_000
-#: Blocks of rows ask for a column's text from several threads, and one pass should serve them all.
-_SPELLING = threading.Lock()
+#: TRUE, True and true, and as many of false.
+_FLAG_SPELLINGS = 6
 
 
 @dataclass(frozen=True)
@@ -47,88 +43,6 @@ class Reading:
 
     def words_for_missing(self, name: str) -> set[str]:
         return {"", *self.missing}.difference(self.levels.get(name, ()))
-
-
-@dataclass(frozen=True)
-class FileRows:
-    """A file's rows, indexed by their lines. Their text stays at hand."""
-
-    frame: pd.DataFrame
-    cells: Cells
-    reading: Reading
-    _labels: dict[str, Labels] = field(default_factory=dict)
-    _spellings: dict[str, Spelling] = field(default_factory=dict)
-
-    @property
-    def names(self) -> list[str]:
-        """Of all the file's columns, by position."""
-        return layout.column_names(self.cells.header.names, self.reading.wanted)
-
-    def labels(self, name: str) -> Labels | None:
-        """A column of numbers as the labels that the file gives. None for any other column."""
-        with _SPELLING:
-            if name not in self._labels:
-                if name not in self.frame or not _is_numeric(self.frame[name]):
-                    return None
-                if name not in self._spellings:  # a model with one such factor often has more
-                    likely = {name, *self._possible_codes()}
-                    self._spellings.update(self.spellings(likely.difference(self._spellings)))
-                self._labels[name] = self._spellings[name].labels(name)
-            return self._labels[name]
-
-    def as_written(self) -> Iterator[pd.DataFrame]:
-        """The same rows in pieces, with every column and cell as the file has it."""
-        header = self.cells.header.names
-        for piece in self.cells.pieces(range(len(header))):
-            piece = piece[self.frame.index.get_indexer(piece.index) >= 0]
-            if isinstance(self.cells, Sheet):
-                piece = piece.mask(piece == "").infer_objects()
-            yield piece.set_axis(header, axis=1)
-
-    def _possible_codes(self) -> list[str]:
-        """The wanted columns of numbers that repeat as a factor's do."""
-        top = self.frame.head(2 * limits.COEFFICIENTS)
-        chosen = top.columns.isin(self.reading.wanted) & ~top.columns.duplicated(keep=False)
-        return [
-            name
-            for name, column in top.loc[:, chosen].items()
-            if _is_numeric(column) and column.nunique() < min(column.count(), limits.COEFFICIENTS)
-        ]
-
-    def spellings(self, names: Collection[str]) -> dict[str, Spelling]:
-        """Those columns of numbers with their text, from one more pass over the cells."""
-        header = self.names
-        texts = _texts(self.cells, [header.index(name) for name in names], self.frame.index)
-        return {header[at]: Spelling.of(texts[at], self.frame[header[at]]) for at in texts}
-
-    def merged_codes(self) -> Iterator[tuple[str, list[str]]]:
-        """The columns whose first rows have different texts for one number, with those texts."""
-        header = self.names
-        most = -(-_CELLS_SEARCHED // len(header))
-        top = next(self.cells.pieces(range(len(header)), most=most))
-        top = top[top.index.isin(self.frame.index[:most])]
-        texts = dict(zip(header, top.to_numpy(dtype=object).T, strict=True))
-        for name, column in self.frame.head(len(top)).items():
-            if _is_numeric(column) and header.count(name) == 1:
-                numbers = column.to_numpy()
-                if len(set(texts[name])) > len(pd.unique(numbers)):
-                    spelt = pd.Categorical(texts[name].astype(str))
-                    if merged := Spelling.of(spelt, column).merged:
-                        yield name, merged
-
-
-def _texts(cells: Cells, positions: list[int], lines: pd.Index) -> dict[int, pd.Categorical]:
-    found: dict[int, list[pd.Categorical]] = {at: [] for at in positions}
-    for piece in cells.pieces(positions) if positions else ():
-        rows = lines.get_indexer(piece.index) >= 0
-        for at in positions:
-            codes, texts = pd.factorize(piece[at][rows].astype(str).fillna(""))
-            found[at].append(pd.Categorical.from_codes(codes, texts))
-    return {at: pd.api.types.union_categoricals(found[at]) for at in positions}
-
-
-def _is_numeric(column: pd.Series) -> bool:
-    return bool(column.dtype.kind in "iuf")
 
 
 @dataclass
@@ -160,7 +74,7 @@ def _survey(cells: Cells, names: list[str], reading: Reading, as_text: set[int])
                 marks = found.marks.get(at, reading.notation.marks)
                 found.marks[at] = {mark for mark in marks if reading.notation.fits(texts, mark)}
                 found.has_commas |= bool(found.marks[at]) and any("," in text for text in texts)
-            elif not _is_numeric(column):
+            elif not is_numeric(column):
                 found.mixed.add(at)
             elif column.first_valid_index() is not None:
                 found.converted.add(at)
@@ -185,8 +99,7 @@ def _stripped(column: pd.Series, missing: set[str]) -> tuple[pd.Series, list[str
     bare = [unicodedata.normalize("NFC", c.strip()) if isinstance(c, str) else c for c in cells]
     bare = [np.nan if str(cell) in missing else cell for cell in bare]
     if bare != cells:
-        dtype = column.dtype if pd.api.types.is_string_dtype(column.dtype) else object
-        column = pd.Series([*bare, np.nan], dtype=dtype).take(codes).set_axis(column.index)
+        column = pd.Series([*bare, np.nan], dtype=column.dtype).take(codes).set_axis(column.index)
     return column, [cell for cell in bare if isinstance(cell, str)]
 
 
@@ -195,15 +108,15 @@ def _repeats_header(piece: pd.DataFrame, cells: Cells) -> pd.Series:
     named = {at: name.strip() for at, name in enumerate(cells.header.names) if name.strip()}
     rows = piece if len(named) > 1 else piece[:0]
     for at, name in named.items():
-        if rows.empty or _is_numeric(rows[at]):
+        if rows.empty or is_numeric(rows[at]):
             return pd.Series(False, piece.index)
         spelt = [name, cells.header.names[at], f"\ufeff{name}", f'\ufeff"{name}"']
         rows = rows[rows[at].isin(spelt)]
     return pd.Series(piece.index.isin(rows.index), piece.index)
 
 
-def tidy(cells: Cells, reading: Reading) -> FileRows:
-    """Strip padding, read numbers, and leave out the rows that are not data."""
+def tidy(cells: Cells, reading: Reading) -> pd.DataFrame:
+    """Strip padding, read numbers, and leave out the rows that are not data. Lines are the index."""
     names = layout.column_names(cells.header.names, reading.wanted)
     everything = set(range(len(names)))
     # Semicolons hint at a locale in which 1.234 may be a thousand and more.
@@ -213,9 +126,10 @@ def tidy(cells: Cells, reading: Reading) -> FileRows:
     if wary or isinstance(cells, Sheet) or "." not in reading.notation.marks:
         as_text = everything
     found = _survey(cells, names, reading, as_text)
-    if found.mixed or (found.has_commas and found.converted):
-        # Beside commas, pandas's reading of 1.234 cannot be trusted.
-        as_text = everything if found.has_commas else as_text | found.mixed
+    # Beside 1,5 or 1.234.567, pandas's reading of 1.234 cannot be trusted.
+    in_doubt = found.has_commas or {","} in found.marks.values()
+    if found.mixed or (in_doubt and found.converted):
+        as_text = everything if in_doubt else as_text | found.mixed
         del found
         found = _survey(cells, names, reading, as_text)
     label = totals.label_in(found.last_row)
@@ -229,7 +143,7 @@ def tidy(cells: Cells, reading: Reading) -> FileRows:
         )
         return tidy(cells, replace(reading, totals=frame.index[-1]))
     totals.warn_of_totals(frame, summed)
-    return FileRows(frame, cells, reading)
+    return frame
 
 
 def _frame(
@@ -237,7 +151,7 @@ def _frame(
 ) -> pd.DataFrame:
     vacant = pd.concat(found.vacant)
     if vacant.any():  # an empty row is layout, but NA,NA is a row of data
-        first = _texts(cells, [0], vacant.index[vacant])[0]
+        first = read_texts(cells, [0], vacant.index[vacant])[0]
         vacant[vacant] = np.array([not text.strip() for text in first])
     sure = {mark for marks in found.marks.values() if len(marks) == 1 for mark in marks}
     decimal = sure.pop() if len(sure) == 1 else None
@@ -267,7 +181,7 @@ def _typed(
             f"line {errors.idxmax()}. Correct the cell, or make it missing with the na option."
         )
     codes, distinct = pd.factorize(column)
-    if not marks and len(distinct) > 6:  # more than there are spellings of true and false
+    if not marks and len(distinct) > _FLAG_SPELLINGS:
         return column
     cells = distinct.tolist()
     texts = [cell for cell in cells if isinstance(cell, str)]

@@ -175,6 +175,11 @@ def test_a_format_is_decided_for_the_whole_file(saved, small_pieces):
     assert frame.g.tolist() == ["1", "2", "3", "A"]
 
 
+def test_points_between_thousands_put_another_column_in_doubt(saved):
+    with pytest.raises(gk.DataError, match="thousands option"):
+        gk.read(saved("x,size\n1.250,1.234.567\n2.500,12\n"), columns=["x"])
+
+
 def test_the_words_for_missing_can_be_chosen(saved):
     path = saved("country,x\nNA,1\nDE,-99\nFR,\nNA,NA\n")
     assert gk.read(path).country.count() == 2 and len(gk.read(path)) == 4
