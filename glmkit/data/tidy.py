@@ -116,7 +116,7 @@ def _repeats_header(piece: pd.DataFrame, cells: Cells) -> pd.Series:
 
 
 def tidy(cells: Cells, reading: Reading) -> pd.DataFrame:
-    """Strip padding, read numbers, and leave out the rows that are not data. Lines are the index."""
+    """Strip padding, read numbers, and leave out the rows that are not data. Index by line."""
     names = layout.column_names(cells.header.names, reading.wanted)
     everything = set(range(len(names)))
     # Semicolons hint at a locale in which 1.234 may be a thousand and more.
