@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -103,7 +103,7 @@ class Spelling:
                 DataWarning,
             )
         if merged or self.is_rounded or any(map(_PADDED.match, texts)):
-            return self.texts
+            return replace(self.texts, coding={"numerals": True})
         distinct, first, recode = np.unique(self.numbers, return_index=True, return_inverse=True)
         levels: list[Level] = (distinct + 0).tolist()  # adding 0 makes -0.0 into 0.0
         if len(levels) <= limits.COEFFICIENTS and (np.abs(distinct) < EXACT_INTEGERS).all():

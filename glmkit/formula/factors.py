@@ -204,7 +204,7 @@ def learn_factors(
         keys = [key for key in (expression.name, *scope.inputs(expression)[:1]) if key in reference]
         _check_levels(expression, summary, parts)
         levels = summary.levels(reference[keys[0]] if keys else None)
-        contrast = (summary.coding or {}).get("contrast")
+        contrast = _contrast(summary, levels)
         if keys and contrast is not None:
             raise DataError(
                 f"{expression.name} has its own contrast, so reference= cannot apply. Give just "
@@ -219,6 +219,17 @@ def learn_factors(
             "A numeric column becomes one as C(column)."
         )
     return factors
+
+
+def _contrast(summary: FactorSummary, levels: Sequence[Level]) -> Mapping[str, Any] | None:
+    """Where a file writes 03, Treatment(3) means that level, as it does among numbers."""
+    coding = summary.coding or {}
+    contrast: Mapping[str, Any] | None = coding.get("contrast")
+    if contrast and coding.get("numerals") and isinstance(contrast["argument"], int):
+        at = int(level_positions([contrast["argument"]], levels)[0])
+        if at >= 0:
+            return {**contrast, "argument": levels[at]}
+    return contrast
 
 
 def _require_rowwise(expression: Expression, scope: Scope, columns: Columns, value: Value) -> None:

@@ -81,6 +81,13 @@ def test_a_number_and_its_padded_text_match(saved):
     assert_allclose(chosen.params.iloc[0], means[1])
 
 
+@pytest.mark.parametrize("contrast", ["Treatment", "Sum"])
+def test_a_contrast_names_a_padded_level_by_its_number(saved, contrast):
+    data, formula = table(["01", "02", "03"]), f"y ~ C(code, {contrast}(2))"
+    expected = gk.glm(formula, data.astype({"code": int}))
+    assert_allclose(gk.glm(formula, saved(data)).params, expected.params)
+
+
 def test_a_code_is_not_taken_for_its_neighbour(saved):
     fit = gk.glm("y ~ C(code)", table(ICD))
     assert fit.predict(saved(pd.DataFrame({"code": ["401.90"]})), unseen="nan").isna().all()
