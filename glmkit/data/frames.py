@@ -69,6 +69,7 @@ def _in_memory(frame: pd.DataFrame, checksums: dict[str, Any] | None = None) -> 
 
 
 def _from_columns(data: Mapping[Any, Any]) -> pd.DataFrame:
+    data = {name: pd.Series(v) if isinstance(v, Mapping) else v for name, v in data.items()}
     shapes = {name: shape_of(values) for name, values in data.items()}
     try:
         columns = dict(data)

@@ -50,18 +50,19 @@ def header_row(rows: Rows, wanted: Collection[str], row_names: bool = False) -> 
         best = [at for at in filled if named[at] == most]
         return next((at for at in best if filled[at] > usual / 2), best[0])
     # A blank first cell is how R and pandas head their row names.
-    full = next(at for at in filled if filled[at] + (not rows[at][0].strip()) >= usual)
+    span = {at: count + (not rows[at][0].strip()) for at, count in filled.items()}
+    full = next(at for at in filled if span[at] >= usual)
     data = next((at for at in filled if at >= full and _is_data(rows, at)), None)
     if data is None:
         return full
     if data > full and usual == 1 and _FIGURES.fullmatch(rows[data][0]):
         return max(at for at in filled if at < data)
     if data > full:  # a title may be as full as a row with gaps
-        return max((at for at in filled if full <= at < data), key=filled.__getitem__)
+        return max((at for at in filled if full <= at < data), key=span.__getitem__)
     # A header may leave columns unnamed, but unlike a title it spans the table.
     above = max((at for at in filled if at < data), default=data)
-    spans = len(rows[above]) + row_names >= usual and any(map(str.strip, rows[above][1:]))
-    return above if spans and not _is_data(rows, above) else full
+    is_wide = len(rows[above]) + row_names >= usual and any(map(str.strip, rows[above][1:]))
+    return above if is_wide and not _is_data(rows, above) else full
 
 
 def is_like_data(names: Sequence[str]) -> bool:
@@ -122,6 +123,8 @@ def _are_columns(names: list[str], below: Rows, wanted: Collection[str]) -> bool
     """Whether blanks separate columns, and not the words of a single one."""
     if len(names) < 2 or any(map(_FIGURES.fullmatch, names)):
         return False
+    if 2 * sum(len(row) >= len(names) for row in below) < len(below):
+        return False
     return bool(matches(names, wanted)) or any(map(_FIGURES.fullmatch, chain(*below)))
 
 
@@ -130,6 +133,7 @@ def _has_row_names(names: list[str], below: Rows) -> bool:
     return (
         all(len(row) == len(names) + 1 for row in below)
         and any(row[-1].strip() for row in below)
+        and all(row[0].isdecimal() or not _FIGURES.fullmatch(row[0]) for row in below)
         and len({row[0] for row in below}) == len(below)
     )
 

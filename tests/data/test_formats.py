@@ -117,6 +117,7 @@ def test_a_header_may_break_its_line(saved):
     [
         ("town,,n\n" + ROWS, ["town", "", "n"]),
         (",,n\n" + ROWS, ["", "", "n"]),
+        (",a,b\n0,1,u\n1,5,v\n2,7,w\n", ["", "a", "b"]),
         ("town,dose,\n" + ROWS, ["town", "dose", ""]),
         ("a,,c\nu,v,w\nu,x,y\nz,v,y\n", ["a", "", "c"]),
         ("Exported,today\na,b,c,d\n1,,,2\n3,4,,\n,5,6,\n", ["a", "b", "c", "d"]),
@@ -135,7 +136,7 @@ def test_the_header_is_found_without_the_models_columns(saved, text, names):
 
 
 @pytest.mark.parametrize("columns", [(), ["dose"]])
-@pytest.mark.parametrize("text", ['"dose"\n1,5\n2,25\n', "Trial 7\n\ndose\n1.5\n2.25\n"])
+@pytest.mark.parametrize("text", ['"dose"\n1,5\n2,25\n', "Dose in March\n\ndose\n1.5\n2.25\n"])
 def test_a_single_column_keeps_its_header(saved, text, columns):
     assert gk.read(saved(text), columns=columns).dose.tolist() == [1.5, 2.25]
 
@@ -158,6 +159,8 @@ def test_rs_row_names_shift_no_column(saved, separator):
     [
         ("town dose n\nGraz 1.5 3\nLyon 4\nGraz 0.5 7\n", "line 3 has fewer"),
         ("town dose n\nGraz 1.5 3\nGraz 2 1\nLe Mans 0.5 7\n", "line 4 has more"),
+        ("time dose\n2024-01-01 10:00 5\n2024-01-02 11:00 6\n", "line 2 has more"),
+        ("dose\tn\n1.5\t3\tnote\n2.5\t4\tnote\n", "line 2 has more"),
         ("town,dose\nGraz,1,5\nLyon,2,25\n", "line 2 has more"),
         ("town,dose\nGraz,1,5,6,7\nLyon,2\n", "line 2 has more"),
     ],

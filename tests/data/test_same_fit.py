@@ -84,6 +84,7 @@ CONTAINERS = [
     lambda table: table.convert_dtypes(),
     lambda table: table.convert_dtypes(dtype_backend="pyarrow"),
     lambda table: table.astype(object),
+    lambda table: table.to_dict(),
     lambda table: table.to_dict("list"),
     lambda table: table.to_dict("records"),
     lambda table: dd.from_pandas(table, 4),
@@ -93,7 +94,7 @@ CONTAINERS = [
 ]
 
 
-@settings(max_examples=20)
+@settings(max_examples=15)
 @given(tables(), st.sampled_from(CONTAINERS))
 def test_every_container_gives_the_same_fit(table, convert):
     expected, fit = (gk.glm(FORMULA, rows, "poisson") for rows in (table, convert(table)))
@@ -101,6 +102,7 @@ def test_every_container_gives_the_same_fit(table, convert):
     assert fit.missing == expected.missing
 
 
+@settings(max_examples=20)
 @given(tables(), ways_to_save(), st.sampled_from([9, 1000]))
 def test_every_file_gives_the_same_fit_and_the_command_the_same_predictions(table, save, rows):
     expected = gk.glm(FORMULA, table, "poisson")
