@@ -111,13 +111,10 @@ class _Needs(NamedTuple):
 def _needs(fit: Any, options: dict[str, Any]) -> _Needs:
     """What a prediction reads. The response and the clusters are no part of it."""
     spec = state_of(fit).model.spec
-    factors = spec.design.factors.values()
-    expressions = [*(factor.expression for factor in factors), *spec.design.offsets]
-    read = {name for expression in expressions for name in expression.names}
     roles = _ROLES if options.get("interval") == "prediction" else _ROLES[:2]
     named = [options.get(role) or spec.roles.get(role) for role in roles]
-    columns = [name for name in spec.columns if name in read]
-    return _Needs([*columns, *filter(None, named)], known_levels(factors))
+    columns = list(dict.fromkeys([*spec.variables, *spec.offset_variables]))
+    return _Needs([*columns, *filter(None, named)], known_levels(spec.factors.values()))
 
 
 def _score(fit: Any, options: dict[str, Any], name: str, data: MemorySource) -> pd.DataFrame:

@@ -73,7 +73,9 @@ def as_labels(values: Any) -> Labels:
         return values
     if values.dtype == bool:
         return Labels(np.asarray(values).view(np.int8), (False, True), ordered=True)
-    codes, uniques = pd.factorize(values)
+    # A Series would wrap its distinct values in an Index, which costs as much as finding them.
+    is_extension = isinstance(values, pd.Series) and not isinstance(values.dtype, np.dtype)
+    codes, uniques = values.array.factorize() if is_extension else pd.factorize(values)
     found = [
         plain(level)
         for level in (pd.Index(uniques) if uniques.dtype.kind in "Mm" else uniques).tolist()

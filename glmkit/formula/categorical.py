@@ -9,7 +9,7 @@ import numpy as np
 
 from glmkit._util import limits
 from glmkit._util.arrays import Array
-from glmkit.data.columns import Labels, Level, Value, as_labels, plain, sort_levels
+from glmkit.data.columns import Labels, Level, Numeral, Value, as_labels, plain, sort_levels
 from glmkit.errors import listing
 from glmkit.formula.transforms import whole
 from glmkit.formula.undefined import UnlistedRows, defined
@@ -183,7 +183,9 @@ def _positions(found: Sequence[Level], wanted: Sequence[Level]) -> Array:
     spelt = {_read(level): at for at, level in enumerate(wanted) if isinstance(level, str)}
     positions = []
     for level in found:
-        if level in exact:
+        if isinstance(level, Numeral) and level.text in exact:
+            positions.append(exact[level.text])
+        elif level in exact:
             positions.append(exact[level])
         elif isinstance(level, str):
             positions.append(exact.get(_read(level), -1))

@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 
 from glmkit._util.arrays import Array, times
+from glmkit.data.columns import Labels
 from glmkit.errors import DataWarning, GlmkitError, quote, require_choice, require_positive, warn
+from glmkit.formula.factors import known_levels
 from glmkit.likelihoods.distribution import Distribution
 from glmkit.linalg.blocks import Blocks
 from glmkit.linalg.rows import MAIN, Rows, scaled
@@ -224,7 +226,14 @@ def actual_vs_expected(fit: FitState, by: str, bins: int) -> pd.DataFrame:
         )
     frame.source.require([by], "by= names")
     used = np.concatenate(frame.columns.sum(lambda columns: [columns.positions]))
-    values = frame.source.frame[by].iloc[used]
+    values = frame.source.frame[by]
+    if values.dtype.kind in "iuf" and (
+        values.nunique() <= bins or by in known_levels(frame.spec.factors.values())
+    ):
+        (labels,) = frame.source.columns([by]).sum(lambda columns: [columns.as_written(by)])
+        if isinstance(labels, Labels) and isinstance(labels.levels[0], str):  # codes such as 250.10
+            values = pd.Series(pd.Categorical.from_codes(labels.codes, labels.levels))
+    values = values.iloc[used]
     if values.dtype.kind in "iuf" and values.nunique() > bins:
         values = pd.qcut(values, bins, duplicates="drop")
     group, labels = pd.factorize(values, sort=True, use_na_sentinel=False)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from glmkit._util.arrays import Array
-from glmkit.data.columns import Columns, Labels, Level, Value, as_labels, sort_levels
+from glmkit.data.columns import Columns, Labels, Level, Value, as_labels, plain, sort_levels
 from glmkit.data.text import parse_dates
 from glmkit.errors import GlmkitError, listing, nearest, quote
 from glmkit.formula.coding import reference_position
@@ -96,7 +96,7 @@ def describe(fit: FitState, purpose: str) -> dict[str, Variable]:
                 totals = np.bincount(labels.codes, counts, len(labels.levels))
                 found.append(
                     (
-                        Counter(dict(zip(labels.levels, totals, strict=True))),
+                        Counter(dict(zip(map(plain, labels.levels), totals, strict=True))),
                         0.0,
                         Extent(0, 0),
                         False,

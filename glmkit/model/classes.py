@@ -26,8 +26,8 @@ class _Labelled(Response):
 
     def _summary(self, evidence: Evidence, as_factor: bool) -> FactorSummary:
         def summarise(columns: Columns) -> FactorSummary:
-            value = evidence.scope.evaluate(self.expression, columns)
-            return FactorSummary.of(self.name, value, as_factor)
+            read = evidence.scope.labels if as_factor else evidence.scope.evaluate
+            return FactorSummary.of(self.name, read(self.expression, columns), as_factor)
 
         summary: FactorSummary = evidence.blocks.sum(summarise)
         return summary

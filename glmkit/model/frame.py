@@ -144,7 +144,7 @@ def _check_parts(spec: ModelSpec, model: MeanModel) -> None:
 
 def bind(spec: ModelSpec, model: MeanModel, data: Any) -> ModelFrame:
     """Other rows, response and all, under designs that are already learned."""
-    source = as_source(data, spec.columns)
+    source = spec.source(data, spec.columns)
     for role, name in spec.roles.items():
         if name == f"({role})" and name not in source.names:
             raise DataError(

@@ -7,7 +7,6 @@ import pandas as pd
 
 from glmkit._util import limits
 from glmkit.data.columns import Columns
-from glmkit.data.frames import as_source
 from glmkit.errors import LimitError, require_choice
 from glmkit.model.frame import ModelFrame
 from glmkit.model.spec import ModelSpec
@@ -20,7 +19,7 @@ def model_matrix(spec: ModelSpec, part: str, data: Any) -> Any:
     if isinstance(data, ModelFrame):
         source, blocks = data.source, data.columns
     else:
-        source = as_source(spec.named(data), design.variables)
+        source = spec.source(data, design.variables)
         source.require(design.variables, "the model needs")
         blocks = source.columns(design.variables).map(Columns.complete)
     if source.in_memory and (cells := blocks.sum(len) * len(design.names)) > limits.DENSE_CELLS:

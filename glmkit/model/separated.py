@@ -76,9 +76,9 @@ class _Explainer:
         model = self.model
         assert model.direction is not None
         own = model.direction[model.stack.design.span(self.part)]
-        moved = own.reshape(-1, len(self._design.names)).any(axis=0)
+        moved = np.count_nonzero(own.reshape(-1, len(self._design.names)), axis=0)
         return [
-            term for term, span in self._design.layout.spans.items() if term and moved[span].any()
+            term for term, span in self._design.layout.spans.items() if term and any(moved[span])
         ]
 
     @cached_property
@@ -93,7 +93,7 @@ class _Explainer:
         model = self.model
         rates = model.linear(rows.matrices, rows.offsets).rates
         assert rates is not None and rows.separated is not None
-        rate = np.where(rows.separated.any(axis=1), rates[model.stack.members[self.part][0]], 0.0)
+        rate = rates[model.stack.members[self.part][0]] * np.count_nonzero(rows.separated, axis=1)
         if self.part != MAIN:
             return np.column_stack([rate < 0, rate > 0])
         rises = model.response.is_vector or model.link.slope(np.array(0.5)) > 0

@@ -1,6 +1,6 @@
 """How to turn any rows into a model's arrays: the designs, the response and the roles."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -14,7 +14,7 @@ from glmkit.data.sources import Source
 from glmkit.errors import DataError
 from glmkit.formula.coding import reference_position
 from glmkit.formula.design import Design
-from glmkit.formula.factors import Factor
+from glmkit.formula.factors import Factor, known_levels
 from glmkit.formula.scope import Scope
 from glmkit.likelihoods.means import MeanModel
 from glmkit.linalg.coded import CodedMatrix
@@ -85,9 +85,11 @@ class ModelSpec:
         right += [offset.text for offset in design.offsets]
         return self.response.expression.text, " + ".join(right)
 
-    def named(self, data: Any) -> Any:
-        """New rows, with names for their columns if they came as an array."""
-        return as_frame(data, self.design.variables) if self.takes_arrays else data
+    def source(self, data: Any, wanted: Sequence[str]) -> Source:
+        """New rows. The model's names and levels help to read an array or a file."""
+        if self.takes_arrays:
+            data = as_frame(data, self.design.variables)
+        return as_source(data, wanted, known_levels(self.factors.values()))
 
     def new_rows(
         self, data: Any, needed: tuple[str, ...], given: Mapping[str, Any]
@@ -99,7 +101,7 @@ class ModelSpec:
                 raise DataError(f"The model was fitted without {role}=, so it cannot apply one.")
         chosen = {r: self.roles.get(r) if given.get(r) is None else given[r] for r in needed}
         named = {role: name for role, name in chosen.items() if isinstance(name, str)}
-        source = as_source(self.named(data), [*names, *named.values()])
+        source = self.source(data, [*names, *named.values()])
         source.require(names, "the model needs")
         for role, name in named.items():
             if name not in source.names:

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from glmkit._util.arrays import quiet
-from glmkit.data.frames import as_source
 from glmkit.errors import GlmkitError, require_choice
 from glmkit.model.findings import Finding
 from glmkit.model.frame import ModelFrame, RowCounts, bind
@@ -74,6 +73,7 @@ class FitState:
                 f"{purpose} needs the fitted rows, which a saved model does not hold. "
                 "Load it with gk.load(path, data=...)."
             )
+        self.frame.source.require_unchanged()
         return self.frame
 
     def solved(self, purpose: str = "This") -> Solution:
@@ -87,7 +87,7 @@ class FitState:
         if data is None:
             return self
         spec = self.model.spec
-        source = as_source(data, spec.columns)
+        source = spec.source(data, spec.columns)
         roles = {role: name for role, name in spec.roles.items() if role != "cluster"}
         if roles.get("weights") == "(weights)" and "(weights)" not in source.names:
             del roles["weights"]  # what would use them says so
