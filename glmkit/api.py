@@ -37,6 +37,8 @@ def glm(formula: str, data: Any, family: Any = "gaussian", **options: Any) -> Fi
     link : str or Link, optional
     dispersion : str, optional
         A formula such as "~ z" for the log of φ, θ or the precision.
+    zero_inflation, hurdle : str, optional
+        A formula for the logit of a structural zero, or of any zero.
     weights, freq_weights, offset, exposure, trials, cluster : str, Series or array, optional
         A column's name, a Series aligned on the index, or a value for each row.
     event : label, optional

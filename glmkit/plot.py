@@ -49,6 +49,11 @@ def _require(fit: Any, kind: type, plot: str) -> None:
         )
 
 
+def _require_order(fit: Results, plot: str) -> None:
+    if state_of(fit).model.mean_model.by_class:
+        raise GlmkitError(f"{plot} needs one residual for each row, and classes have no order.")
+
+
 def _outcomes(fit: Results, data: Any = None, unseen: str = "error") -> quality.Outcomes:
     return quality.Outcomes.of(state_of(fit).on(data, unseen))
 
@@ -119,7 +124,7 @@ def convergence(*fits: Fit, ax: Any = None, names: Sequence[str] | None = None) 
 def residuals(fit: WaldResults, ax: Any = None) -> Any:
     """Quantile residuals against fitted values; deviance residuals if the family has no density."""
     _require(fit, WaldResults, "residual")
-    quality.require_single(state_of(fit).model, "A residual plot")
+    _require_order(fit, "A residual plot")
     ax, _, charts = _start(ax)
     return charts.residuals(ax, _outcomes(fit), *charts.best_residuals(state_of(fit)))
 
@@ -128,7 +133,7 @@ def residuals(fit: WaldResults, ax: Any = None) -> Any:
 def qq(fit: Fit, ax: Any = None) -> Any:
     """The same residuals against the standard normal, with a pointwise 95% band."""
     _require(fit, Fit, "QQ")
-    quality.require_single(state_of(fit).model, "A QQ plot")
+    _require_order(fit, "A QQ plot")
     ax, _, charts = _start(ax)
     return charts.qq(ax, *charts.best_residuals(state_of(fit)))
 

@@ -47,7 +47,7 @@ def mixed():
     eta = 0.4 * x + 0.3 * (g == "b")
     shares = rng.gamma(8 * np.exp(np.column_stack([0 * eta, eta, -eta])))
     shares /= shares.sum(axis=1, keepdims=True)
-    return pd.DataFrame(
+    frame = pd.DataFrame(
         {
             "x": x,
             "z": z,
@@ -64,4 +64,12 @@ def mixed():
             ],
             **dict(zip(["s1", "s2", "s3"], shares.T, strict=True)),
         }
+    )
+    kept = rng.random(n) > 1 / (1 + np.exp(3 - 0.8 * z))
+    return frame.assign(
+        zeros=kept * rng.poisson(np.exp(1.2 + eta)),
+        sparse=kept * rng.poisson(np.exp(1.5 + eta) * rng.gamma(2, 0.5, n)),
+        cost=rng.gamma(2 * rng.poisson(np.exp(0.3 + eta / 2)), np.exp(eta / 2)),
+        spent=kept * frame.amount,
+        grade=np.digitize(2 * eta + rng.logistic(size=n), [-1, 0, 1.5]),
     )

@@ -20,9 +20,30 @@ MODELS = {
     "beta": ("s2 ~ x + g", {"cluster": "id"}),
     "dirichlet": ("cbind(s1, s2, s3) ~ x + g", {}),
 }
+#: Each name starts with its family.
+WITH_PARTS = {
+    "gaussian+dispersion": ("amount ~ x + g", {"dispersion": "~ x + h", "weights": "z"}),
+    "gamma+dispersion": ("amount ~ x + g", {"link": "log", "dispersion": "~ z", "cov": "HC3"}),
+    "inverse_gaussian+dispersion": ("amount ~ x + g", {"link": "log", "dispersion": "~ x"}),
+    "negative_binomial+dispersion": ("spread ~ x + g", {"dispersion": "~ h", "cluster": "id"}),
+    "beta+dispersion": ("s2 ~ x + g", {"dispersion": "~ z + offset(x / 10)"}),
+    "dirichlet+dispersion": ("cbind(s1, s2, s3) ~ x + g", {"dispersion": "~ z"}),
+    "ordinal": ("grade ~ x + g + I(z + 2000)", {"cov": "HC1"}),
+    "ordinal+cauchit": ("grade ~ x + g + offset(z / 10)", {"link": "cauchit", "freq_weights": "k"}),
+    "tweedie": ("cost ~ x + g", {}),
+    "tweedie+dispersion": ("cost ~ x + g", {"dispersion": "~ x"}),
+    "poisson+zero_inflation": ("zeros ~ x + g", {"zero_inflation": "~ z + x", "exposure": "k"}),
+    "negative_binomial+zero_inflation": ("sparse ~ x + g", {"zero_inflation": "~ z", "cov": "HC0"}),
+    "poisson+hurdle": ("zeros ~ x + g", {"hurdle": "~ z + g", "cluster": "id"}),
+    "negative_binomial+hurdle": ("sparse ~ x + g", {"hurdle": "~ z", "dispersion": "~ h"}),
+    "gamma+hurdle": ("spent ~ x + g", {"link": "log", "hurdle": "~ z + x"}),
+    "beta+hurdle": ("I(s2 * (spent > 0)) ~ x + g", {"hurdle": "~ z", "dispersion": "~ x"}),
+}
+MODELS |= WITH_PARTS
 every_family = pytest.mark.parametrize("family", MODELS, ids=str)
 
 
 def fit_to(data, family, **changes):
     formula, options = MODELS[family]
+    family = family.partition("+")[0] if isinstance(family, str) else family
     return gk.glm(formula, data, family, **{**options, **changes})

@@ -9,24 +9,43 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+from scipy import special, stats
 from scipy.linalg import block_diag
 from statsmodels.base.model import GenericLikelihoodModel
+from statsmodels.distributions import discrete
 from statsmodels.genmod.generalized_linear_model import GLM
+from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.othermod.betareg import BetaModel
 
 from glmkit import families
 from glmkit._util.arrays import Array
 from glmkit.crosscheck.raw import RawRows
-from glmkit.crosscheck.reference import Reference, copies, robust_errors, their_family, their_link
+from glmkit.crosscheck.reference import (
+    NoSuchModel,
+    Reference,
+    copies,
+    robust_errors,
+    their_family,
+    their_link,
+)
 from glmkit.families.base import ExponentialFamily
+from glmkit.families.support import ResponseKind
 from glmkit.likelihoods.dispersion import DISPERSION
+from glmkit.likelihoods.tweedie import POWER
+from glmkit.likelihoods.zeros import ZERO
 from glmkit.linalg.rows import MAIN
-from glmkit.links import Link
+from glmkit.links import Cauchit, CLogLog, Link, Logit, Probit
 from glmkit.model.options import Options
 
 _DIFFERENCE = 3e-4
 # A Newton step of this many standard errors is the end.
 _SETTLED = 1e-5
+_LATENT: dict[type, Any] = {
+    Logit: stats.logistic,
+    Probit: stats.norm,
+    CLogLog: stats.gumbel_l,
+    Cauchit: stats.cauchy,
+}
 
 LogDensity = Callable[[Sequence[Array]], Array]
 
@@ -100,15 +119,23 @@ class _RowLikelihood(GenericLikelihoodModel):  # type: ignore[misc]
 
 
 def maximised(
-    log_density: LogDensity, predictors: list[Predictor], rows: RawRows, shown: Array, kind: str
+    log_density: LogDensity,
+    predictors: list[Predictor],
+    rows: RawRows,
+    shown: Array,
+    kind: str,
+    recode: Any = None,
 ) -> tuple[Reference, Array]:
-    """The reference for the coefficients that are `shown`, and all the estimates."""
+    """The reference for the coefficients that are `shown`, and all the estimates.
+
+    `recode` is a matrix that takes the predictors' coefficients to those of the table.
+    """
     model = _RowLikelihood(log_density, predictors, rows.frequencies)
     quiet = {"disp": False, "skip_hessian": True}
     params = model.fit(model.first(), "minimize", 500, min_method="trust-exact", **quiet).params
     polished = model.fit(params, "newton", 8, **quiet).params
     params = polished if model.loglike(polished) >= model.loglike(params) - 1e-9 else params
-    change = model.to_design()
+    change = model.to_design() if recode is None else recode @ model.to_design()
     information = -model.hessian(params)
     covariance = np.linalg.inv(information)
     converged = bool(np.abs(model.score(params) @ covariance @ model.score(params)) < _SETTLED**2)
@@ -128,74 +155,129 @@ def maximised(
     ), estimates
 
 
-def family_log_density(
-    family: ExponentialFamily, link: Link, y: Array, weights: Array
-) -> Callable[[Array, Any], Array]:
-    """statsmodels' own, as a function of the main predictor and of φ, θ or the precision."""
+def _family_density(family: ExponentialFamily, link: Link, rows: RawRows) -> LogDensity:
+    """Of the main predictor, then of the dispersion's, then of the power's."""
+    y, weights, ones = rows.y, rows.weights, np.ones((len(rows.y), 1))
+
+    def spread(linear: Sequence[Array]) -> Any:
+        return np.exp(linear[1]) if len(linear) > 1 else family.shape_value
+
     if type(family) is families.Beta:
-        ones = np.ones((len(y), 1))
-        density = BetaModel(y, ones, link=their_link(link))
+        beta = BetaModel(np.where(y > 0, y, 0.5), ones, link=their_link(link))
 
-        def beta(linear: Array, precision: Any) -> Array:
-            density.exog = linear[:, None]
-            density.exog_precision = np.log(precision * ones[:, 0])[:, None]
-            return np.asarray(weights * density.loglikeobs(np.ones(2)))
+        def of_beta(linear: Sequence[Array]) -> Array:
+            beta.exog, beta.exog_precision = linear[0][:, None], np.log(spread(linear) * ones.T).T
+            return np.asarray(weights * beta.loglikeobs(np.ones(2)))
 
-        return beta
+        return of_beta
     theirs = their_family(family, link)
 
-    def of_glm(linear: Array, spread: Any) -> Array:
-        mu = theirs.link.inverse(linear)
+    def of_glm(linear: Sequence[Array]) -> Array:
+        if len(linear) > 2:
+            theirs.var_power = 1 + special.expit(linear[2][0])
         if family.estimates_dispersion:
-            return np.asarray(theirs.loglike_obs(y, mu, weights, spread))
-        theirs.alpha = 1 / spread
-        return np.asarray(weights * theirs.loglike_obs(y, mu))
+            return np.asarray(
+                theirs.loglike_obs(y, theirs.link.inverse(linear[0]), weights, spread(linear))
+            )
+        theirs.alpha = 1 / spread(linear)
+        return np.asarray(weights * theirs.loglike_obs(y, theirs.link.inverse(linear[0])))
 
     return of_glm
 
 
-def first_predictors(
+def _with_zeros(option: str, family: ExponentialFamily, link: Link, rows: RawRows) -> LogDensity:
+    """As `_family_density`, with the logit of a zero last."""
+    y, is_count = rows.y, family.response_kind is ResponseKind.COUNT
+    amounts = None if is_count else _family_density(family, link, rows)
+    weights = 1.0 if family.estimates_dispersion else rows.weights
+
+    def log_density(linear: Sequence[Array]) -> Array:
+        zero, mu = special.expit(linear[-1]), their_link(link).inverse(linear[0])
+        theta = np.exp(linear[1]) if len(linear) > 2 else family.shape_value
+        shape = () if theta is None else (1 / theta, 2)
+        if option != "hurdle":
+            inflated = discrete.zinegbin if shape else discrete.zipoisson
+            return np.asarray(weights * inflated.logpmf(y, mu, *shape, zero))
+        truncated = discrete.truncatednegbin if shape else discrete.truncatedpoisson
+        beyond = amounts(linear[:-1]) if amounts else weights * truncated.logpmf(y, mu, *shape, 0)
+        return np.asarray(
+            np.where(y > 0, weights * np.log1p(-zero) + beyond, weights * np.log(zero))
+        )
+
+    return log_density
+
+
+def _first_values(
     family: ExponentialFamily, link: Link, rows: RawRows, used: Array
-) -> tuple[Array, float]:
-    """The main predictor and the dispersion or shape, from a plain GLM of statsmodels'."""
-    plain = families.QuasiBinomial() if type(family) is families.Beta else family
+) -> dict[str, Any]:
+    """For each part, from a plain GLM of statsmodels'."""
+    is_beta = type(family) is families.Beta
     matrix, offset = rows.matrices[MAIN], rows.offsets[MAIN]
+    theirs = their_family(families.QuasiBinomial() if is_beta else family, link)
     model = GLM(
-        rows.y[used],
-        matrix[used],
-        their_family(plain, link),
-        offset=offset[used],
-        var_weights=rows.weights[used],
+        rows.y[used], matrix[used], theirs, offset=offset[used], var_weights=rows.weights[used]
     )
     result = model.fit(scale="X2")
     spread = result.scale if family.estimates_dispersion else 1.0
-    return matrix @ result.params + offset, max(
-        1 / result.scale - 1, 0.5
-    ) if plain is not family else spread
+    zeros = np.clip(np.mean(rows.y == 0) / (2 if used.all() else 1), 0.05, 0.95)
+    return {
+        MAIN: matrix @ result.params + offset,
+        DISPERSION: np.log(max(1 / result.scale - 1, 0.5) if is_beta else spread),
+        POWER: 0.0,
+        ZERO: special.logit(zeros),
+    }
 
 
-def parts_reference(
-    rows: RawRows, options: Options, family: ExponentialFamily, link: Link
-) -> Reference:
-    """A mean with its dispersion or shape, constant or not."""
-    ones = np.ones(len(rows.y))
-    density = family_log_density(family, link, rows.y, rows.weights)
-    main, spread = first_predictors(family, link, rows, ones > 0)
-    predictors = [Predictor(rows.matrices[MAIN], rows.offsets[MAIN], main, not link.unitless)]
-    is_shown = [True]
-    if family.shape_value is None:
-        matrix, offset = (
-            rows.matrices.get(DISPERSION, ones[:, None]),
-            rows.offsets.get(DISPERSION, 0 * ones),
+def parts_reference(rows: RawRows, options: Options) -> Reference:
+    """A mean, with whichever of a dispersion, a shape and a zero part the options ask for."""
+    likelihood, ones = options.likelihood(), np.ones(len(rows.y))
+    family, link, parts = likelihood.family, likelihood.link, likelihood.predictors
+    first = _first_values(family, link, rows, (rows.y > 0) | (options.hurdle is None))
+    predictors = [
+        Predictor(
+            rows.matrices.get(part, ones[:, None]),
+            rows.offsets.get(part, 0 * ones),
+            first[part] * ones,
+            has_units=part == MAIN and not link.unitless,
         )
-        predictors.append(Predictor(matrix, offset, np.log(spread) * ones))
-        is_shown.append(DISPERSION in rows.matrices)
+        for part in parts
+    ]
+    if options.zeros is None:
+        log_density = _family_density(family, link, rows)
+    else:
+        log_density = _with_zeros(options.zeros, family, link, rows)
+    shown = np.repeat(
+        [part in rows.matrices for part in parts], [p.matrix.shape[1] for p in predictors]
+    )
+    reference, estimates = maximised(log_density, predictors, rows, shown, options.covariance)
+    if family.shape_name and not shown.all():
+        last = estimates[~shown][-1]
+        reference.statistics[family.shape_name] = float(
+            1 + special.expit(last) if POWER in parts else np.exp(last)
+        )
+    return reference
+
+
+def ordinal_reference(rows: RawRows, link: Link, kind: str) -> Reference:
+    """`kind` is the covariance."""
+    if type(link) not in _LATENT:
+        raise NoSuchModel(f"the {link.name} link with this family")
+    code, count = rows.y.argmax(axis=1), len(rows.y)
+    model = OrderedModel(code, None, distr=_LATENT[type(link)])
+    shares = np.cumsum(rows.frequencies @ rows.y)[:-1] / rows.frequencies.sum()
+    centres = rows.matrices[MAIN].mean(axis=0)  # or a far-off column would mimic the thresholds
+    predictors = [Predictor(rows.matrices[MAIN] - centres, rows.offsets[MAIN], np.zeros(count))]
+    for start in model.distr.ppf(shares):
+        predictors.append(Predictor(np.ones((count, 1)), np.zeros(count), np.full(count, start)))
 
     def log_density(linear: Sequence[Array]) -> Array:
-        return density(linear[0], family.shape_value or np.exp(linear[1]))
+        cuts = np.array([-np.inf, *(threshold[0] for threshold in linear[1:]), np.inf])
+        return np.asarray(
+            rows.weights * np.log(model.prob(cuts[code] - linear[0], cuts[code + 1] - linear[0]))
+        )
 
-    shown = np.repeat(is_shown, [predictor.matrix.shape[1] for predictor in predictors])
-    reference, estimates = maximised(log_density, predictors, rows, shown, options.covariance)
-    if not all(is_shown) and family.shape_name:
-        reference.statistics[family.shape_name] = float(np.exp(estimates[~shown][0]))
-    return reference
+    recode = np.eye(len(centres) + len(shares))
+    recode[len(centres) :, : len(centres)] = centres
+    return maximised(log_density, predictors, rows, np.ones(len(recode), dtype=bool), kind, recode)[
+        0
+    ]

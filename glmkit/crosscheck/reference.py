@@ -68,7 +68,7 @@ def their_family(family: ExponentialFamily, link: links.Link) -> Any:
     """statsmodels' family of the same name."""
     if type(family) not in _FAMILIES:
         raise NoSuchModel(f"the {family.title} family")
-    extra = {"var_power": family.power} if isinstance(family, families.Tweedie) else {}
+    extra = {"var_power": family.power or 1.5} if isinstance(family, families.Tweedie) else {}
     if isinstance(family, families.NegativeBinomial):
         extra["alpha"] = 1 / (family.theta or 1.0)
     return getattr(their_families, _FAMILIES[type(family)])(

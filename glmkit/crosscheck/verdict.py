@@ -9,7 +9,7 @@ import pandas as pd
 
 from glmkit._util.arrays import Array, quiet
 from glmkit._util.silence import silenced
-from glmkit.crosscheck.parts import parts_reference
+from glmkit.crosscheck.parts import ordinal_reference, parts_reference
 from glmkit.crosscheck.raw import RawRows, raw_rows
 from glmkit.crosscheck.reference import (
     NoSuchModel,
@@ -19,8 +19,9 @@ from glmkit.crosscheck.reference import (
     multinomial_reference,
 )
 from glmkit.errors import GlmkitError, joined
-from glmkit.families import Beta, Multinomial, as_family
+from glmkit.families import Beta, Multinomial, Ordinal, as_family
 from glmkit.inference.sandwich import with_covariance
+from glmkit.likelihoods.tweedie import POWER
 from glmkit.model.fitting import fit_frame
 from glmkit.model.state import FitState
 from glmkit.solvers.steps import positive_definite
@@ -134,8 +135,10 @@ def _their_fit(fit: FitState, rows: RawRows) -> Reference:
     family, link = as_family(fit.options.family), fit.model.link
     if type(family) is Multinomial:
         return multinomial_reference(rows, fit.covariance)
-    if fit.model.has_parts or type(family) is Beta:
-        return parts_reference(rows, fit.options, family, link)
+    if type(family) is Ordinal:
+        return ordinal_reference(rows, link, fit.covariance)
+    if fit.model.has_parts or type(family) is Beta or POWER in fit.model.constants:
+        return parts_reference(rows, fit.options)
     return glm_reference(rows, family, link, fit.covariance)
 
 

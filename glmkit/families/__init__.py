@@ -12,6 +12,7 @@ from glmkit.families.gaussian import Gaussian
 from glmkit.families.inverse_gaussian import InverseGaussian
 from glmkit.families.multinomial import Multinomial
 from glmkit.families.negative_binomial import NegativeBinomial
+from glmkit.families.ordinal import Ordinal
 from glmkit.families.poisson import Poisson
 from glmkit.families.quasi import QuasiBinomial, QuasiPoisson
 from glmkit.families.tweedie import Tweedie
@@ -28,6 +29,7 @@ __all__ = [
     "InverseGaussian",
     "Multinomial",
     "NegativeBinomial",
+    "Ordinal",
     "Poisson",
     "QuasiBinomial",
     "QuasiPoisson",
@@ -39,6 +41,7 @@ FAMILIES: dict[str, type[ExponentialFamily]] = {
     for family in (
         *(Gaussian, Bernoulli, Binomial, Poisson, Gamma, Exponential, InverseGaussian),
         *(NegativeBinomial, Tweedie, QuasiPoisson, QuasiBinomial, Multinomial, Beta, Dirichlet),
+        Ordinal,
     )
 }
 
@@ -57,5 +60,5 @@ def as_family(family: str | ExponentialFamily | type[ExponentialFamily]) -> Expo
     except TypeError as error:
         raise GlmkitError(
             f"Cannot make the {family.title} family: {error}. "
-            "Pass an instance, such as gk.Tweedie(power=1.5)."
+            "Pass an instance, such as MyFamily(3)."
         ) from None

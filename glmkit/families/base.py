@@ -194,6 +194,11 @@ class ExponentialFamily(ABC):
             "Fit a family with a likelihood."
         )
 
+    @property
+    def dispersion_ripple(self) -> float | None:
+        """If the likelihood can have several peaks in φ: a step of log φ that misses none."""
+        return None
+
     # The shape
 
     @property

@@ -27,6 +27,9 @@ class Beta(Simplex):
     def eta(self, mu: Array) -> Array:
         return np.stack([self._shape * mu, self._shape * (1 - mu)], axis=-1)
 
+    def root_variance(self, mu: Array) -> Array:
+        return np.asarray(np.sqrt(mu * (1 - mu) / (1 + self._shape)))
+
     def cdf(self, y: Array, mu: Array, dispersion: float | Array = 1.0) -> Array:
         precision = self._shape
         return np.asarray(special.betainc(precision * mu, precision * (1 - mu), np.clip(y, 0, 1)))
@@ -37,4 +40,5 @@ class Beta(Simplex):
     def violations(self, y: Array, trials: Array | None) -> Iterator[Violation]:
         rule = "a beta response lies strictly between 0 and 1"
         yield Violation((y < 0) | (y > 1), rule, "divide percentages by 100")
-        yield Violation((y == 0) | (y == 1), rule, INSIDE)
+        yield Violation(y == 0, rule, f'allow for zeros with hurdle="~ 1", or {INSIDE}')
+        yield Violation(y == 1, rule, INSIDE)

@@ -3,7 +3,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from glmkit._util.arrays import Array
+from glmkit._util.arrays import Array, by_row
 from glmkit.families.simplex import INSIDE, Simplex
 from glmkit.families.support import ResponseKind, Violation
 from glmkit.links import Softmax
@@ -23,7 +23,10 @@ class Dirichlet(Simplex):
         return np.log(y)
 
     def eta(self, mu: Array) -> Array:
-        return self._shape * mu
+        return mu * by_row(np.asarray(self._shape), mu)
+
+    def root_variance(self, mu: Array) -> Array:
+        return np.asarray(np.sqrt(mu * (1 - mu) / (1 + by_row(np.asarray(self._shape), mu))))
 
     def sample(self, mu: Array, dispersion: float | Array, rng: np.random.Generator) -> Array:
         draws = rng.gamma(self.eta(mu))

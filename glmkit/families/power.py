@@ -28,6 +28,5 @@ class PowerVariance(ExponentialFamily):
     def violations(self, y: Array, trials: Array | None) -> Iterator[Violation]:
         rule = f"the response of the {self.title} family"
         yield Violation(y < 0, f"{rule} cannot be negative", 'use family="gaussian"')
-        if self.power >= 2:
-            remedy = "use gk.Tweedie(power=1.5), which allows zeros"
-            yield Violation(y == 0, f"{rule} must be positive", remedy)
+        remedy = 'allow for zeros with hurdle="~ 1" or family="tweedie"'
+        yield Violation(y == 0, f"{rule} must be positive", remedy)

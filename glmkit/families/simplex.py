@@ -63,6 +63,3 @@ class Simplex(ExponentialFamily):
 
     def saturated_log_density(self, y: Array, dispersion: float | Array) -> Array:
         return self.log_b(y) + self._peak(self.T(y))
-
-    def root_variance(self, mu: Array) -> Array:
-        return np.asarray(np.sqrt(mu * (1 - mu) / (1 + self._shape)))

@@ -17,12 +17,13 @@ class ResponseKind(Enum):
     SHARE = "share"
     BINARY = "binary"
     CLASSES = "classes"
+    ORDERED = "ordered"
     SHARES = "shares"
 
     @property
     def is_vector(self) -> bool:
         """Whether y has a column for each class."""
-        return self in (ResponseKind.CLASSES, ResponseKind.SHARES)
+        return self in (ResponseKind.CLASSES, ResponseKind.ORDERED, ResponseKind.SHARES)
 
 
 class Violation(NamedTuple):

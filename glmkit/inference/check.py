@@ -12,6 +12,7 @@ from glmkit._util.arrays import Array
 from glmkit.errors import DataError, GlmkitError, counted, joined, listing, quote
 from glmkit.formula.design import Design
 from glmkit.inference.collinearity import vif
+from glmkit.inference.parallel import parallel_slopes
 from glmkit.inference.quality import Outcomes
 from glmkit.inference.rowwise import influence
 from glmkit.likelihoods.dispersion import DISPERSION
@@ -49,6 +50,7 @@ def check(fit: FitState) -> Findings:
     outcomes = Outcomes.of(fit)
     found = [*fit.findings, *_overdispersion(fit, outcomes), *_zeros(fit, outcomes)]
     found += [*_events(fit), *_collinearity(fit), *_influential(fit), *_missing(fit)]
+    found += parallel_slopes(fit, CHANCE)
     return as_table(found, fit.sample_notes)
 
 

@@ -48,9 +48,8 @@ def marginal_effects(fit: FitState, chosen: str | Sequence[str] | None, alpha: f
     """On the overall mean, through every term of every part that uses the variable."""
     model, rows = fit.model, fit.rows("marginal_effects()").rows
     variables = describe(fit, "marginal_effects()")
-    names = (
-        model.spec.variables if chosen is None else [chosen] if isinstance(chosen, str) else chosen
-    )
+    names = [chosen] if isinstance(chosen, str) else chosen
+    names = model.mean_variables if names is None else names
     averages = _Averages(model, rows, [])
     effects: dict[str, Effect] = {}
     for name in progress.counting("Marginal effects", list(names)):

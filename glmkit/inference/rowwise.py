@@ -84,7 +84,9 @@ def _residual(model: Model, kind: str, seed: int | None, rows: Rows) -> Array:
         return np.asarray(raw[:, 1:] / mu[:, 1:] - raw[:, :1] / mu[:, :1])
     if kind == "working":
         return times(raw, 1 / model.link.slope(model.linear(rows.matrices, rows.offsets).values[0]))
-    distribution = model.distribution(rows, 1.0)
+    distribution = model.distribution(
+        rows, 1.0 if model.likelihood.uses_pearson else 1 / model.residual_scale
+    )
     # Weights that are not already in the row's own distribution multiply its log density.
     root = np.sqrt(
         scaled(rows.ones(), rows.precision) / scaled(rows.ones(), model.likelihood.size(rows))
@@ -109,7 +111,7 @@ def _influence(model: Model, hat: Hat, rows: Rows) -> Array:
     left = np.where(share < _FULL_LEVERAGE, 1 - share, np.nan)
     distance = np.einsum("na,nab,nb->n", scores, spread, scores)
     cooks = distance / (left**2 * model.dispersion * hat.stack.size)
-    standardized = _residual(model, "deviance", None, rows) / np.sqrt(left * model.dispersion)
+    standardized = _residual(model, "deviance", None, rows) / np.sqrt(left * model.residual_scale)
     return np.column_stack([leverage, cooks, standardized])
 
 

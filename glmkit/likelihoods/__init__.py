@@ -5,11 +5,15 @@ from collections.abc import Mapping
 from glmkit import families
 from glmkit.errors import GlmkitError, joined
 from glmkit.families.base import ExponentialFamily
+from glmkit.families.support import ResponseKind
 from glmkit.likelihoods.base import Likelihood
 from glmkit.likelihoods.discrete import BinomialGLM, PoissonGLM
 from glmkit.likelihoods.dispersion import DoubleGamma, DoubleGLM
 from glmkit.likelihoods.glm import GLM
+from glmkit.likelihoods.hurdle import Hurdle
+from glmkit.likelihoods.inflation import ZeroInflated
 from glmkit.likelihoods.negative_binomial import NegativeBinomialLikelihood
+from glmkit.likelihoods.ordinal import OrdinalLikelihood
 from glmkit.likelihoods.shares import (
     BetaLikelihood,
     BetaWithPrecision,
@@ -17,6 +21,8 @@ from glmkit.likelihoods.shares import (
     DirichletWithPrecision,
 )
 from glmkit.likelihoods.softmax import MultinomialLikelihood
+from glmkit.likelihoods.truncated import Truncated
+from glmkit.likelihoods.tweedie import TweedieLikelihood
 from glmkit.links import Link, Softmax
 
 Registry = Mapping[type[ExponentialFamily], type[Likelihood]]
@@ -28,6 +34,7 @@ _VECTOR: Registry = {
     families.Multinomial: MultinomialLikelihood,
     families.Beta: BetaLikelihood,
     families.Dirichlet: DirichletLikelihood,
+    families.Ordinal: OrdinalLikelihood,
 }
 #: With a linear predictor for the dispersion or the shape.
 _WITH_DISPERSION: Registry = {
@@ -37,6 +44,15 @@ _WITH_DISPERSION: Registry = {
     families.NegativeBinomial: NegativeBinomialLikelihood,
     families.Beta: BetaWithPrecision,
     families.Dirichlet: DirichletWithPrecision,
+    families.Tweedie: TweedieLikelihood,
+}
+#: The families that each option for zeros can wrap.
+_WITH_ZEROS = {
+    "zero_inflation": (families.Poisson, families.NegativeBinomial),
+    "hurdle": (
+        *(families.Poisson, families.NegativeBinomial),
+        *(families.Gamma, families.InverseGaussian, families.Beta),
+    ),
 }
 
 
@@ -53,6 +69,21 @@ def likelihood_of(family: ExponentialFamily, link: Link, dispersion: bool = Fals
     if isinstance(link, Softmax) and not kind.by_class:
         raise GlmkitError('The softmax link needs family="multinomial" or "dirichlet".')
     return kind(link, family)
+
+
+def with_zeros(option: str, family: ExponentialFamily, link: Link, dispersion: bool) -> Likelihood:
+    """`option` is "zero_inflation" or "hurdle". A free φ is then part of the likelihood."""
+    if not isinstance(family, _WITH_ZEROS[option]) or not (
+        family.has_density and family.is_standard
+    ):
+        names = joined(f'"{known.name}"' for known in _WITH_ZEROS[option])
+        other = " For amounts with exact zeros, use hurdle=." if option != "hurdle" else ""
+        raise GlmkitError(f"{option}= is for {names}, not the {family.title} family.{other}")
+    inner = likelihood_of(family, link, dispersion or family.estimates_dispersion)
+    if option != "hurdle":
+        return ZeroInflated(link, family, inner)
+    has_own_zeros = family.response_kind is ResponseKind.COUNT
+    return Hurdle(link, family, Truncated(link, family, inner) if has_own_zeros else inner)
 
 
 def _find(registry: Registry, family: ExponentialFamily) -> type[Likelihood] | None:

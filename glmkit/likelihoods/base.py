@@ -158,6 +158,10 @@ class Likelihood(MeanModel, ABC):
         same = type(ours) is type(theirs) and same_attributes(ours, theirs)
         return same and self.title == other.title and self.link == other.link
 
+    def beyond(self, constants: Mapping[str, float]) -> tuple[ExponentialFamily, str] | None:
+        """If a shape has run out of this family: the family that it ran into, and why."""
+        return None
+
     def family_at(self, constants: Mapping[str, float]) -> ExponentialFamily:
         """The family, with what the constant parts have estimated."""
         return self.family

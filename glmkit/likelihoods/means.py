@@ -37,7 +37,7 @@ class Quantity(NamedTuple):
     #: What the linear predictor is.
     predictor: str
     #: What exp(coefficient) is.
-    ratio: str
+    ratio: str | None
     #: What rows have where the part's predictor is −∞, and where it is ∞.
     limits: tuple[str, str]
 
@@ -83,14 +83,23 @@ class MeanModel:
         return (MAIN,)
 
     @property
+    def mean_parts(self) -> tuple[str, ...]:
+        """The parts whose formulas bear on the mean."""
+        return (MAIN,)
+
+    @property
     def links(self) -> dict[str, Link]:
         """What each part's linear predictor is the link of."""
         return {MAIN: self.link}
 
     @property
     def quantities(self) -> dict[str, Quantity]:
-        """What each part but the main one models."""
+        """What each part models. The response has the words for the main one, as a rule."""
         return {}
+
+    def rows_in_words(self, part: str) -> str:
+        """The rows from which a part is estimated."""
+        return "every row"
 
     def with_classes(self, count: int) -> Self:
         """This model, once the response has shown how many classes it has."""

@@ -8,10 +8,20 @@ import numpy as np
 
 from glmkit._util import limits
 from glmkit._util.arrays import Array
-from glmkit.data.columns import Columns, Level
+from glmkit.data.columns import Columns, Level, sort_levels
 from glmkit.data.text import disguise, first_non_number, numbers_advice
-from glmkit.errors import DataError, GlmkitError, LimitError, joined, listing, quote
+from glmkit.errors import (
+    DataError,
+    DataWarning,
+    GlmkitError,
+    LimitError,
+    joined,
+    listing,
+    quote,
+    warn,
+)
 from glmkit.families.support import ResponseKind, Violation
+from glmkit.formula.expression import Call, Name
 from glmkit.formula.factors import FactorSummary, find_level, level_positions, warn_of_look_alikes
 from glmkit.formula.scope import Scope
 from glmkit.likelihoods.means import MeanModel
@@ -216,6 +226,67 @@ class Classes(_Labelled):
         return f"{joined(map(quote, self.classes))}, against {quote(self.classes[0])}"
 
 
+class Ordered(Classes):
+    ratios: ClassVar[Mapping[type[Link], str]] = {Logit: "odds ratio of a higher class"}
+
+    def learned(self, evidence: Evidence) -> Self:
+        self._refuse_event(evidence)
+        if self.columns or evidence.reference is not None:
+            raise GlmkitError(
+                "An ordinal response is one column, and has an order in place of a reference "
+                "class. For counts of each class, give a row for each with freq_weights=."
+            )
+
+        def summarise(columns: Columns) -> FactorSummary:
+            return FactorSummary.of(
+                self.name, evidence.scope.evaluate(self.expression, columns), True
+            )
+
+        summary = evidence.blocks.sum(summarise)
+        labels = summary.levels()
+        if any(isinstance(label, str) for label in labels) and not self._is_ordered(
+            evidence, summary
+        ):
+            example = (
+                f"factor({self.expression.text}, levels = c({', '.join(map(quote, labels[:3]))}"
+            )
+            raise DataError(
+                f"Column {self.name!r} holds the labels {listing(labels)}, which have no order. "
+                f"Give them one, lowest first, as in {example}{', ...' if labels[3:] else ''})), "
+                "or make the column an ordered category."
+            )
+        if empty := [label for label in summary.order or () if label not in labels]:
+            warn(
+                f"No row used has {self.name} = {listing(empty)}, so the model has no such class, "
+                "and gives it no probability. Pool it with a neighbour if it can occur.",
+                DataWarning,
+            )
+        return self._with_labels(labels, evidence, limits.CLASSES)
+
+    def _is_ordered(self, evidence: Evidence, summary: FactorSummary) -> bool:
+        """pandas lists unordered categories alphabetically, which is no order of the user's."""
+        node = self.expression.node
+        while isinstance(node, Call) and len(node.children) == 1:
+            node = node.children[0]
+        if summary.order is None or not isinstance(node, Name):
+            return summary.order is not None
+        is_declared = getattr(evidence.source.frame[node.name].dtype, "ordered", False)
+        return bool(is_declared) or summary.order != sort_levels(summary.order)
+
+    def certain(self, rows: Rows, heading: Array) -> Array:
+        assert rows.separated is not None
+        is_closed = (rows.separated != 0) | (rows.y[:, [-1, 0]] == 1)
+        return np.asarray((rows.y == 1) & is_closed.all(axis=1, keepdims=True))
+
+    def extremes(self, roles: Mapping[str, str]) -> list[str]:
+        return [f"{self.name} = {quote(label)}" for label in self.classes]
+
+    def describe(self, name: str, roles: Mapping[str, str], centre: str) -> str:
+        shown = [*map(quote, self.classes)]
+        order = " < ".join(shown if len(shown) <= 8 else [*shown[:4], "…", shown[-1]])
+        return f"the probabilities of {name} = {order}; a positive coefficient favours the higher"
+
+
 class Shares(Classes):
     is_discrete = False
     is_classifier = False
@@ -238,5 +309,6 @@ RESPONSES: dict[ResponseKind, type[Response]] = {
     ResponseKind.SHARE: Share,
     ResponseKind.BINARY: Binary,
     ResponseKind.CLASSES: Classes,
+    ResponseKind.ORDERED: Ordered,
     ResponseKind.SHARES: Shares,
 }

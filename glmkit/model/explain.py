@@ -4,13 +4,18 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from glmkit._util.arrays import Array
 from glmkit.errors import counted, joined
-from glmkit.linalg.rows import MAIN
+from glmkit.families.support import fractional
+from glmkit.linalg.rows import MAIN, Rows
+from glmkit.model.density import density_findings
 from glmkit.model.findings import Finding
 from glmkit.model.model import Model
 from glmkit.model.state import FitState
 
 _MOST_CAUSES = 5
+# Weights that average more than this are unlikely to be meant as precisions.
+_HEAVY = 5.0
 
 
 def findings(state: FitState) -> Iterator[Finding]:
@@ -27,6 +32,16 @@ def findings(state: FitState) -> Iterator[Finding]:
             "The counts show no overdispersion: theta is infinite, and this is the Poisson fit.",
             'Use family="poisson".',
         )
+    if model.family.shape_value == 0:
+        yield Finding(
+            "log series",
+            "warning",
+            "The positive counts are as overdispersed as they can be: theta is 0, and they follow "
+            "the log series. The main intercept is infinite, but slopes and predictions hold.",
+            "Look for a missing term, or for a few very large counts.",
+        )
+    yield from _weights(state)
+    yield from density_findings(state)
     if model.likelihood.uses_pearson and state.df_resid <= 0:
         yield Finding(
             "saturated model",
@@ -45,8 +60,10 @@ def aliasing(model: Model) -> Finding:
         prefix = "" if part == MAIN else f"{part}: "
         for column, null in aliases.items():
             others = [names[at] for at in sorted(null.indices) if at != column]
-            cause = f"a linear combination of {joined(others, 6)}" if others else "0 on every row"
-            causes.append(f"{prefix}{names[column]} is {cause}")
+            cause = f"a linear combination of {joined(others, 6)}" if others else "0"
+            where = model.mean_model.rows_in_words(part)
+            where = "" if others and where == "every row" else f" on {where}"
+            causes.append(f"{prefix}{names[column]} is {cause}{where}")
     if len(causes) > _MOST_CAUSES:
         causes[_MOST_CAUSES:] = [f"and {len(causes) - _MOST_CAUSES:,} more"]
     return Finding(
@@ -55,6 +72,31 @@ def aliasing(model: Model) -> Finding:
         f"Not estimable (aliased), and so dropped: {'; '.join(causes)}.",
         "Drop one of the dependent terms, or pool empty cells.",
     )
+
+
+def _weights(state: FitState) -> Iterator[Finding]:
+    """Where φ is fixed, a weight of w counts as w rows. Few users mean that."""
+    model = state.model
+    is_fixed = model.response.is_discrete and not model.family.estimates_dispersion
+    if "weights" not in model.spec.roles or not is_fixed or model.response.weighted_shares:
+        return
+
+    def totals(rows: Rows) -> Array:
+        assert rows.weights is not None
+        return np.array([rows.weights.sum(), fractional(rows.weights).sum()])
+
+    total, fractions = state.rows().rows.sum(totals)
+    if (mean := total / state.counts.used) <= _HEAVY or (fractions and state.is_robust):
+        return
+    evidence = (
+        f"The weights average {mean:,.0f}, and each row counts as that many in the standard errors."
+    )
+    survey = 'sampling weights, pass cov="HC0", or cluster= for the sampling units'
+    if fractions:
+        yield Finding("kind of weights", "serious", evidence, f"If they are {survey}.")
+    elif not state.is_robust:
+        remedy = f"If they count repeated rows, pass them as freq_weights=. If they are {survey}."
+        yield Finding("kind of weights", "warning", evidence, remedy)
 
 
 def _convergence(state: FitState) -> Finding:

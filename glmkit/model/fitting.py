@@ -6,6 +6,7 @@ import numpy as np
 
 from glmkit._util.arrays import Array, times
 from glmkit.errors import DataError
+from glmkit.families.base import ExponentialFamily
 from glmkit.likelihoods import likelihood_of
 from glmkit.likelihoods.dispersion import DISPERSION
 from glmkit.linalg.blocks import Extent
@@ -32,6 +33,8 @@ def fit_frame(frame: ModelFrame, options: Options) -> FitState:
     solution = solve_frame(frame, options)
     model = _model(frame, solution)
     likelihood = model.likelihood
+    if (beyond := likelihood.beyond(model.constants)) is not None:
+        return _limiting_fit(frame, options, *beyond)
     df_resid = frame.counts.nobs - len(model.shown)
     if likelihood.uses_pearson:
         pearson = frame.rows.sum(lambda rows: _pearson(model, rows))
@@ -54,6 +57,20 @@ def fit_frame(frame: ModelFrame, options: Options) -> FitState:
     if DISPERSION in model.stack.members and not model.response.is_discrete:
         _refuse_collapse(state)
     return replace(state, findings=(*explain.findings(state), *_separation(state)))
+
+
+def _limiting_fit(
+    frame: ModelFrame, options: Options, family: ExponentialFamily, why: str
+) -> FitState:
+    if family.has_density or options.dispersion is None:
+        options = replace(options, family=family.name, link=frame.mean_model.link)
+        state = fit_frame(replace(frame, mean_model=options.likelihood()), options)
+        evidence = f"{why}, so this is the {family.title} fit."
+        finding = Finding(
+            "limit of the family", "warning", evidence, f'Use family="{family.name}".'
+        )
+        return replace(state, findings=(finding, *state.findings))
+    raise DataError(f'{why}. Use family="negative_binomial", which takes dispersion= too.')
 
 
 def for_likelihood_ratios(fit: FitState) -> FitState:

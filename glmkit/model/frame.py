@@ -68,9 +68,7 @@ class ModelFrame:
 
     @cached_property
     def rows(self) -> Blocks[Rows]:
-        size = min(design.block_size() for design in self.spec.designs.values())
-        if (count := len(self.mean_model.predictors)) > 1:
-            size = min(size, max(_WEIGHTS_PER_BLOCK // count**2, 1024))
+        size = block_size(self.spec, self.mean_model)
         blocks = self.columns.split(partial(Columns.cut, size=size))
         rows = blocks.map(partial(self.spec.encode, self.mean_model))
         if isinstance(rows, MemoryBlocks) and len(rows.items) == 1:
@@ -83,6 +81,14 @@ class ModelFrame:
             return self
         source = self.source.sample(self.spec.columns, size / self.counts.used)
         return bind(self.spec, self.mean_model, source)
+
+
+def block_size(spec: ModelSpec, model: MeanModel) -> int:
+    """Rows in a block."""
+    size = min(design.block_size() for design in spec.designs.values())
+    if (count := len(model.predictors)) > 1:
+        size = min(size, max(_WEIGHTS_PER_BLOCK // count**2, 1024))
+    return size
 
 
 def model_frame(
@@ -115,7 +121,9 @@ def model_frame(
         scope.learn(expression, columns, roles.get("freq_weights"))
     reference = dict(options.reference or {})
     first = reference.pop(response.name, None) if response.is_classifier else None
-    response = response.learned(Evidence(scope, columns, model, roles, options.event, first))
+    response = response.learned(
+        Evidence(scope, columns, model, source, roles, options.event, first)
+    )
     learned = Design(scope, learn_factors(list(factors.values()), scope, columns, reference), ())
     designs = {part: _design(learned, each, part, model) for part, each in parsed.items()}
     spec = ModelSpec(formula, designs, response, roles, takes_arrays)

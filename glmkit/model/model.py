@@ -65,6 +65,12 @@ class Model:
         return isinstance(self.mean_model, Likelihood)
 
     @property
+    def mean_variables(self) -> list[str]:
+        """The columns that bear on the mean."""
+        designs = (d for part, d in self.spec.designs.items() if part in self.mean_model.mean_parts)
+        return list(dict.fromkeys(name for design in designs for name in design.variables))
+
+    @property
     def is_rate(self) -> bool:
         """Whether exp(offset) multiplies the mean, as an exposure does."""
         return MAIN in self.spec.offset_parts and isinstance(self.link, Log)
@@ -87,6 +93,11 @@ class Model:
         if not self.family.estimates_dispersion or self.likelihood.uses_pearson:
             return self.dispersion
         return float(np.exp(self.constants.get(DISPERSION, np.nan)))
+
+    @property
+    def residual_scale(self) -> float:
+        """The variance of Pearson and deviance residuals. With parts they come ready scaled."""
+        return 1.0 if self.has_parts else self.scale
 
     def describe(self, labels: Mapping[str, str]) -> str:
         """What is modelled, and which label is the event."""

@@ -7,16 +7,17 @@ from typing import Any
 from glmkit.errors import GlmkitError, quote, require_choice, require_positive, require_seed
 from glmkit.families import as_family
 from glmkit.families.support import ResponseKind
-from glmkit.likelihoods import likelihood_of
+from glmkit.likelihoods import likelihood_of, with_zeros
 from glmkit.likelihoods.base import Likelihood
 from glmkit.likelihoods.dispersion import DISPERSION
+from glmkit.likelihoods.zeros import ZERO
 from glmkit.links import CLogLog, Log, as_link
 from glmkit.model.roles import ROLES
 from glmkit.solvers.stopping import Control
 
 COVARIANCES = ("model", "HC0", "HC1", "HC2", "HC3")
 #: The options that hold a formula, and the part that each describes.
-FORMULAS = {"dispersion": DISPERSION}
+FORMULAS = {"dispersion": DISPERSION, "zero_inflation": ZERO, "hurdle": ZERO}
 _MAX_ITER = {"irls": Control.max_iter, "gradient": 5000, "sgd": 500}
 
 
@@ -27,6 +28,8 @@ class Options:
     family: Any = "gaussian"
     link: Any = None
     dispersion: str | None = None
+    zero_inflation: str | None = None
+    hurdle: str | None = None
     weights: Any = None
     freq_weights: Any = None
     offset: Any = None
@@ -114,6 +117,16 @@ class Options:
         return sides
 
     @property
+    def zeros(self) -> str | None:
+        """The option that gives the zeros a part of their own, if any."""
+        if self.zero_inflation is not None and self.hurdle is not None:
+            raise GlmkitError(
+                "zero_inflation= adds zeros to those of the counts, and hurdle= accounts for them "
+                "all. Give one or the other."
+            )
+        return next((n for n in ("zero_inflation", "hurdle") if getattr(self, n) is not None), None)
+
+    @property
     def control(self) -> Control:
         max_iter = self.max_iter or _MAX_ITER[self.method]
         tol = self.tol or Control.tol
@@ -123,15 +136,18 @@ class Options:
         """What the family, link and formulas make, once it is sure that the rest suits it."""
         family = as_family(self.family)
         link = family.default_link if self.link is None else as_link(self.link)
-        likelihood = likelihood_of(family, link, self.dispersion is not None)
+        if self.zeros is None:
+            likelihood = likelihood_of(family, link, self.dispersion is not None)
+        else:
+            likelihood = with_zeros(self.zeros, family, link, self.dispersion is not None)
         kind = family.response_kind
         if self.trials is not None and (kind.is_vector or not family.takes_trials):
             raise GlmkitError(
                 f'trials= needs family="binomial" or "quasibinomial", not {family.title}.'
             )
-        if self.exposure is not None and not (
-            isinstance(link, Log | CLogLog) or likelihood.by_class
-        ):
+        if self.exposure is not None and kind.is_vector:
+            raise GlmkitError(f"The {family.title} family has no rate for exposure= to multiply.")
+        if self.exposure is not None and not isinstance(link, Log | CLogLog):
             raise GlmkitError(
                 "exposure= multiplies a rate, which needs the log or cloglog link, not "
                 f'{link.name}. Pass link="log", or use offset=.'

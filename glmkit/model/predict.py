@@ -26,7 +26,7 @@ from glmkit.likelihoods.means import Linear
 from glmkit.linalg.rows import MAIN
 from glmkit.linalg.stack import Matrices, Pairs
 from glmkit.model import intervals
-from glmkit.model.frame import ModelFrame
+from glmkit.model.frame import ModelFrame, block_size
 from glmkit.model.model import Model
 from glmkit.model.roles import SHIFTS, role_values
 from glmkit.model.spec import UNSEEN, ModelSpec
@@ -103,6 +103,8 @@ class Predictor:
         if self.is_mean:
             estimate = model.mean_model.mean(linear)
         else:
+            if model.mean_model.intercept_part is not None:
+                matrices, linear = _without_intercept(model, matrices, linear)
             estimate = np.column_stack([linear.limit(a) for a in model.stack.members[part]])
             if query.scale == "response":
                 estimate = model.mean_model.links[part].inverse(estimate)
@@ -197,7 +199,8 @@ def predict(model: Model, data: Any, query: Query, finish: Callable[[Any], Any])
         source, names, roles = model.spec.new_rows(data, _needed_roles(model, query), query.given)
         blocks = source.columns(names)
     spec = replace(model.spec, roles=roles, unseen=query.unseen)
-    size = _INTERVAL_BLOCK if query.interval == "prediction" else spec.design.block_size()
+    size = block_size(spec, model.mean_model) if query.interval else spec.design.block_size()
+    size = min(size, _INTERVAL_BLOCK) if query.interval == "prediction" else size
     doubts: list[Doubt] = []
     at_once = source.in_memory  # a lazy result can only warn block by block
 
@@ -226,6 +229,14 @@ def most_likely(model: Model, predicted: Any) -> pd.Series:
     if unknown.any():
         labels = labels.astype(object).mask(unknown)
     return labels.rename(model.response.name)
+
+
+def _without_intercept(model: Model, matrices: Matrices, linear: Linear) -> tuple[Matrices, Linear]:
+    """x·β as the table has it, where the hidden intercept has gone into the thresholds."""
+    main = matrices[MAIN]
+    matrices = {**matrices, MAIN: replace(main, dense=main.dense * (main.dense_at != 0)[:, None])}
+    values = [linear.values[0] - model.coef[0], *linear.values[1:]]
+    return matrices, Linear(values, model.linear(matrices, {}).rates)
 
 
 def _needed_roles(model: Model, query: Query) -> tuple[str, ...]:

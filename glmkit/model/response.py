@@ -8,6 +8,7 @@ import numpy as np
 
 from glmkit._util.arrays import Array
 from glmkit.data.columns import Columns, Labels, Level
+from glmkit.data.sources import Source
 from glmkit.data.text import as_numbers
 from glmkit.errors import DataError, GlmkitError, listing
 from glmkit.families.support import Violation
@@ -32,6 +33,7 @@ class Evidence(NamedTuple):
     scope: Scope
     blocks: Blocks[Columns]
     model: MeanModel
+    source: Source
     roles: Mapping[str, str]
     event: Any
     #: The label that the user wants first.

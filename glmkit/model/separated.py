@@ -30,7 +30,8 @@ def separation_findings(model: Model, solution: Solution, is_reached: bool = Tru
         names = [
             model.sections.names[at] for s in own for at in s.rows if np.isinf(model.estimates[at])
         ]
-        if names:
+        is_log_series = model.family.shape_value == 0 and names == ["Intercept"]
+        if names and not is_log_series:  # which has a finding of its own
             findings.append(
                 _Explainer(model, part, solution.objective.rows).finding(names, is_reached)
             )
@@ -47,13 +48,22 @@ class _Explainer:
     def finding(self, infinite: list[str], is_reached: bool) -> Finding:
         certain, touched, unfinished, count = self.rows.sum(self._count)
         causes, explained = self._cells()
-        if explained < certain or not causes:
+        if explained < certain or explained < touched or not causes:
             causes.append(self._in_general(touched, touched == count))
         verb = "is" if len(infinite) == 1 else "are"
         ending = "with no standard error or p-value"
         if not is_reached:
             ending = "and the table shows only where the steps had got to"
         consequence = f"{'; '.join(causes)}. So {joined(infinite)} {verb} infinite, {ending}."
+        totals = self.rows.sum(lambda rows: self._certain(rows).sum(axis=0))
+        if self.part != MAIN and totals.max() == count:
+            outcome = self._outcomes[int(totals.argmax())]
+            evidence = (
+                f"The data shows {outcome}, so the {self.part} part is at its limit on every row: "
+                f"{joined(infinite)} {verb} infinite, and the other estimates are those of the "
+                "model without that part."
+            )
+            return Finding(outcome, "note", evidence, "Leave that part out.")
         if self.part != MAIN:
             evidence = f"The {self.part} part is at its limit: {consequence}"
             remedy = "The other estimates are those of the limiting model. Simplify that part."
@@ -84,7 +94,7 @@ class _Explainer:
     @cached_property
     def _outcomes(self) -> Sequence[str]:
         model = self.model
-        if self.part != MAIN:
+        if self.part in model.mean_model.quantities:
             return model.mean_model.quantities[self.part].limits
         return model.response.extremes(model.spec.roles)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -11,17 +11,32 @@ from glmkit._util.arrays import Array
 from glmkit.errors import GlmkitError
 from glmkit.likelihoods import likelihood_of
 from glmkit.likelihoods.base import Likelihood
+from glmkit.likelihoods.distribution import FamilyDistribution
 from glmkit.likelihoods.means import Linear
+from glmkit.linalg.blocks import MemoryBlocks
 from glmkit.linalg.rows import MAIN, Rows, scaled
 from glmkit.model.frame import ModelFrame
 from glmkit.model.model import Model
 from glmkit.model.solving import solve_submodel
+from glmkit.solvers.objective import Objective
 from glmkit.solvers.solve import Solution
+from glmkit.solvers.steps import factorize, solve_free
 
-NAMES = ("deviance", "null_deviance", "llf", "null_llf", "fingerprint", "sorted_fingerprint")
+NAMES = (
+    "deviance",
+    "null_deviance",
+    "llf",
+    "null_llf",
+    "shape_error",
+    "fingerprint",
+    "sorted_fingerprint",
+)
 # The width of the differences in log φ, and the step at which its maximum is found.
 _WIDTH = 1e-3
 _LEAST_STEP = 1e-6
+# Other peaks are sought this far from deviance/n, on about this many rows.
+_REACH = 2.5
+_ROWS_FOR_PEAKS = 1000
 
 
 @dataclass(frozen=True)
@@ -32,7 +47,33 @@ class Statistics:
 
     def deviance(self) -> float:
         """With several parts there is no one saturated model, so it is −2·log-likelihood."""
-        return -2 * self.llf() if self.model.has_parts else _deviance(self.solution)
+        model = self.model
+        if model.has_parts:
+            return -2 * self.llf()
+        if not model.constants:
+            return _deviance(self.solution)
+
+        def block(rows: Rows) -> float:
+            at_shape = FamilyDistribution(model.family, model.fitted(rows), 1.0)
+            return float(rows.total_weights @ at_shape.scaled_deviance(rows.y))
+
+        return float(self.frame.rows.sum(block))
+
+    def shape_error(self) -> float:
+        """Of θ, the precision or the power, from the observed information. NaN if it has none."""
+        model, objective = self.model, self.solution.objective
+        if not model.constants or not 0 < (model.family.shape_value or 0) < np.inf:
+            return np.nan
+        part, value = list(model.constants.items())[-1]
+        observed = objective.evaluate(self.solution.coef)
+        if observed is None or (factor := factorize(objective, observed.information)) is None:
+            return np.nan
+        unit = np.eye(1, objective.stack.size, objective.stack.span(part).start)[0]
+        up, down = (
+            model.likelihood.family_at({part: value + step}).shape_value or 0.0
+            for step in (1e-5, -1e-5)
+        )
+        return float((up - down) / 2e-5 * np.sqrt(unit @ solve_free(objective, factor, unit)))
 
     def null_deviance(self) -> float:
         """At the fitted shape, so that the two deviances compare."""
@@ -85,38 +126,48 @@ class Statistics:
 
 
 def _deviance(solution: Solution) -> float:
-    objective = solution.objective
-    if objective.likelihood.loss_is_deviance:
+    objective, likelihood = solution.objective, solution.objective.likelihood
+    if likelihood.loss_is_deviance:
         return max(solution.last.loss, 0.0)
-    stack = objective.stack.design
 
     def block(rows: Rows) -> float:
-        rates = None if solution.direction is None else stack.dot(rows.matrices, solution.direction)
-        rates = None if rates is None else [np.where(abs(r) > 0.5, r, 0.0) for r in rates]
-        linear = Linear(objective.linear(rows, solution.coef)[1], rates)
-        distribution = objective.likelihood.distribution(linear, 1.0)
-        return float(rows.total_weights @ distribution.scaled_deviance(rows.y))
+        mean = likelihood.mean(Linear(objective.linear(rows, solution.coef)[1]))
+        return float(rows.total_weights @ likelihood.family.unit_deviance(rows.y, mean))
 
     return float(objective.rows.sum(block))
 
 
 def log_likelihood(solution: Solution) -> float:
     """At the maximum-likelihood φ, where the solver left that out. NaN for quasi families."""
-    likelihood, rows = solution.objective.likelihood, solution.objective.rows
+    objective, loss = solution.objective, solution.last.loss
+    likelihood = objective.likelihood
     if not likelihood.family.has_density:
         return np.nan
-    loss = solution.last.loss
-
-    def at(log_dispersion: float) -> float:
-        dispersion = float(np.exp(log_dispersion))
-        saturated = rows.sum(lambda block: likelihood.saturated(block, dispersion))
-        return float(saturated - loss / (2 * dispersion))
-
     if not likelihood.uses_pearson:
-        return at(0.0)
+        return _at_dispersion(objective, loss, 0.0)
     if loss <= 0:
         return np.inf
-    return _highest(at, float(np.log(loss / rows.sum(lambda block: block.copies.sum()))))
+    guesses = [float(np.log(loss / objective.rows.sum(lambda rows: rows.copies.sum())))]
+    if (ripple := likelihood.family.dispersion_ripple) is not None:
+        guesses += _peaks(solution, guesses[0] + np.arange(-_REACH, _REACH, ripple))
+    return max(_highest(partial(_at_dispersion, objective, loss), guess) for guess in guesses)
+
+
+def _at_dispersion(objective: Objective, loss: float, log_dispersion: float) -> float:
+    dispersion = float(np.exp(log_dispersion))
+    saturated = objective.rows.sum(lambda rows: objective.likelihood.saturated(rows, dispersion))
+    return float(saturated - loss / (2 * dispersion))
+
+
+def _peaks(solution: Solution, grid: Array) -> list[float]:
+    """The highest few along a grid of log φ, judged on some of the rows."""
+    stride = solution.objective.rows.sum(len) // _ROWS_FOR_PEAKS + 1
+    thinned = solution.objective.rows.sum(lambda rows: [rows.take(slice(None, None, stride))])
+    few = replace(solution.objective, rows=MemoryBlocks([Rows.stack(thinned)]))
+    loss = (few.evaluate(solution.coef, None) or solution.last).loss
+    heights = np.array([_at_dispersion(few, loss, at) for at in grid])
+    peaks = 1 + np.flatnonzero((heights[1:-1] > heights[:-2]) & (heights[1:-1] >= heights[2:]))
+    return [float(grid[at]) for at in peaks[np.argsort(-heights[peaks])][:3]]
 
 
 def _highest(function: Callable[[float], float], at: float) -> float:
@@ -127,6 +178,8 @@ def _highest(function: Callable[[float], float], at: float) -> float:
         slope = (right - left) / (2 * _WIDTH)
         bend = (2 * middle - left - right) / _WIDTH**2
         step = float(np.clip(slope / bend, -1, 1)) if bend > 0 else float(np.sign(slope))
+        if abs(step) < _WIDTH / 10 and bend > 0:  # within the parabola's reach
+            return middle + slope * step / 2
         while abs(step) > _LEAST_STEP and not (trial := function(at + step)) >= middle:
             step /= 2
         if not abs(step) > _LEAST_STEP:

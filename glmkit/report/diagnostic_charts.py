@@ -33,7 +33,9 @@ def best_residuals(fit: FitState) -> tuple[Array, str]:
 
 
 def residuals(ax: Any, outcomes: Outcomes, values: Array, name: str) -> Any:
-    fitted = outcomes.mean
+    fitted, label = outcomes.mean, "Fitted value"
+    if fitted.ndim > 1:  # classes in order
+        fitted, label = fitted @ np.arange(1, fitted.shape[1] + 1), "Expected place of the class"
     ax.axhline(0, **_GUIDE)
     style.cloud(ax, fitted, values)
     if len(fitted) >= 60:
@@ -43,7 +45,7 @@ def residuals(ax: Any, outcomes: Outcomes, values: Array, name: str) -> Any:
             [np.median(values[g]) for g in groups],
             color=ORANGE,
         )
-    return style.finish(ax, "Fitted value", name)
+    return style.finish(ax, label, name)
 
 
 def qq(ax: Any, values: Array, name: str) -> Any:

@@ -164,7 +164,7 @@ def effects(
 def _effects_shown(fit: FitState) -> list[tuple[str, str | None]]:
     """Variables against the overall mean, then against each other part's own quantity."""
     spec = fit.model.spec
-    on_mean = spec.design.variables if fit.model.mean_model.is_inverse_link else spec.variables
+    on_mean = fit.model.mean_variables
     shown: list[tuple[str, str | None]] = [(name, None) for name in on_mean[:_MOST_EFFECTS]]
     for part, design in spec.designs.items():
         if part != MAIN:
@@ -241,7 +241,7 @@ def quality(gallery: Gallery, fit: FitState, outcomes: Outcomes) -> Iterator[Pic
 def residuals(gallery: Gallery, fit: FitState, outcomes: Outcomes) -> Iterator[Picture]:
     if not fit.has_errors or np.isnan(fit.model.dispersion):
         return
-    if not fit.model.response.is_vector:
+    if not fit.model.mean_model.by_class:
         values, name = charts.best_residuals(fit)
         if fit.solution is not None:
             proviso = (

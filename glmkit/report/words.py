@@ -54,8 +54,8 @@ def family(fit: FitState) -> str:
     found, title = fit.model.family, fit.model.mean_model.title
     if found.shape_value is not None:
         title += f", {found.shape_name} {number(float(found.shape_value))}"
-    if "power" in vars(found) and found.shape_name is None:
-        title += f", power {vars(found)['power']:g}"
+        if not np.isnan(error := fit.statistic("shape_error")):
+            title += f" (SE {number(error, 3)})"
     return f"{title}, {fit.model.link.name} link"
 
 

@@ -49,6 +49,11 @@ class Fit(WaldResults):
         return self._model.family
 
     @property
+    def shape_error(self) -> float:
+        """The standard error of an estimated θ, precision or Tweedie power; otherwise NaN."""
+        return float(self._state.statistic("shape_error"))
+
+    @property
     def link(self) -> Link:
         """The link of the main part."""
         return self._model.link

@@ -37,7 +37,7 @@ def _from_version_1(old: Saved) -> Saved:
     }
     fit["findings"] = [_finding(kind, note, fit["status"]) for kind, note in fit.pop("notes")]
     fit["status"] = _STATUSES.get(fit["status"], fit["status"])
-    fit["statistics"] = {**fit["statistics"], "sorted_fingerprint": ""}
+    fit["statistics"] = {**fit["statistics"], "sorted_fingerprint": "", "shape_error": "nan"}
     # θ or the precision was saved in the family alone, so here it stays a known number.
     has_shape = bool({"theta", "precision"} & set(old["family"]["parameters"]))
     is_estimated = has_shape and fit["n_params"] > fit["n_coef"]

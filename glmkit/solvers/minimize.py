@@ -70,7 +70,8 @@ def lowest_minimum(
         failures += found.result.status not in CONVERGED
         may_be_local = likelihood.has_soft_limits and best.separation is not None
         is_settled = best.result.status in CONVERGED and not may_be_local
-        if not likelihood.is_multimodal and (is_settled or failures == _MOST_FAILED_STARTS):
+        tries_all = likelihood.is_multimodal or (objective.penalty and likelihood.is_canonical)
+        if not tries_all and (is_settled or failures == _MOST_FAILED_STARTS):
             break
     return best
 

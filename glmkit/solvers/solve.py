@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 
 import numpy as np
 from scipy import sparse
@@ -138,7 +139,13 @@ def _candidates(problem: Problem, starts: Starts) -> Iterator[Array]:
         if starts.objective.evaluate(coef, None) is None:
             raise GlmkitError("start gives some row a mean that is not valid. Leave it out.")
         yield coef
-    yield from starts
+    if problem.penalty is None:
+        yield from starts
+        return
+    # A penalised likelihood can have one peak near the plain estimates and another near 0.
+    yield from islice(filter(starts.objective.evaluate, starts), 1)
+    if (plain := _rough_fit(replace(problem, penalty=None), starts.ranks)) is not None:
+        yield starts.objective.stack.from_design(plain.objective.stack.to_design(plain.coef))
 
 
 def _rough_fit(problem: Problem, ranks: Mapping[str, Rank]) -> SolverResult | None:

@@ -65,7 +65,8 @@ def test_statsmodels_agrees(family, theirs, link, name, formula, extra):
 @every_family
 def test_every_family_is_checked_or_says_that_it_is_not(mixed, family):
     result = fit_to(mixed, family).crosscheck()
-    assert result.status == ("unavailable" if family == "dirichlet" else "agrees"), result
+    assert result.status == ("unavailable" if "dirichlet" in str(family) else "agrees"), result
+    assert result.design == ("patsy" if result.ok else "glmkit")
 
 
 @pytest.mark.parametrize("part", ["coef", "covariance"])

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
-from models_of_mixed import every_family, fit_to
+from models_of_mixed import MODELS, every_family, fit_to
 from numpy.testing import assert_allclose
 from scipy import stats
 
@@ -11,24 +11,20 @@ import glmkit as gk
 
 
 @every_family
-def test_every_tool_works_for_every_family_or_says_why_not(mixed, family):
+def test_the_tools_agree_with_each_other_for_every_family(mixed, family):
     fit = fit_to(mixed, family, cov=None, cluster=None)
     wald, profile = fit.conf_int(), fit.conf_int(method="profile")
     assert ((profile - wald).abs().max(axis=1) < 0.2 * (wald.upper - wald.lower)).all()
     assert_allclose(
         fit.anova().p_value ** 0.25, fit_to(mixed, family).anova().p_value ** 0.25, atol=0.25
     )
-    if family != "inverse_gaussian":  # there, a row stands for several
-        assert_allclose(fit.influence().leverage.sum(), fit.params.size, rtol=0.01)
-        assert_allclose((fit.residuals() ** 2).sum(), fit.deviance)
-    for table in (
-        fit.marginal_effects(),
-        fit.effect("x"),
-        fit.vif(),
-        fit.predict(mixed, interval="confidence"),
-    ):
-        assert np.isfinite(table.to_numpy()).all()
-    assert 0 < fit.pseudo_r2()["deviance"] < 1 or family == "binomial"
+    copies = mixed.k if "freq_weights" in MODELS[family][1] else 1
+    parts = fit.params.index.names[0] == "part"
+    main = fit.params.drop(["zero", "dispersion"], errors="ignore") if parts else fit.params
+    assert_allclose((fit.influence().leverage * copies).sum(), main.size, rtol=1e-7)
+    if not parts:
+        assert_allclose((fit.residuals() ** 2 * copies).sum(), fit.deviance)
+    assert 0 < fit.pseudo_r2()["cox_snell" if parts else "deviance"] < 1 or family == "binomial"
     if str(family).startswith("quasi"):
         with pytest.raises(gk.GlmkitError, match="only a mean and a variance"):
             fit.simulate()

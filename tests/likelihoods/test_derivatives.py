@@ -7,6 +7,7 @@ from scipy import stats
 
 import glmkit as gk
 from glmkit.likelihoods.glm import GLM
+from glmkit.likelihoods.means import Linear
 from glmkit.linalg.rows import Rows
 from glmkit.linalg.stack import as_matrices
 from glmkit.links import LINKS
@@ -45,6 +46,15 @@ CASES = [
     (Options("multinomial"), SIMPLEX),
     (Options(gk.Dirichlet(6.0)), SIMPLEX),
     (Options("dirichlet"), SIMPLEX),
+    *((Options("ordinal", link), np.eye(3)) for link in ("logit", "probit", "cloglog", "cauchit")),
+    *((Options("tweedie", link), [0.0, 0.9, 2.5]) for link in ("log", "identity")),
+    *(
+        (Options(family, link, **{option: "~ z"}), COUNTS)
+        for option in ("zero_inflation", "hurdle")
+        for family in ("poisson", "negative_binomial", gk.NegativeBinomial(1.7))
+        for link in ("log", "sqrt")
+    ),
+    *((Options(f, hurdle="~ z"), [0.0, 0.5, 0.8]) for f in ("gamma", "inverse_gaussian", "beta")),
 ]
 
 
@@ -58,10 +68,16 @@ def at_a_point(options, y):
     linear = [0.6 * a + MEANS for a in range(len(likelihood.predictors))]
     if y.ndim == 1:
         linear[0] = likelihood.link(MEANS)
+    if options.family == "tweedie":  # the power is a constant
+        linear[2] = np.array(0.4)
     return likelihood, Rows({}, y, weights=np.array([1.0, 2.0, 0.5])), linear
 
 
-def terms(likelihood, rows, linear, information):
+def moved(linear, steps):
+    return [value + step for value, step in zip(linear, steps, strict=True)]
+
+
+def terms(likelihood, rows, linear, information="observed"):
     with np.errstate(all="ignore"):
         loss, scores, weights = likelihood.derivatives(rows, linear, information)
     return loss, np.array(scores), as_matrices(weights, range(len(linear)))
@@ -71,10 +87,20 @@ def terms(likelihood, rows, linear, information):
 def test_scores_and_observed_weights_are_derivatives_of_the_loss(options, y):
     likelihood, rows, linear = at_a_point(options, y)
     _, scores, weights = terms(likelihood, rows, linear, "observed")
-    for a, move in enumerate(1e-5 * np.eye(len(linear))[:, :, None]):
-        below, above = (terms(likelihood, rows, linear + s * move, "observed") for s in (-1, 1))
+    for a, move in enumerate(1e-5 * np.eye(len(linear))):
+        below, above = (terms(likelihood, rows, moved(linear, s * move)) for s in (-1, 1))
         assert_allclose(scores[a], (below[0] - above[0]) / 4e-5, rtol=1e-6, atol=1e-9)
         assert_allclose(weights[:, a].T, (below[1] - above[1]) / 2e-5, rtol=1e-6, atol=1e-9)
+
+
+@pytest.mark.parametrize(("options", "y"), CASES, ids=name)
+@np.errstate(all="ignore")
+def test_the_means_jacobian_is_its_derivative(options, y):
+    likelihood, _, linear = at_a_point(options, y)
+    jacobian = likelihood.mean_jacobian(Linear(linear))
+    for a, move in enumerate(1e-5 * np.eye(len(linear))):
+        below, above = (likelihood.mean(Linear(moved(linear, s * move))) for s in (-1, 1))
+        assert_allclose(jacobian[:, :, a], (above - below).reshape(3, -1) / 2e-5, 1e-6, 1e-9)
 
 
 @pytest.mark.parametrize(("options", "y"), CASES, ids=name)

@@ -82,10 +82,11 @@ def test_a_fresh_process_predicts_the_same(mixed, tmp_path):
     fit = make("gamma", mixed)
     fit.save(tmp_path / "model.json")
     code = (
-        "import glmkit, sys; print(glmkit.load(sys.argv[1]).predict({'x': [0.3], 'g': ['b']})[0])"
+        "import glmkit, sys; print(glmkit.load(sys.argv[1]).predict({'x': [0.3], 'g': ['b'], 'z': "
+        "[2]})[0])"
     )
     printed = subprocess.check_output([sys.executable, "-c", code, tmp_path / "model.json"])
-    assert float(printed) == fit.predict({"x": [0.3], "g": ["b"]})[0]
+    assert float(printed) == fit.predict({"x": [0.3], "g": ["b"], "z": [2]})[0]
 
 
 def test_what_needs_rows_says_so(mixed, tmp_path):

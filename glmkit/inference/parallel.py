@@ -1,0 +1,68 @@
+"""Whether an ordinal model's slopes are the same at every threshold: a score test for each term."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse, special
+
+from glmkit._util.arrays import Array
+from glmkit.errors import joined
+from glmkit.linalg.cholesky import Cholesky
+from glmkit.linalg.rows import MAIN
+from glmkit.links import Logit
+from glmkit.model.findings import Finding
+from glmkit.model.state import FitState
+from glmkit.tables.table import p_value
+
+_MOST_COEFFICIENTS = 2000
+
+
+def parallel_slopes(fit: FitState, chance: float) -> Iterator[Finding]:
+    """A finding for the terms that fail, which a right model gives with this chance."""
+    tests = _score_tests(fit)
+    failing = [f"{term} (p {_equals(p)})" for term, p in tests.items() if p < chance / len(tests)]
+    if failing:
+        assumption = "proportional odds" if isinstance(fit.model.link, Logit) else "parallel slopes"
+        yield Finding(
+            f"{assumption} fails",
+            "note" if fit.is_robust else "warning",  # the test takes the rows as independent
+            f"The effect differs from one threshold to another for {joined(failing)}, so one "
+            "coefficient only averages it.",
+            'Compare the fit with family="multinomial", or fit family="bernoulli" at each '
+            "threshold.",
+        )
+
+
+def _equals(p: float) -> str:
+    return text.replace("<", "< ") if "<" in (text := p_value(p)) else f"= {text}"
+
+
+def _score_tests(fit: FitState) -> dict[str, float]:
+    """The thresholds get the main design, and the scores of their slopes should be near 0."""
+    model, solution = fit.model, fit.solved()
+    part, basis = model.mean_model.intercept_part, model.stack.bases[MAIN]
+    count = len(model.stack.predictors) - 1
+    if part is None or model.is_separated or not 1 < count < _MOST_COEFFICIENTS / (basis.rank + 1):
+        return {}
+    transform = sparse.hstack([sparse.eye_array(basis.columns, 1), basis.as_matrix], format="csc")
+    wide = replace(basis, transform=transform, mixed=tuple(at + 1 for at in basis.mixed))
+    stack = model.stack.with_basis(part, wide)
+    rows = fit.rows().rows.map(
+        lambda rows: replace(rows, matrices={**rows.matrices, part: rows.matrices[MAIN]})
+    )
+    fitted = np.append(np.arange(basis.rank), [span.start for span in stack.spans[1:]])
+    coef = np.zeros(stack.size)
+    coef[fitted] = solution.coef
+    at_fit = replace(solution.objective, rows=rows, stack=stack).evaluate(coef, "expected")
+    if at_fit is None or at_fit.information is None:
+        return {}
+    tests, design = {}, model.spec.design
+    for term in design.ordered_terms:
+        own = np.flatnonzero(np.isin(wide.own_columns, design.layout.spans[term]))
+        freed: Array = np.add.outer([span.start for span in stack.spans[2:]], own).ravel()
+        chosen = np.append(fitted, freed)
+        if len(own) and (factor := Cholesky.of(at_fit.information[np.ix_(chosen, chosen)])):
+            statistic = at_fit.score[chosen] @ factor.solve(at_fit.score[chosen])
+            tests[":".join(term)] = float(special.chdtrc(len(freed), statistic))
+    return tests

@@ -1,0 +1,111 @@
+"""Zero inflation: a zero is structural, or else a count that happens to be 0."""
+
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+from scipy import special
+
+from glmkit._util.arrays import Array, times
+from glmkit.likelihoods.base import Information, Likelihood, RowDerivatives, Start
+from glmkit.likelihoods.dispersion import DISPERSION
+from glmkit.likelihoods.means import Quantity
+from glmkit.likelihoods.zeros import ZERO, WithZeros, zero_logit
+from glmkit.linalg.rows import Rows
+
+# In a sample this small, the zeros at one end of a column can make a peak of their own.
+_SMALL_SAMPLE = 2000
+_STEEP_COLUMNS = 4
+
+
+class ZeroInflated(WithZeros):
+    has_soft_limits = True
+    is_multimodal = True
+    zero = Quantity(
+        "chance of a structural zero",
+        "the logit of a structural zero",
+        "odds ratio",
+        ("no excess zeros", "only zeros"),
+    )
+
+    @property
+    def title(self) -> str:
+        return f"zero-inflated {self.inner.title}"
+
+    @property
+    def simpler(self) -> Likelihood:
+        return self.inner.simpler or self.inner
+
+    def without(self, parts: Collection[str]) -> Likelihood | None:
+        return self.inner.without(set(parts) - {ZERO}) if ZERO in parts else super().without(parts)
+
+    def derivatives(
+        self, rows: Rows, linear: Sequence[Array], information: Information
+    ) -> RowDerivatives:
+        loss, scores, weights = self.inner.derivatives(rows, linear[:-1], information)
+        logit = zero_logit(rows, linear)
+        structural, log_rest = special.expit(logit), special.log_expit(-logit)
+        # The two ways to this response. At y = 0, every count's loss is exactly −2·log p.
+        as_count = log_rest - loss / 2
+        as_structural = np.where(rows.y == 0, special.log_expit(logit), -np.inf)
+        log_p = np.logaddexp(as_count, as_structural)
+        is_count, is_structural = np.exp(as_count - log_p), np.exp(as_structural - log_p)
+        last = len(scores)
+        weights = {pair: times(is_count, weight) for pair, weight in weights.items()}
+        if information:  # as if it were known which zeros are structural
+            weights[last, last] = structural * np.exp(log_rest)
+        if information == "observed":  # less what not knowing costs
+            doubt = is_count * is_structural
+            slopes = [*scores, -rows.ones()]
+            for b, right in enumerate(slopes):
+                for a, left in enumerate(slopes[: b + 1]):
+                    weights[a, b] = weights.get((a, b), 0.0) - times(doubt, left * right)
+        scores = [*(times(is_count, score) for score in scores), is_structural - structural]
+        return RowDerivatives(-2 * log_p, scores, weights)
+
+    def open_ends(self, y: Array) -> tuple[Array, Array]:
+        low, high = self.inner.open_ends(y)
+        return np.column_stack([low, y == y]), np.column_stack([high, y == 0])
+
+    def implied(self, y: Array, signs: Array) -> Array:
+        """Once one part makes a zero certain, the others have nothing to say of it."""
+        is_certain = (signs[:, -1] > 0) | (signs[:, :-1] < 0).any(axis=1)
+        towards_zero = np.append(np.full(signs.shape[1] - 1, -1), 1) * is_certain[:, None]
+        towards_zero[:, 0] *= self.inner.open_ends(y)[0][:, 0]
+        return np.where(signs, signs, towards_zero)
+
+    def moments(self, rows: Rows, linear: Sequence[Array]) -> Array:
+        by_chance = np.exp(-self.link.inverse(linear[0]))
+        terms = [rows.ones(), rows.y == 0, by_chance]
+        columns = [
+            _column(at, rows) for at in range(rows.matrices[ZERO].width)[: _STEEP_COLUMNS + 1]
+        ]
+        terms += [*columns, *(column**2 for column in columns)]
+        return np.array([len(rows), *(rows.total_weights @ term for term in terms)])
+
+    def starts(self, moments: Array) -> Iterator[Start]:
+        """From few structural zeros to many, flat and then steep."""
+        zeros, by_chance, *columns = moments[2:] / moments[1]
+        excess = np.clip((zeros - by_chance) / (1 - by_chance), 0.05, 0.9)
+        targets: list[object] = [[special.logit(excess)], [-4.0]]
+        targets.append(
+            lambda rows: special.logit(np.clip(zeros, 0.05, 0.95)) + 5 * ((rows.y == 0) - zeros)
+        )
+        for at, (mean, square) in enumerate(np.reshape(columns, (2, -1)).T):
+            spread = np.sqrt(max(square - mean**2, 0.0))
+            if moments[0] <= _SMALL_SAMPLE and spread > 1e-6 * abs(mean):
+                targets += [partial(_steep, at, mean, slope / spread) for slope in (-5, 5)]
+        for at, target in enumerate(targets):
+            thetas = (
+                {DISPERSION: [0.0 if at == 1 else 1.5]} if DISPERSION in self.predictors else {}
+            )
+            yield {**thetas, ZERO: target}  # type: ignore[dict-item]
+
+
+def _column(at: int, rows: Rows) -> Array:
+    matrix = rows.matrices[ZERO]
+    return matrix.dot(np.eye(1, matrix.width, at)[0])
+
+
+def _steep(at: int, mean: float, slope: float, rows: Rows) -> Array:
+    return slope * (_column(at, rows) - mean) - 7

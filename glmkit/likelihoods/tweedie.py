@@ -1,0 +1,142 @@
+"""The Tweedie likelihood, with predictors for log φ and for the logit of the power less 1."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from glmkit._util.arrays import Array, times
+from glmkit.families import Gamma, QuasiPoisson
+from glmkit.families.base import ExponentialFamily
+from glmkit.families.claims import ClaimSeries
+from glmkit.likelihoods.base import Information, RowDerivatives, Start
+from glmkit.likelihoods.dispersion import DISPERSION, WithDispersion, positive
+from glmkit.likelihoods.distribution import Distribution, FamilyDistribution
+from glmkit.likelihoods.glm import GLM
+from glmkit.likelihoods.means import Linear
+from glmkit.linalg.rows import Rows, scaled
+
+POWER = "power"
+# Powers of 1.007 and 1.9997. Beyond them the family is all but its neighbour.
+_LOWEST = -5.0
+_HIGHEST = 8.0
+
+
+def _power(logit: float | Array) -> float:
+    return 1 + float(special.expit(np.clip(logit, _LOWEST, _HIGHEST)))
+
+
+class TweedieLikelihood(WithDispersion):
+    @property
+    def predictors(self) -> tuple[str, ...]:
+        return (*super().predictors, POWER)
+
+    @property
+    def simpler(self) -> GLM:
+        return GLM(self.link, self.family.with_shape(_power(0.0)))
+
+    def multiplier(self, rows: Rows) -> None:
+        """Weights divide φ instead."""
+
+    def derivatives(
+        self, rows: Rows, linear: Sequence[Array], information: Information
+    ) -> RowDerivatives:
+        y, power = rows.y, _power(linear[2])
+        dispersion = positive(linear[1]) / scaled(rows.ones(), rows.weights)
+        glm = GLM(self.link, self.family.with_shape(power))
+        _, (score,), weights = glm.derivatives(rows, linear, information).scaled(1 / dispersion)
+        mu = self.link.inverse(linear[0])
+        if rows.separated is not None:
+            mu = np.where(rows.separated[:, 0], 0.0, mu)
+        sums = _exponent(y, mu, dispersion, power - 1)
+        some = y > 0
+        sums[:, some] += _series(y[some], dispersion[some], power)
+        log_density, by_dispersion, by_power, *bends = sums
+        if information == "observed":
+            growth = (power - 1) * (2 - power) * times(score, np.log(mu))
+            weights |= {(0, 1): score, (0, 2): growth}
+            weights |= {(1, 1): -bends[0], (1, 2): -bends[1], (2, 2): -bends[2]}
+        elif information:  # both are orthogonal to the mean, and their scores' products stand in
+            weights |= {(1, 1): by_dispersion**2, (2, 2): by_power**2}
+            weights[1, 2] = by_dispersion * by_power
+        derivatives = RowDerivatives(-2 * log_density, [score, by_dispersion, by_power], weights)
+        return derivatives if _LOWEST < linear[2] < _HIGHEST else derivatives.held(y == y, at=2)
+
+    def margins(self, y: Array, change: Sequence[Array]) -> Array:
+        return np.column_stack(np.broadcast_arrays(*change))
+
+    def open_ends(self, y: Array) -> tuple[Array, Array]:
+        low, high = super().open_ends(y)
+        return np.pad(low, [(0, 0), (0, 1)]), np.pad(high, [(0, 0), (0, 1)])
+
+    def moments(self, rows: Rows, linear: Sequence[Array]) -> Array:
+        deviance = self.simpler.derivatives(replace(rows, separated=None), linear, None).loss
+        return np.array([rows.total_weights @ deviance, rows.copies.sum()])
+
+    def starts(self, moments: Array) -> Iterator[Start]:
+        yield {DISPERSION: [np.log(moments[0] / moments[1])], POWER: [0.0]}
+
+    def family_at(self, constants: Mapping[str, float]) -> ExponentialFamily:
+        return self.family.with_shape(_power(constants[POWER]))
+
+    def beyond(self, constants: Mapping[str, float]) -> tuple[ExponentialFamily, str] | None:
+        if constants[POWER] >= _HIGHEST:
+            return Gamma(), "The Tweedie power runs to 2, as it can when no response is 0"
+        if constants[POWER] <= _LOWEST:
+            return QuasiPoisson(), "The Tweedie power runs to 1, as it does for counts"
+        return None
+
+    def distribution(self, linear: Linear, dispersion: float | Array) -> Distribution:
+        family = self.family_at({POWER: float(np.ravel(linear.values[2])[0])})
+        dispersion = dispersion * positive(linear.values[1])
+        return FamilyDistribution(family, self.mean(linear), dispersion)
+
+
+# Each of these gives a part of the log density, then its derivatives in s = log φ and in
+# t = logit(q), where q is the power less 1: by s, t, ss, st and tt.
+
+
+def _exponent(y: Array, mu: Array, dispersion: Array, q: float) -> Array:
+    """(η·y − a(η))/φ, which is −(amount + claims)."""
+    amount = times(y, mu**-q) / (q * dispersion)
+    claims = mu ** (1 - q) / ((1 - q) * dispersion)
+    slope, log_mu = q * (1 - q), np.log(np.where(mu > 0, mu, 1.0))
+    # The derivatives of their logarithms by t. The second is the same for both.
+    of_amount = -slope * log_mu - (1 - q)
+    of_claims = -slope * log_mu + q
+    second = slope * (1 - (1 - 2 * q) * log_mu)
+    total = amount + claims
+    by_t = amount * of_amount + claims * of_claims
+    by_tt = amount * of_amount**2 + claims * of_claims**2 + total * second
+    return np.array([-total, total, -by_t, -total, by_t, -by_tt])
+
+
+def _series(y: Array, dispersion: Array, power: float) -> Array:
+    """log b(y, φ). Its derivatives are moments of the number of claims j, given y."""
+    series, q = ClaimSeries(y, dispersion, power), power - 1
+    alpha = series.shape
+    # A term's log has the derivatives −j(1 + α) by s, and j·first + g(j) by t.
+    first = q - alpha * (series.log_scaled + 1 - q)
+    second = alpha * (series.log_scaled + 2 * (1 - q)) + (1 + alpha) * q * (1 - q)
+    g = series.of_claims(lambda j: j * alpha * special.digamma(j * alpha))
+    h = series.of_claims(lambda j: (j * alpha) ** 2 * special.zeta(2, j * alpha))
+    g_at_mode, sums = g(series.mode), np.zeros((7, len(y)))
+    for claims, term in series.terms():  # about the mode, so that the variances keep their digits
+        j = claims - series.mode
+        t = j * first + (g(claims) - g_at_mode)
+        sums += term * np.array([np.ones_like(j), j, t, j * j, j * t, t * t, h(claims)])
+    j, t, jj, jt, tt, mean_h = sums[1:] / sums[0]
+    claims = series.mode + j
+    by_t = series.mode * first + g_at_mode + t
+    mean_g = by_t - claims * first
+    return np.array(
+        [
+            series.log_peak + np.log(sums[0] / y),
+            -(1 + alpha) * claims,
+            by_t,
+            (1 + alpha) ** 2 * (jj - j * j),
+            alpha * claims - (1 + alpha) * (jt - j * t),
+            claims * second - mean_g - mean_h + tt - t * t,
+        ]
+    )
