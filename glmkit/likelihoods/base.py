@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, Literal, NamedTuple, TypeAlias
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -119,11 +119,11 @@ class Likelihood(MeanModel, ABC):
         return None
 
     @abstractmethod
-    def moments(self, rows: Rows, linear: Sequence[Array]) -> Array:
+    def moments(self, rows: Rows, linear: Sequence[Array]) -> Any:
         """Sums over one block for `starts`, given the predictors of `simpler`."""
 
     @abstractmethod
-    def starts(self, moments: Array) -> Iterator[Start]:
+    def starts(self, moments: Any) -> Iterator[Start]:
         """For the parts that `simpler` lacks, the best bet first."""
 
     # Separation sends some margins, which are linear in the predictors, to infinity.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -69,17 +70,17 @@ class Hurdle(WithZeros):
     def implied(self, y: Array, signs: Array) -> Array:
         return np.column_stack([self.inner.implied(y, signs[:, :-1]), signs[:, -1]])
 
-    def moments(self, rows: Rows, linear: Sequence[Array]) -> Array:
+    def moments(self, rows: Rows, linear: Sequence[Array]) -> tuple[Array, Any]:
         positive = replace(self._positive(rows), frequencies=rows.copies * (rows.y > 0))
         totals = [rows.copies @ (rows.y == 0), rows.copies @ (rows.y > 0)]
-        return np.append(totals, self.inner.moments(positive, linear[:-1]))
+        return np.array(totals), self.inner.moments(positive, linear[:-1])
 
-    def starts(self, moments: Array) -> Iterator[Start]:
-        zeros, others = moments[:2]
+    def starts(self, moments: tuple[Array, Any]) -> Iterator[Start]:
+        zeros, others = moments[0]
         if not others:
             raise DataError("Every response is 0, so nothing lies beyond the hurdle to model.")
         zero = {} if self.simpler else {ZERO: [np.log((zeros + 0.5) / (others + 0.5))]}
-        return ({**start, **zero} for start in self.inner.starts(moments[2:]))
+        return ({**start, **zero} for start in self.inner.starts(moments[1]))
 
     def _stand_in(self, y: Array) -> Array:
         """Any valid response, in place of each zero."""

@@ -1,7 +1,8 @@
 """Zero inflation: a zero is structural, or else a count that happens to be 0."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -11,11 +12,12 @@ from glmkit.likelihoods.base import Information, Likelihood, RowDerivatives, Sta
 from glmkit.likelihoods.dispersion import DISPERSION
 from glmkit.likelihoods.means import Quantity
 from glmkit.likelihoods.zeros import ZERO, WithZeros, zero_logit
+from glmkit.linalg.blocks import Extent
 from glmkit.linalg.rows import Rows
 
 # In a sample this small, the zeros at one end of a column can make a peak of their own.
 _SMALL_SAMPLE = 2000
-_STEEP_COLUMNS = 4
+_STEEP_COLUMNS = 5
 
 
 class ZeroInflated(WithZeros):
@@ -64,7 +66,9 @@ class ZeroInflated(WithZeros):
         return RowDerivatives(-2 * log_p, scores, weights)
 
     def open_ends(self, y: Array) -> tuple[Array, Array]:
+        """A zero may be put down wholly to either part, and a count to the main one."""
         low, high = self.inner.open_ends(y)
+        high[:, 0] = low[:, 0] & (self.link(np.array(np.inf)) == np.inf)
         return np.column_stack([low, y == y]), np.column_stack([high, y == 0])
 
     def implied(self, y: Array, signs: Array) -> Array:
@@ -74,32 +78,52 @@ class ZeroInflated(WithZeros):
         towards_zero[:, 0] *= self.inner.open_ends(y)[0][:, 0]
         return np.where(signs, signs, towards_zero)
 
-    def moments(self, rows: Rows, linear: Sequence[Array]) -> Array:
+    def moments(self, rows: Rows, linear: Sequence[Array]) -> "_Moments":
         by_chance = np.exp(-self.link.inverse(linear[0]))
-        terms = [rows.ones(), rows.y == 0, by_chance]
+        weights = rows.total_weights
         columns = [
-            _column(at, rows) for at in range(rows.matrices[ZERO].width)[: _STEEP_COLUMNS + 1]
+            _column(at, rows) for at in range(min(rows.matrices[ZERO].width, _STEEP_COLUMNS))
         ]
-        terms += [*columns, *(column**2 for column in columns)]
-        return np.array([len(rows), *(rows.total_weights @ term for term in terms)])
-
-    def starts(self, moments: Array) -> Iterator[Start]:
-        """From few structural zeros to many, flat and then steep."""
-        zeros, by_chance, *columns = moments[2:] / moments[1]
-        excess = np.clip((zeros - by_chance) / (1 - by_chance), 0.05, 0.9)
-        targets: list[object] = [[special.logit(excess)], [-4.0]]
-        targets.append(
-            lambda rows: special.logit(np.clip(zeros, 0.05, 0.95)) + 5 * ((rows.y == 0) - zeros)
+        return _Moments(
+            len(rows),
+            np.array([weights.sum(), weights @ (rows.y == 0), weights @ by_chance]),
+            tuple(Extent.of(column) for column in columns),
+            tuple(Extent.of(column[rows.y > 0]) for column in columns),
         )
-        for at, (mean, square) in enumerate(np.reshape(columns, (2, -1)).T):
-            spread = np.sqrt(max(square - mean**2, 0.0))
-            if moments[0] <= _SMALL_SAMPLE and spread > 1e-6 * abs(mean):
-                targets += [partial(_steep, at, mean, slope / spread) for slope in (-5, 5)]
+
+    def starts(self, moments: "_Moments") -> Iterator[Start]:
+        """From few structural zeros to many; flat, and then steep."""
+        zeros, by_chance = moments.totals[1:] / moments.totals[0]
+        excess = np.clip((zeros - by_chance) / (1 - by_chance), 0.05, 0.9)
+        level = special.logit(np.clip(zeros, 0.05, 0.95))
+        targets: list[Any] = [[special.logit(excess)], [-4.0]]
+        targets.append(lambda rows: level + 5 * ((rows.y == 0) - zeros))
+        if moments.rows <= _SMALL_SAMPLE:
+            targets += _steep_targets(moments)
         for at, target in enumerate(targets):
             thetas = (
                 {DISPERSION: [0.0 if at == 1 else 1.5]} if DISPERSION in self.predictors else {}
             )
-            yield {**thetas, ZERO: target}  # type: ignore[dict-item]
+            yield {**thetas, ZERO: target}
+
+
+class _Moments(NamedTuple):
+    rows: int
+    #: Of the weights: in all, on zeros, and on the zeros that Poisson counts would give.
+    totals: Array
+    #: Of the zero part's first columns: on all rows, and on those with a positive count.
+    ranges: tuple[Extent, ...]
+    positive_ranges: tuple[Extent, ...]
+
+
+def _steep_targets(moments: _Moments) -> Iterator[Callable[[Rows], Array]]:
+    """Logits that rise to either end of each column, and past its last positive count."""
+    for at, (whole, inner) in enumerate(zip(moments.ranges, moments.positive_ranges, strict=True)):
+        middle = (whole.low + whole.high) / 2
+        for end, last in ((whole.low, inner.low), (whole.high, inner.high)):
+            for foot, rise in ((middle, 8.0), (last, 12.0)):
+                if foot != end and np.isfinite(foot):
+                    yield partial(_ramp, at, foot, rise / (end - foot))
 
 
 def _column(at: int, rows: Rows) -> Array:
@@ -107,5 +131,5 @@ def _column(at: int, rows: Rows) -> Array:
     return matrix.dot(np.eye(1, matrix.width, at)[0])
 
 
-def _steep(at: int, mean: float, slope: float, rows: Rows) -> Array:
-    return slope * (_column(at, rows) - mean) - 7
+def _ramp(at: int, foot: float, slope: float, rows: Rows) -> Array:
+    return slope * (_column(at, rows) - foot) - 4

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -125,7 +126,7 @@ class Truncated(Likelihood):
             return signs
         return np.where(self._only_ones(signs)[:, None] & (signs == 0), [-1, 1, -1], signs)
 
-    def moments(self, rows: Rows, linear: Sequence[Array]) -> Array:
+    def moments(self, rows: Rows, linear: Sequence[Array]) -> Any:
         return self.counts.moments(rows, linear)
 
     def starts(self, moments: Array) -> Iterator[Start]:

@@ -21,6 +21,7 @@ POWER = "power"
 # Powers of 1.007 and 1.9997. Beyond them the family is all but its neighbour.
 _LOWEST = -5.0
 _HIGHEST = 8.0
+_SMALL_SAMPLE = 200
 
 
 def _power(logit: float | Array) -> float:
@@ -28,6 +29,8 @@ def _power(logit: float | Array) -> float:
 
 
 class TweedieLikelihood(WithDispersion):
+    is_multimodal = True
+
     @property
     def predictors(self) -> tuple[str, ...]:
         return (*super().predictors, POWER)
@@ -75,7 +78,9 @@ class TweedieLikelihood(WithDispersion):
         return np.array([rows.total_weights @ deviance, rows.copies.sum()])
 
     def starts(self, moments: Array) -> Iterator[Start]:
-        yield {DISPERSION: [np.log(moments[0] / moments[1])], POWER: [0.0]}
+        """A small sample can have a second peak at a low power."""
+        for logit in (0.0, -2.0) if moments[1] <= _SMALL_SAMPLE else (0.0,):
+            yield {DISPERSION: [np.log(moments[0] / moments[1])], POWER: [logit]}
 
     def family_at(self, constants: Mapping[str, float]) -> ExponentialFamily:
         return self.family.with_shape(_power(constants[POWER]))

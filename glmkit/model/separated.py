@@ -113,13 +113,10 @@ class _Explainer:
         """Outcomes that are certain, rows with any, rows with more to fit, and all rows."""
         assert rows.separated is not None
         counts = self._certain(rows).sum(axis=1)
-        most = len(self._outcomes) - 1 if self.model.mean_model.by_class else 1
-        return (
-            int(counts.sum()),
-            int(rows.separated.any(axis=1).sum()),
-            int((counts < most).sum()),
-            len(rows),
-        )
+        model = self.model.mean_model
+        most = len(self._outcomes) - 1 if model.by_class else 1
+        touched = np.count_nonzero(rows.separated, axis=1) if model.intercept_part else counts
+        return int(counts.sum()), int((touched > 0).sum()), int((counts < most).sum()), len(rows)
 
     def _cells(self) -> tuple[list[str], int]:
         """The levels or cells whose rows are all separated, and how many outcomes that covers."""
@@ -180,8 +177,7 @@ class _Explainer:
                 is_apart = low.high < high.low or high.high < low.low
                 if len(factors) == 1 or (is_every_row and is_apart):
                     return " and ".join(
-                        f"all rows with {factor.name} from {span.low:g} to {span.high:g} have "
-                        f"{outcome}"
+                        f"all rows with {factor.name} {_range_in_words(span)} have {outcome}"
                         for span, outcome in zip(spans, self._outcomes, strict=True)
                         if span.low <= span.high
                     )
@@ -203,3 +199,7 @@ def _cell_numbers(design: Design, shapes: list[tuple[int, ...]], rows: Rows) -> 
         cell = np.ravel_multi_index([c.astype(np.intp) for c in codes], shape, mode="clip")
         found.append(np.where(odd, np.prod(shape), cell))
     return found
+
+
+def _range_in_words(span: Extent) -> str:
+    return f"= {span.low:g}" if span.low == span.high else f"from {span.low:g} to {span.high:g}"

@@ -77,7 +77,7 @@ class Starts:
     def _starts(self) -> list[Start]:
         likelihood, simpler = self.objective.likelihood, self.simpler
 
-        def moments(rows: Rows) -> Array:
+        def moments(rows: Rows) -> object:
             linear = [] if simpler is None else simpler.objective.linear(rows, simpler.coef)[1]
             return likelihood.moments(rows, linear)
 

@@ -11,6 +11,8 @@ from glmkit.solvers.objective import Evaluation, Objective
 
 #: The loss is a sum of many terms, and is known to about this share of itself.
 LOSS_ROUNDING = 1e-13
+# Where the loss is not convex, the expected information alone would give timid steps.
+_SHARES_OF_EXPECTED = (1 / 512, 1 / 64, 1 / 8, 1 / 2, 1.0)
 # The first ridge, as a share of each diagonal entry and of the largest. Both grow until it works.
 _RIDGE = 1e-13
 _RIDGE_FLOOR = 1e-20
@@ -46,13 +48,20 @@ def factorize(objective: Objective, information: Array | None) -> Cholesky | Non
 
 
 def positive_definite(objective: Objective, current: Evaluation) -> tuple[Cholesky, bool]:
-    """The observed information, else the expected, else with a ridge; and whether it has none."""
-    if (factor := factorize(objective, current.information)) is not None:
+    """The observed information, else a blend with the expected, else with a ridge.
+
+    The flag says that no ridge was needed.
+    """
+    if (factor := factorize(objective, observed := current.information)) is not None:
         return factor, True
+    assert observed is not None
     if not objective.likelihood.is_canonical:
         current = objective.evaluate(current.coef, "expected") or current
-        if (factor := factorize(objective, current.information)) is not None:
-            return factor, True
+        assert current.information is not None
+        for share in _SHARES_OF_EXPECTED:
+            blend = current.information * share + (np.nan_to_num(observed) * (1 - share))
+            if (factor := factorize(objective, blend)) is not None:
+                return factor, True
     assert current.information is not None
     information = np.where(np.isfinite(current.information), current.information, 0.0)
     units, own = objective.sizes**2, np.abs(information.diagonal())
