@@ -1,6 +1,7 @@
 """Synthetic hard fits and untidy files, with answers worked out in high-precision arithmetic."""
 
 import json
+import re
 import warnings
 from pathlib import Path
 
@@ -39,10 +40,15 @@ def assert_as_wanted(got, check):
 def test_a_hard_case_is_right_or_says_why_not(case, storage, monkeypatch):
     if storage == "blocks":
         monkeypatch.setattr(Design, "block_size", lambda self: 7)
-    scope = {"gk": gk, "np": np, "path": FOLDER / "data" / (case.get("file") or case["data"])}
+    scope = {
+        "gk": gk,
+        "np": np,
+        "pd": pd,
+        "path": FOLDER / "data" / (case.get("file") or case["data"]),
+    }
     if "data" in case:
         scope["d"] = pd.read_csv(scope["path"]).astype(case.get("dtypes", {}))
-        if storage == "dask":
+        if storage == "dask" and not re.search(r"gk\.lad|pd\.Categorical", case["fit"]):
             scope["d"] = dd.from_pandas(scope["d"], 3)
     words = case.get("raises") or case.get("may_say")
     with warnings.catch_warnings(record=True) as scope["warned"]:

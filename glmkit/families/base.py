@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from glmkit._util.arrays import Array, same_attributes
+from glmkit._util.arrays import Array, quiet, same_attributes
 from glmkit._util.calculus import derivative
 from glmkit.errors import GlmkitError
 from glmkit.families.support import ResponseKind, Violation
@@ -150,6 +150,7 @@ class ExponentialFamily(ABC):
         with np.errstate(all="ignore"):
             return not self.is_standard and not np.array_equal(self.modelled(probe), probe)
 
+    @quiet
     def unit_deviance(self, y: Array, mu: Array) -> Array:
         """Twice the log-density lost by using `mu` in place of the best mean for y, at φ = 1."""
         t = self.T(y)

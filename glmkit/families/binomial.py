@@ -3,7 +3,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import special
 
-from glmkit._util.arrays import Array, times
+from glmkit._util.arrays import Array, quiet, times
 from glmkit.families.base import ExponentialFamily
 from glmkit.families.support import ResponseKind, Violation, fractional
 from glmkit.links import Logit
@@ -37,6 +37,7 @@ class Binomial(ExponentialFamily):
     def variance(self, eta: Array) -> Array:
         return self.mean(eta) * self.mean(-eta)
 
+    @quiet
     def unit_deviance(self, y: Array, mu: Array) -> Array:
         failures = times(1 - y, np.log1p(-y) - np.log1p(-mu))
         return np.asarray(2 * (special.rel_entr(y, mu) + failures))

@@ -1,7 +1,7 @@
 import numpy as np
 from scipy import special
 
-from glmkit._util.arrays import Array
+from glmkit._util.arrays import Array, quiet
 from glmkit._util.calculus import log_gamma_tail, log_ratio
 from glmkit.families.power import PowerVariance
 from glmkit.links import Inverse
@@ -29,6 +29,7 @@ class Gamma(PowerVariance):
     def mean(self, eta: Array) -> Array:
         return -1 / eta
 
+    @quiet
     def unit_deviance(self, y: Array, mu: Array) -> Array:
         return np.asarray(2 * ((y - mu) / mu - log_ratio(y, mu)))
 

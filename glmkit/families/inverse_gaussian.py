@@ -1,7 +1,7 @@
 import numpy as np
 from scipy import special
 
-from glmkit._util.arrays import Array
+from glmkit._util.arrays import Array, quiet
 from glmkit.families.power import PowerVariance
 from glmkit.links import InverseSquared
 
@@ -28,9 +28,11 @@ class InverseGaussian(PowerVariance):
     def mean(self, eta: Array) -> Array:
         return np.asarray(1 / np.sqrt(-2 * eta))
 
+    @quiet
     def unit_deviance(self, y: Array, mu: Array) -> Array:
         return np.asarray(((y - mu) / mu) ** 2 / y)
 
+    @quiet
     def cdf(self, y: Array, mu: Array, dispersion: float | Array = 1.0) -> Array:
         root = 1 / np.sqrt(dispersion * y)
         mirror = np.exp(2 / (dispersion * mu) + special.log_ndtr(-root * (y / mu + 1)))

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import special
 
-from glmkit._util.arrays import Array
+from glmkit._util.arrays import Array, quiet
 from glmkit.families.base import ExponentialFamily
 from glmkit.families.support import ResponseKind, Violation, fractional
 from glmkit.links import Softmax, with_reference
@@ -43,6 +43,7 @@ class Multinomial(ExponentialFamily):
     def modelled(self, y: Array) -> Array:
         return y
 
+    @quiet
     def unit_deviance(self, y: Array, mu: Array) -> Array:
         return np.asarray(2 * special.rel_entr(y, mu).sum(axis=-1))
 

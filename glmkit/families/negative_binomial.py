@@ -4,7 +4,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from glmkit._util.arrays import Array, times
+from glmkit._util.arrays import Array, quiet, times
 from glmkit._util.calculus import log_gamma_tail, log_ratio
 from glmkit.errors import require_positive
 from glmkit.families.base import ExponentialFamily
@@ -51,6 +51,7 @@ class NegativeBinomial(ExponentialFamily):
     def variance(self, eta: Array) -> Array:
         return self.root_variance(self.mean(eta)) ** 2
 
+    @quiet
     def unit_deviance(self, y: Array, mu: Array) -> Array:
         theta = self._shape
         odds = log_ratio(y / (y + theta), mu / (mu + theta))

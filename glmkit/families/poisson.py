@@ -3,7 +3,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import special
 
-from glmkit._util.arrays import Array
+from glmkit._util.arrays import Array, quiet
 from glmkit._util.calculus import log_gamma_tail
 from glmkit.families.power import PowerVariance
 from glmkit.families.support import ResponseKind, Violation, count_violations
@@ -30,6 +30,7 @@ class Poisson(PowerVariance):
     def mean(self, eta: Array) -> Array:
         return np.exp(eta)
 
+    @quiet
     def unit_deviance(self, y: Array, mu: Array) -> Array:
         # log1p keeps the digits of huge counts; a zero count contributes only its mean.
         residual = y - mu

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from glmkit._util.arrays import Array, times
+from glmkit._util.arrays import Array, quiet, times
 from glmkit._util.calculus import log_ratio
 from glmkit.errors import GlmkitError, quote
 from glmkit.families.claims import ClaimSeries, counts_around
@@ -64,11 +64,13 @@ class Tweedie(PowerVariance):
     def mean(self, eta: Array) -> Array:
         return np.power(eta * (1 - self._shape), 1 / (1 - self._shape))
 
+    @quiet
     def unit_deviance(self, y: Array, mu: Array) -> Array:
         one, two, logs = 1 - self._shape, 2 - self._shape, log_ratio(y, mu)
         scaled = times(y, np.expm1(one * logs) / (one * mu)) - np.expm1(two * logs) / two
         return np.asarray(2 * np.power(mu, two) * np.where(y > 0, scaled, 1 / two))
 
+    @quiet
     def cdf(self, y: Array, mu: Array, dispersion: float | Array = 1.0) -> Array:
         rate, scale = self._claims(mu, dispersion)
         total = np.exp(-rate) + np.zeros_like(y)

@@ -26,6 +26,7 @@ from glmkit.tables.table import Table, wrapped
 #: A finding needs evidence that would be this rare under a right model.
 CHANCE = 0.001
 _OVERDISPERSED = 1.15
+_DRAWS = 20_000
 _EXCESS_ZEROS = 1.05
 _EVENTS_PER_COEFFICIENT = 5
 _INFLATED = np.sqrt(10)
@@ -108,8 +109,10 @@ def _squared_residuals(fit: FitState, outcomes: Outcomes) -> tuple[Array, Array]
         return squares, 2 * (mean.shape[1] - 1) + dispersion * inverses
     variance = outcomes.distribution.standard_deviation**2
     squares = (outcomes.y - mean) ** 2 / variance
-    if not fit.model.mean_model.is_inverse_link:  # no closed form: take the rows' own spread
-        return squares, np.full(len(squares), max(np.nanvar(squares), 2.0))
+    if not fit.model.mean_model.is_inverse_link:  # no closed form, so simulate
+        rng, repeats = np.random.default_rng(0), range(_DRAWS // len(mean) + 1)
+        draws = [(outcomes.distribution.sample(rng) - mean) ** 2 / variance for _ in repeats]
+        return squares, np.full(len(squares), np.nanvar(draws))
     growth, step = family.variance_growth, 1e-6 * mean
     bend = (growth(mean + step) - growth(mean - step)) / (2 * step)
     return squares, 2 + variance * (2 * growth(mean) ** 2 + bend)

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse, special
 
-from glmkit._util.arrays import Array
 from glmkit.errors import joined
 from glmkit.linalg.cholesky import Cholesky
 from glmkit.linalg.rows import MAIN
@@ -57,12 +56,17 @@ def _score_tests(fit: FitState) -> dict[str, float]:
     at_fit = replace(solution.objective, rows=rows, stack=stack).evaluate(coef, "expected")
     if at_fit is None or at_fit.information is None:
         return {}
+    # The first threshold's slopes are the main part's. One step frees all the others at once, so
+    # that a term which fails does not drag the rest with it.
+    starts = [span.start for span in stack.spans[2:]]
+    free = np.union1d(fitted, np.arange(starts[0], stack.size))
+    if (factor := Cholesky.of(at_fit.information[np.ix_(free, free)])) is None:
+        return {}
+    step, covariance = factor.solve(at_fit.score[free]), factor.inverse()
     tests, design = {}, model.spec.design
     for term in design.ordered_terms:
         own = np.flatnonzero(np.isin(wide.own_columns, design.layout.spans[term]))
-        freed: Array = np.add.outer([span.start for span in stack.spans[2:]], own).ravel()
-        chosen = np.append(fitted, freed)
-        if len(own) and (factor := Cholesky.of(at_fit.information[np.ix_(chosen, chosen)])):
-            statistic = at_fit.score[chosen] @ factor.solve(at_fit.score[chosen])
-            tests[":".join(term)] = float(special.chdtrc(len(freed), statistic))
+        if len(at := np.searchsorted(free, np.add.outer(starts, own).ravel())):
+            statistic = step[at] @ np.linalg.solve(covariance[np.ix_(at, at)], step[at])
+            tests[":".join(term)] = float(special.chdtrc(len(at), statistic))
     return tests

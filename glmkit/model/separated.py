@@ -129,7 +129,7 @@ class _Explainer:
         cells = partial(_cell_numbers, self._design.with_terms(terms), shapes)
 
         def tally(rows: Rows) -> tuple[Array, ...]:
-            columns = [rows.ones(), *self._certain(rows).T]
+            columns = [self.model.likelihood.informative(self.part, rows), *self._certain(rows).T]
             return tuple(
                 np.array([np.bincount(cell, column, np.prod(shape) + 1) for column in columns])
                 for cell, shape in zip(cells(rows), shapes, strict=True)

@@ -60,13 +60,15 @@ class Statistics:
         return float(self.frame.rows.sum(block))
 
     def shape_error(self) -> float:
-        """Of θ, the precision or the power, from the observed information. NaN if it has none."""
+        """Of θ, the precision or the power. NaN if it has none."""
         model, objective = self.model, self.solution.objective
         if not model.constants or not 0 < (model.family.shape_value or 0) < np.inf:
             return np.nan
         part, value = list(model.constants.items())[-1]
-        observed = objective.evaluate(self.solution.coef)
-        if observed is None or (factor := factorize(objective, observed.information)) is None:
+        if model.likelihood.is_shape_orthogonal and not model.has_parts:  # as R's glm.nb has it
+            objective = replace(objective, fixed=model.shown)
+        found = objective.evaluate(self.solution.coef, model.likelihood.information_of_parts)
+        if found is None or (factor := factorize(objective, found.information)) is None:
             return np.nan
         unit = np.eye(1, objective.stack.size, objective.stack.span(part).start)[0]
         up, down = (

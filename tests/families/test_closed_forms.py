@@ -45,3 +45,10 @@ def test_closed_forms_equal_what_the_pieces_give(family, y, dispersion):
         assert_allclose(closed, derived, rtol=1e-6, atol=1e-8, err_msg=name)
     ratio = family.canonical_link(MEANS) / eta
     assert_allclose(ratio, ratio[0])
+
+
+@pytest.mark.parametrize(("family", "y", "dispersion"), CASES, ids=[repr(c[0]) for c in CASES])
+def test_the_edge_of_the_support_leaks_no_warning(family, y, dispersion):
+    edge = np.array([0.0 if 0 in y or family.name == "tweedie" else y[0]] * 3)
+    assert (family.unit_deviance(edge, MEANS) >= 0).all()
+    assert (family.cdf(edge - 9, MEANS, dispersion) < 1e-9).all()
