@@ -34,6 +34,7 @@ from glmkit.families import (
     Tweedie,
 )
 from glmkit.links import Link
+from glmkit.model.penalty import ElasticNet
 from glmkit.results.comparison import Comparison, compare
 from glmkit.results.fit import Fit
 from glmkit.results.halfspace import linear_separator, perceptron
@@ -49,6 +50,7 @@ __all__ = [
     "DataError",
     "DataWarning",
     "Dirichlet",
+    "ElasticNet",
     "Exponential",
     "ExponentialFamily",
     "Fit",

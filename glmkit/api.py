@@ -49,9 +49,11 @@ def glm(formula: str, data: Any, family: Any = "gaussian", **options: Any) -> Fi
     cov : {"HC0", "HC1", "HC2", "HC3"}, optional
     firth : bool
         Mean bias reduction, which gives finite estimates under separation.
+    penalty : {"lasso", "ridge", "elastic_net"} or ElasticNet, optional
+        Shrink the coefficients, by a strength that cross-validation chooses.
     method : {"irls", "gradient", "sgd"}
     step, batch_size, seed : optional
-        For the gradient methods.
+        For the gradient methods. `seed` also draws a penalty's folds.
     start, max_iter, tol : optional
     env : mapping, optional
         Functions and constants of your own, for the formula.

@@ -1,6 +1,7 @@
 """`glmkit fit`."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from glmkit.cli.console import echo
 from glmkit.errors import GlmkitError, require_choice
 from glmkit.families import FAMILIES
 from glmkit.links import LINKS
+from glmkit.model.penalty import as_penalty
 from glmkit.results.base import WaldResults
 
 _MODELS: dict[str, Callable[..., Any]] = {
@@ -36,6 +38,7 @@ _SHOWN = (
     "check",
     "compare",
 )
+_OF_PENALTY = ("strength", "l1_ratio", "unpenalized", "no_standardize", "folds", "rule")
 _FOR_ALL = ("event", "reference", "missing")
 _OWN = {"perceptron": ("learning_rate", "max_updates"), "separator": ("soft",), "lad": ()}
 
@@ -71,10 +74,22 @@ _OWN = {"perceptron": ("learning_rate", "max_updates"), "separator": ("soft",), 
 @click.option("--cov", metavar="HC0|HC1|HC2|HC3", help="Robust standard errors.")
 @click.option("--cluster", metavar="COLUMN", help="Cluster-robust standard errors.")
 @click.option("--firth", is_flag=True, help="Bias reduction; finite estimates under separation.")
+@click.option("--penalty", metavar="lasso|ridge|elastic_net", help="Shrink the coefficients.")
+@click.option(
+    "--strength",
+    type=float,
+    multiple=True,
+    help="The penalty's strength. Among several, or by default 100, cross-validation chooses.",
+)
+@click.option("--l1-ratio", type=float, help="The lasso's share of an elastic net. Default: 0.5.")
+@click.option("--unpenalized", metavar="TERM", multiple=True, help="A term to leave free.")
+@click.option("--no-standardize", is_flag=True, help="Penalise the columns on their own scales.")
+@click.option("--folds", metavar="COUNT|COLUMN", help="For choosing the strength. Default: 10.")
+@click.option("--rule", metavar="min|1se", help="Which strength to choose. Default: min.")
 @click.option("--method", metavar="irls|gradient|sgd", help="How to fit. Default: irls.")
 @click.option("--step", type=float, help="The step of a gradient method.")
 @click.option("--batch-size", type=int, help="Rows in each step of sgd.")
-@click.option("--seed", type=int, help="For sgd's shuffling.")
+@click.option("--seed", type=int, help="For sgd's shuffling, and for the folds.")
 @click.option("--max-iter", type=int, help="The most iterations.")
 @click.option("--tol", type=float, help="The step below which the fit has converged.")
 @click.option("--learning-rate", type=float, help="For the perceptron.")
@@ -211,7 +226,21 @@ def _arguments(given: dict[str, Any]) -> dict[str, Any]:
             raise GlmkitError(f"--{flag} goes with --family {name}.")
         if flag in given:
             arguments["family"] = FAMILIES[name](arguments.pop(flag))  # type: ignore[call-arg]
+    details = {name: arguments.pop(name) for name in _OF_PENALTY if name in given}
+    if details:
+        arguments["penalty"] = _penalty(given.get("penalty"), details)
     return arguments
+
+
+def _penalty(name: str | None, details: dict[str, Any]) -> gk.ElasticNet:
+    if (named := as_penalty(name)) is None:
+        raise GlmkitError(f"--{next(iter(details)).replace('_', '-')} goes with --penalty.")
+    if "l1_ratio" in details and name != "elastic_net":
+        raise GlmkitError("--l1-ratio goes with --penalty elastic_net.")
+    if details.get("folds", "").isdecimal():
+        details["folds"] = int(details["folds"])
+    standardize = not details.pop("no_standardize", False)
+    return replace(named, standardize=standardize, **details)
 
 
 def _table(result: Any, shown: dict[str, Any]) -> Any:
@@ -232,7 +261,8 @@ def _printed(result: Any, table: Any, shown: dict[str, Any], crosscheck: bool) -
 
 def _sections(result: Any, table: Any, shown: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     if "exponentiate" in shown or "ci" in shown:
-        yield f"{table.attrs['scale'].capitalize()}, with intervals", table
+        intervals = ", with intervals" if "lower" in table else ""
+        yield f"{table.attrs['scale'].capitalize()}{intervals}", table
     if "anova" in shown:
         yield "Term tests", result.anova(shown["anova"])
     for hypothesis in shown.get("wald_test", ()):

@@ -148,7 +148,19 @@ class _Builder:
             )
             for name, f in design.factors.items()
         }
-        terms = [patsy.Term([factors[name] for name in term]) for term in design.terms]
+        terms = {term: patsy.Term([factors[name] for name in term]) for term in design.terms}
+        frames = [self._columns([terms[term] for term in terms if term not in design.penalized])]
+        # On its own and with no intercept, a term gets a column for every level.
+        alone = [term for term in terms if term in design.penalized]
+        numeric = [t for t in alone if all(design.factors[name].levels is None for name in t)]
+        frames.append(self._columns([terms[term] for term in numeric]))
+        frames += [self._columns([terms[term]]) for term in alone if term not in set(numeric)]
+        frame = pd.concat(frames, axis=1)
+        if design.penalized and not set(design.names) <= set(frame):
+            raise NotImplementedError  # patsy has no way to keep a penalised factor's contrasts
+        return frame
+
+    def _columns(self, terms: list[Any]) -> pd.DataFrame:
         if not terms:
             return pd.DataFrame(index=range(len(self.columns)))
         # A left side gives patsy the number of rows even if the right is an intercept alone.

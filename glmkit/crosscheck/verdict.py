@@ -10,6 +10,7 @@ import pandas as pd
 from glmkit._util.arrays import Array, quiet
 from glmkit._util.silence import silenced
 from glmkit.crosscheck.parts import ordinal_reference, parts_reference
+from glmkit.crosscheck.penalized import penalized_reference
 from glmkit.crosscheck.raw import RawRows, raw_rows
 from glmkit.crosscheck.reference import (
     NoSuchModel,
@@ -22,6 +23,8 @@ from glmkit.errors import GlmkitError, joined
 from glmkit.families import Beta, Multinomial, Ordinal, as_family
 from glmkit.inference.sandwich import with_covariance
 from glmkit.likelihoods.tweedie import POWER
+from glmkit.linalg.blocks import Extent
+from glmkit.linalg.rows import MAIN, Rows
 from glmkit.model.fitting import fit_frame
 from glmkit.model.state import FitState
 from glmkit.solvers.steps import positive_definite
@@ -29,6 +32,7 @@ from glmkit.tables.table import Table, aligned, noted, number, wrapped
 
 TOLERANCE = 1e-5
 _MEDIAN_TOLERANCE = 1e-3
+_PENALIZED_TOLERANCE = 1e-4
 _ROUNDING = 1e-10
 _LOSS_ROUNDING = 1e-13
 # statsmodels holds the design in full and takes an SVD in each iteration.
@@ -95,12 +99,16 @@ def crosscheck(fit: FitState) -> Crosscheck:
     if fit.options.firth:
         return _lacking("Firth's bias reduction")
     size, remarks = int(min(_MOST_CELLS / width, _MOST_WORK / width**2, _MOST_ROWS)), []
+    if fit.path is not None:  # which needs no decomposition
+        size = int(min(_MOST_CELLS / width, _MOST_ROWS))
     if size < 10 * width and size < frame.counts.used:
         too_wide = f"{width:,} coefficients are too many for statsmodels to fit in good time."
         return _without_table("unavailable", too_wide)
     if fit.solution is not None and (frame.counts.used > size or not frame.source.in_memory):
         try:
-            fit = with_covariance(fit_frame(frame.sample(size), replace(fit.options, start=None)))
+            fit = with_covariance(
+                fit_frame(frame.sample(size), replace(fit.settled_options, start=None))
+            )
         except GlmkitError as error:
             too_large = "The data is too large for statsmodels, and a sample could not be fitted"
             return _without_table("unavailable", f"{too_large}: {error}")
@@ -132,6 +140,8 @@ def _lacking(what: str) -> Crosscheck:
 def _their_fit(fit: FitState, rows: RawRows) -> Reference:
     if not fit.model.has_likelihood:
         return median_reference(rows)
+    if fit.path is not None:
+        return penalized_reference(fit, rows)
     family, link = as_family(fit.options.family), fit.model.link
     if type(family) is Multinomial:
         return multinomial_reference(rows, fit.covariance)
@@ -145,6 +155,8 @@ def _their_fit(fit: FitState, rows: RawRows) -> Reference:
 def _our_errors(fit: FitState, theirs: Reference) -> dict[str, Array]:
     """Model-based and robust, from the observed information if statsmodels' are."""
     model, solution = fit.model, fit.solution
+    if not model.has_errors:
+        return {}
     if solution is not None and theirs.observed and _uses_expected(fit):
         observed = solution.objective.evaluate(solution.coef) or solution.last
         solution = replace(solution, factor=positive_definite(solution.objective, observed)[0])
@@ -161,6 +173,15 @@ def _uses_expected(fit: FitState) -> bool:
     return not fit.model.has_parts or fit.model.likelihood.information_of_parts == "expected"
 
 
+def _sizes(fit: FitState) -> Array:
+    """With no errors to go by: the coefficient that would move the predictor as far as any does."""
+    model, objective = fit.model, fit.solved().objective
+    own = [span.start + model.stack.bases[MAIN].own_columns for span in model.stack.design.spans]
+    sizes = np.zeros(len(model.coef))
+    sizes[np.concatenate(own)] = objective.length(fit.solved().coef) / objective.sizes
+    return sizes
+
+
 def _side_by_side(fit: FitState, theirs: Reference, tolerance: float) -> pd.DataFrame:
     model = fit.model
     kept = ~np.isnan(model.estimates)
@@ -168,7 +189,8 @@ def _side_by_side(fit: FitState, theirs: Reference, tolerance: float) -> pd.Data
     errors = {quantity: values[kept] for quantity, values in _our_errors(fit, theirs).items()}
     # Each quantity has a floor, so that rounding error around 0 is no difference.
     tiny = _ROUNDING * np.nan_to_num(np.abs(model.estimates[kept]), posinf=0)
-    floor = tolerance * np.nan_to_num(errors["standard error"]) + tiny
+    noise = errors["standard error"] if errors else _sizes(fit)[kept]
+    floor = tolerance * np.nan_to_num(noise) + tiny
     parts: dict[str, Any] = {"coefficient": (names, model.estimates[kept], theirs.params, floor)}
     for (quantity, ours), other in zip(
         errors.items(), (theirs.errors, theirs.robust_errors), strict=False
@@ -195,6 +217,7 @@ def _side_by_side(fit: FitState, theirs: Reference, tolerance: float) -> pd.Data
 def _judge(fit: FitState, theirs: Reference, remarks: list[str]) -> Crosscheck:
     model = fit.model
     tolerance = TOLERANCE if model.has_likelihood else _MEDIAN_TOLERANCE
+    tolerance = tolerance if fit.path is None else _PENALIZED_TOLERANCE
     frame = _side_by_side(fit, theirs, tolerance)
     table = noted(frame, warnings=map(str, fit.findings))
     remarks = [*remarks, *theirs.remarks]
@@ -219,6 +242,8 @@ def _judge(fit: FitState, theirs: Reference, remarks: list[str]) -> Crosscheck:
         return Crosscheck(
             "failed", "statsmodels failed to fit the model: its estimates are not numbers.", table
         )
+    if fit.path is not None:
+        return _judge_penalized(fit, theirs, table, remarks)
     differing = joined(dict.fromkeys(frame.index[~frame["agrees"]].get_level_values(0)))
     message = [f"statsmodels differs in: {differing}.", _who_is_lower(frame)]
     if not theirs.converged:
@@ -237,6 +262,39 @@ def _judge(fit: FitState, theirs: Reference, remarks: list[str]) -> Crosscheck:
         if frame["agrees"][np.isfinite(frame["glmkit"])].all():
             message.append("All finite quantities agree.")
     return Crosscheck("differs", " ".join([*message, *remarks]), table)
+
+
+def _judge_penalized(
+    fit: FitState, theirs: Reference, table: Table, remarks: list[str]
+) -> Crosscheck:
+    """A lasso with dependent columns has many minima, all with the same fitted values."""
+    model = fit.model
+    other = np.zeros(len(model.coef))
+    other[~np.isnan(model.estimates)] = theirs.params
+
+    def extents(rows: Rows) -> tuple[Extent, Extent]:
+        ours = model.fitted(rows)
+        return Extent.of(np.abs(replace(model, coef=other).fitted(rows) - ours)), Extent.of(ours)
+
+    gaps, means = fit.rows().rows.sum(extents)
+    if table["agrees"]["deviance"].all() and gaps.high < _PENALIZED_TOLERANCE * (
+        means.high - means.low
+    ):
+        message = (
+            "statsmodels, from the raw rows and its own start, agrees to 4 digits on the deviance "
+            "and every fitted value. Some coefficients differ, since the columns are dependent and "
+            "the lasso can share an effect among them in many ways."
+        )
+        return Crosscheck("agrees", " ".join([message, *remarks]), table)
+    differing = joined(dict.fromkeys(table.index[~table["agrees"]].get_level_values(0)))
+    ours = (
+        "The optimality conditions hold for glmkit."
+        if fit.converged
+        else "glmkit did not converge."
+    )
+    return Crosscheck(
+        "differs", " ".join([f"statsmodels differs in: {differing}.", ours, *remarks]), table
+    )
 
 
 def _who_is_lower(frame: pd.DataFrame) -> str:

@@ -1,7 +1,7 @@
 """Which columns each term gets, and their names: patsy's rules, without its dense matrices."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import product
@@ -67,8 +67,10 @@ class Layout:
     contrasts: sparse.csr_array | None
 
 
-def lay_out(terms: Sequence[Term], factors: Mapping[str, Factor]) -> Layout:
-    plan = _plan(terms, factors)
+def lay_out(
+    terms: Sequence[Term], factors: Mapping[str, Factor], penalized: Collection[Term] = ()
+) -> Layout:
+    plan = _plan(terms, factors, penalized)
     _refuse_if_too_wide(plan, factors)
     names: list[str] = []
     groups, spans, stored = [], {}, 0
@@ -93,7 +95,7 @@ def lay_out(terms: Sequence[Term], factors: Mapping[str, Factor]) -> Layout:
 
 
 def _plan(
-    terms: Sequence[Term], factors: Mapping[str, Factor]
+    terms: Sequence[Term], factors: Mapping[str, Factor], penalized: Collection[Term]
 ) -> dict[Term, list[dict[str, bool]]]:
     """For each term, its groups of factors, each marked True if it keeps all its levels."""
     numeric = {name for name, factor in factors.items() if factor.levels is None}
@@ -104,6 +106,13 @@ def _plan(
     for shared, bucket in buckets.items():
         used: set[Any] = set()
         for term in sorted(bucket, key=len):
+            if (
+                term in penalized
+            ):  # a penalty identifies every level, unless the user gave contrasts
+                plan[term] = [
+                    {name: reference_position(factors[name]) is not None for name in term}
+                ]
+                continue
             only_numbers = len(bucket) == 1 and len(shared) == len(term)
             picks = (
                 [{}] if only_numbers else pick_contrasts_for_term(patsy.Term(term), numeric, used)

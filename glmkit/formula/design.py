@@ -4,15 +4,15 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from itertools import product
+from itertools import compress, product
 
 import numpy as np
 
 from glmkit._util.arrays import Array, quiet
 from glmkit.data.columns import Columns, Labels
-from glmkit.data.text import as_numbers
+from glmkit.data.text import as_numbers, look_alikes
 from glmkit.errors import DataError, listing, nearest, quote
-from glmkit.formula.coding import Coding, Layout, lay_out
+from glmkit.formula.coding import Coding, Layout, lay_out, reference_position
 from glmkit.formula.derivative import derivative, differentiate, undefined_slope
 from glmkit.formula.dual import Dual
 from glmkit.formula.factors import Factor, level_positions
@@ -31,10 +31,12 @@ class Design:
     factors: Mapping[str, Factor]
     terms: tuple[Term, ...]
     offsets: tuple[Expression, ...] = ()
+    #: The terms under a penalty. Their factors have a column for every level.
+    penalized: frozenset[Term] = frozenset()
 
     @cached_property
     def layout(self) -> Layout:
-        return lay_out(self.terms, self.factors)
+        return lay_out(self.terms, self.factors, self.penalized)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -57,6 +59,18 @@ class Design:
     def variables(self) -> list[str]:
         """The columns that the predictors read."""
         return list(dict.fromkeys(name for term in self.terms for name in self.inputs(term)))
+
+    @cached_property
+    def open_factors(self) -> frozenset[str]:
+        """Those with no reference level in any term. A level that they never saw has no effect."""
+        if not self.penalized:
+            return frozenset()
+        closed = {name for term in self.terms if term not in self.penalized for name in term}
+        return frozenset(filter(self.is_by_level, self.factors.keys() - closed))
+
+    def is_by_level(self, name: str) -> bool:
+        """Whether a factor's columns are indicators of its levels, and not numbers or contrasts."""
+        return reference_position(self.factors[name]) is not None
 
     def inputs(self, term: Term) -> list[str]:
         """The columns that one term reads."""
@@ -106,7 +120,7 @@ class Design:
             if (listed := ~error.rows).any():
                 codes[listed] = self._positions(factor, columns.take(listed), unseen)
             return codes
-        return _codes(factor, labels, columns, unseen)
+        return _codes(factor, labels, columns, unseen, factor.name in self.open_factors)
 
     def offset(self, columns: Columns) -> Array | None:
         parts = [
@@ -211,14 +225,22 @@ class Design:
             )
 
 
-def _codes(factor: Factor, labels: Labels, columns: Columns, unseen: str) -> Array:
+def _codes(factor: Factor, labels: Labels, columns: Columns, unseen: str, is_open: bool) -> Array:
     assert factor.levels is not None
     if labels.levels == factor.levels:
         return labels.codes
     positions = level_positions(labels.levels, factor.levels)
     codes = positions.astype(np.min_scalar_type(-len(factor.levels) - 1))[labels.codes]
-    if unseen == "error" and (codes < 0).any():
-        at = int((codes < 0).argmax())
+    if unseen != "error" or codes.min(initial=0) >= 0:
+        return np.asarray(codes)
+    refused = positions < 0
+    if is_open:  # but a known level that is spelt another way must not lose its effect
+        alike = look_alikes([*factor.levels, *compress(labels.levels, refused)])
+        known = set(factor.levels)
+        misspelt = {level for group in alike if not known.isdisjoint(group) for level in group}
+        refused &= np.array([level in misspelt for level in labels.levels])
+    if refused[labels.codes].any():
+        at = int(refused[labels.codes].argmax())
         level = labels.levels[labels.codes[at]]
         raise DataError(
             f"Column {factor.name!r} has {quote(level)} in {columns.where(at)}, a level that the "
@@ -239,7 +261,7 @@ def _products(factors: list[Array]) -> list[Array | None]:
 
 
 def _cells(codings: list[Coding], values: Values) -> Array:
-    """One code for a combination of levels: 0 if any of them is omitted, else from 1 up."""
+    """One code for a combination of levels: 0 if any is omitted or unseen, else from 1 up."""
     if len(codings) == 1 and codings[0].omitted == 0:
         return values[codings[0].factor.name]
     cells, present, stride = np.ones(1, dtype=np.intp), np.ones(1, dtype=bool), 1
@@ -248,6 +270,8 @@ def _cells(codings: list[Coding], values: Values) -> Array:
         if coding.omitted is not None:
             present = present & (codes != coding.omitted)
             codes -= codes > coding.omitted
+        else:
+            present = present & (codes >= 0)
         cells, stride = cells + codes * stride, stride * coding.stored
     size = math.prod(coding.stored for coding in codings)
     return np.asarray(cells * present).astype(np.min_scalar_type(-size - 1))

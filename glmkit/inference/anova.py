@@ -21,8 +21,9 @@ from glmkit.model.fitting import for_likelihood_ratios
 from glmkit.model.model import Model
 from glmkit.model.solving import solve_submodel
 from glmkit.model.state import FitState
+from glmkit.model.statistics import log_likelihood
 from glmkit.solvers.stopping import CONVERGED
-from glmkit.tables.table import Table
+from glmkit.tables.table import Table, number
 
 _MEANINGS = {
     1: "after the terms before it",
@@ -73,13 +74,19 @@ def drop1(fit: FitState) -> Table:
         if not _containing(term, design.terms)
     ]
     title = "Each term that no other contains, dropped in turn"
-    return _tests(fit, questions, title, recode=True, by_wald=False)
+    return _tests(fit, questions, title, recode=True, by_wald=False, with_aic=True)
 
 
 def _tests(
-    fit: FitState, questions: list[Question], title: str, recode: bool, by_wald: bool
+    fit: FitState,
+    questions: list[Question],
+    title: str,
+    recode: bool,
+    by_wald: bool,
+    with_aic: bool = False,
 ) -> Table:
     model, findings = fit.model, []
+    model.require_errors("A test of terms")
     names = [":".join(question.term) for question in questions]
     by_wald = by_wald or fit.covariance != "model" or fit.options.firth
     if by_wald:
@@ -100,6 +107,9 @@ def _tests(
     test = "F" if model.df < np.inf else "chi-square" if by_wald else "likelihood-ratio chi-square"
     test = f"Wald {test}" if by_wald else test
     notes = [f"{title}; {test} tests."]
+    if with_aic:
+        frame["aic"] = _aics(fit, questions)
+        notes.append(_aic_note(fit))
     if np.isnan(chi_square).any():
         why = (
             "infinite estimates or a singular covariance"
@@ -144,6 +154,32 @@ def _likelihood_ratios(
             (size - fewer, np.maximum(worse - loss, 0.0) / np.float64(fit.model.dispersion))
         )
     return found
+
+
+def _has_aic(fit: FitState) -> bool:
+    """Whether the smaller models are fitted anyway, by a likelihood that is trusted."""
+    return fit.covariance == "model" and not fit.options.firth and fit.model.family.has_density
+
+
+def _aics(fit: FitState, questions: list[Question]) -> list[float]:
+    """Of the model without each term, with any shape estimated afresh."""
+    if not _has_aic(fit):
+        return [np.nan] * len(questions)
+    frame, others, found = fit.rows(), fit.n_params - fit.model.stack.size, []
+    for part, term, _ in progress.counting("AIC", questions):
+        design = frame.spec.designs[part]
+        smaller = design.with_terms([other for other in design.terms if other != term])
+        solution = solve_submodel(replace(frame, spec=frame.spec.with_design(part, smaller)))
+        aic = 2 * (len(solution.coef) + others - log_likelihood(solution))
+        found.append(aic if solution.status in CONVERGED else np.nan)
+    return found
+
+
+def _aic_note(fit: FitState) -> str:
+    if not _has_aic(fit):
+        return "There is no AIC with a quasi family, robust errors or Firth's method."
+    aic = number(fit.information_criteria()[0], 6)
+    return f"aic is that of the model without the term; with every term it is {aic}."
 
 
 def _wald_test(model: Model, question: Question) -> tuple[int, Wald]:

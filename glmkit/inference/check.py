@@ -20,6 +20,7 @@ from glmkit.linalg.rows import MAIN, Rows, product
 from glmkit.model.findings import Finding, Severity
 from glmkit.model.frame import bind
 from glmkit.model.options import allows_firth
+from glmkit.model.roles import GROUPS
 from glmkit.model.state import FitState
 from glmkit.tables.table import Table, wrapped
 
@@ -75,7 +76,7 @@ def _overdispersion(fit: FitState, outcomes: Outcomes) -> Iterator[Finding]:
     usable = np.isfinite(squares + spread)
     frequency, squares, spread = outcomes.frequency[usable], squares[usable], spread[usable]
     weight = frequency * np.minimum(1, 3 * count / spread)
-    expected = count - fit.n_coef / fit.counts.nobs
+    expected = count - 1 + fit.df_resid / fit.counts.nobs
     if expected <= 0 or not len(weight):
         return
     due = weight.sum() * expected
@@ -88,7 +89,9 @@ def _overdispersion(fit: FitState, outcomes: Outcomes) -> Iterator[Finding]:
         )
         better = 'family="negative_binomial"' if model.has_parts else response.if_overdispersed
         remedy = f"Look for a missing term, or use {better}"
-        if fit.is_robust:
+        if not fit.has_errors:
+            yield Finding("overdispersion", "note", f"{evidence}.", f"{remedy}.")
+        elif fit.is_robust:
             yield Finding(
                 "overdispersion",
                 "note",
@@ -141,7 +144,7 @@ def _zeros(fit: FitState, outcomes: Outcomes) -> Iterator[Finding]:
 
 def _events(fit: FitState) -> Iterator[Finding]:
     model = fit.model
-    if not model.response.is_discrete or not model.family.has_density:
+    if not (model.response.is_discrete and model.family.has_density and model.has_errors):
         return
 
     def totals(rows: Rows) -> Array:
@@ -210,7 +213,7 @@ def _missing(fit: FitState) -> Iterator[Finding]:
     alone = Design(
         replace(spec.scope, columns=tuple(dict.fromkeys(read))), {}, (), spec.design.offsets
     )
-    roles = {role: name for role, name in spec.roles.items() if role != "cluster"}
+    roles = {role: name for role, name in spec.roles.items() if role not in GROUPS}
 
     def moments(rows: Rows) -> Array:
         """Of the response per unit of exposure or trial."""

@@ -26,6 +26,8 @@ def wald_frame(
     model: Model, estimates: Array, errors: Array, alpha: float, index: Any
 ) -> pd.DataFrame:
     require_alpha(alpha)
+    if not model.has_errors:
+        return pd.DataFrame({"estimate": estimates}, index)
     errors = np.where(np.isfinite(estimates), errors, np.nan)
     statistics, margin = estimates / errors, model.critical(alpha) * errors
     values = [
@@ -40,6 +42,14 @@ def wald_frame(
     return pd.DataFrame(np.column_stack(values), index, columns)
 
 
+def exponentiated(frame: pd.DataFrame) -> pd.DataFrame:
+    """Estimates and limits as ratios, with the errors by the delta method."""
+    frame = frame.assign(**np.exp(frame.filter(["estimate", "lower", "upper"])))
+    if "std_error" in frame:
+        frame["std_error"] *= frame["estimate"]
+    return frame
+
+
 def level(alpha: float) -> str:
     return f"{100 * (1 - alpha):.10g}%"
 
@@ -50,13 +60,14 @@ def coefficient_table(fit: FitState, exponentiate: bool, ci: str, alpha: float) 
     model = fit.model
     frame = wald_frame(model, model.estimates, model.errors, alpha, model.sections.index)
     if ci == "profile":
+        model.require_errors("Profile intervals")
         frame[["lower", "upper"]] = profile_limits(fit, alpha)
     notes = [f"{level(alpha)} {'Wald' if ci == 'wald' else 'profile-likelihood'} intervals."]
+    notes = notes if model.has_errors else []
     scale = "coefficient"
     if exponentiate:
         scale = ratio_name(model)
-        frame[["estimate", "lower", "upper"]] = np.exp(frame[["estimate", "lower", "upper"]])
-        frame["std_error"] *= frame["estimate"]
+        frame = exponentiated(frame)
         others = (
             f", or in the {p} part the {ratio_name(model, p)}" for p in model.sections.parts[1:]
         )
@@ -122,6 +133,7 @@ def wald(model: Model, weights: Array, constants: Any = 0.0) -> Wald:
 
 def wald_test(fit: FitState, hypothesis: str | Sequence[str]) -> Table:
     """A joint test of hypotheses that are written with the coefficients' names."""
+    fit.model.require_errors("A Wald test")
     texts = [hypothesis] if isinstance(hypothesis, str) else hypothesis
     if not isinstance(texts, Sequence) or not texts or not all(isinstance(t, str) for t in texts):
         raise GlmkitError(

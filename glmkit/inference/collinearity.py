@@ -14,6 +14,7 @@ from glmkit.tables.table import Table
 def vif(fit: FitState) -> Table:
     """For the terms of the main part, from the model-based covariance."""
     model, design = fit.model, fit.model.spec.design
+    model.require_errors("Variance inflation")
     main = model.estimates[: sum(len(s.rows) for s in model.sections.each if s.part == MAIN)]
     if not design.has_intercept or np.isinf(main).any():
         raise GlmkitError(

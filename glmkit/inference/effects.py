@@ -15,7 +15,7 @@ from glmkit._util.arrays import Array
 from glmkit.errors import GlmkitError, LimitError, joined, quote, require_alpha, require_choice
 from glmkit.formula.design import Design
 from glmkit.formula.factors import find_level
-from glmkit.inference.coefficients import level, ratio_name, wald_frame
+from glmkit.inference.coefficients import exponentiated, level, ratio_name, wald_frame
 from glmkit.inference.reliability import examined
 from glmkit.inference.variables import Variable, as_floats, describe, grid, pick
 from glmkit.linalg.rows import MAIN
@@ -51,6 +51,7 @@ def effect(
 ) -> Table:
     """Predictions with a band along one variable, the others typical."""
     model, variables = fit.model, variables or describe(fit, "effect()")
+    query = query if model.has_errors else replace(query, interval=None)
     predictor, variable = Predictor(model, query), pick(fit, variables, name)
     varied: dict[str, Any] = {}
     if by is not None:
@@ -71,18 +72,15 @@ def effect(
     if predictor.classes is not None:
         shown["class" if "class" not in shown else "(class)"] = predictor.classes
     index = pd.MultiIndex.from_product([list(x) for x in shown.values()], names=list(shown))
-    frame = pd.DataFrame(
-        values.reshape(-1, 3), index if index.nlevels > 1 else index.get_level_values(0), LIMITS
-    )
+    index = index if index.nlevels > 1 else index.get_level_values(0)
+    frame = pd.DataFrame(values.reshape(len(index), -1), index, LIMITS[: values.shape[-1]])
     held = [
         f"{key} = {number(other.typical)}" for key, other in variables.items() if key not in varied
     ]
     if "exposure" in model.spec.roles:
         held.append("one unit of exposure")
-    return fit.table(
-        frame,
-        [f"{level(query.alpha)} confidence band" + (f", at {joined(held, 12)}." if held else ".")],
-    )
+    what = f"{level(query.alpha)} confidence band" if model.has_errors else "Predictions"
+    return fit.table(frame, [what + (f", at {joined(held, 12)}." if held else ".")])
 
 
 def _given(variable: Variable, at: Any) -> Sequence[Any] | Array:
@@ -114,6 +112,8 @@ def contrasts(
     require_choice("adjust", adjust, (None, "holm", "bonferroni", "tukey", "fdr"))
     require_alpha(alpha)
     model, variables = fit.model, describe(fit, "contrasts()")
+    if adjust is not None:
+        model.require_errors("Adjusted p-values")
     factor, within = pick(fit, variables, name), None if by is None else pick(fit, variables, by)
     if factor.levels is None or within is factor:
         raise GlmkitError(
@@ -163,12 +163,11 @@ def contrasts(
         frame.index = pd.MultiIndex.from_product([*keys.values(), labels], names=[*keys, None])
     scale = f"the {model.mean_model.links[part].name} scale"
     if exponentiate:
-        scale, frame[LIMITS] = f"the scale of the {ratio_name(model, part)}", np.exp(frame[LIMITS])
-        frame["std_error"] *= frame["estimate"]
+        scale, frame = f"the scale of the {ratio_name(model, part)}", exponentiated(frame)
     if model.has_parts:
         scale += f" of the {part} part"
     method = {
-        None: "Not adjusted for multiplicity.",
+        None: "Not adjusted for multiplicity." if model.has_errors else "",
         "tukey": "P-values and intervals: Tukey.",
     }.get(adjust, f"P-values: {adjust}; intervals: Bonferroni.")
     return fit.table(
@@ -205,9 +204,11 @@ def _adjusted(
 ) -> pd.DataFrame:
     from scipy import stats
 
+    if method is None:
+        return frame
     known = frame["p_value"].notna().to_numpy()
     p, count = frame["p_value"].to_numpy()[known], int(known.sum())
-    if method is None or count < 2:
+    if count < 2:
         return frame
     critical = model.critical(alpha / count)
     if method == "tukey":

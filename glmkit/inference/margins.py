@@ -76,9 +76,9 @@ def _notes(model: Model, frame: pd.DataFrame, alpha: float) -> list[str]:
         "trials" in roles or response.columns or response.weighted_shares
     ):
         units = "trials"
+    intervals = f"; {level(alpha)} intervals" if model.has_errors else ""
     notes = [
-        "Average change in the mean response, per unit or against the reference level; "
-        f"{level(alpha)} intervals.",
+        f"Average change in the mean response, per unit or against the reference level{intervals}.",
         f"The average is over the fitted {units}, each counted once.",
     ]
     if model.spec.offset_parts:

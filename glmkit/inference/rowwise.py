@@ -100,17 +100,20 @@ def _residual(model: Model, kind: str, seed: int | None, rows: Rows) -> Array:
 def influence(fit: FitState, frame: ModelFrame) -> Any:
     """On the coefficients of the main part."""
     parts = [MAIN, *filter(None, [fit.model.mean_model.intercept_part])]
-    return _per_row(frame, partial(_influence, fit.model, Hat.of(fit, parts)), INFLUENCE)
+    hat = Hat.of(fit, parts)
+    # The trace of the hat matrix, which a penalty makes less than the number of coefficients.
+    size = min(hat.stack.size, fit.counts.nobs - fit.df_resid)
+    return _per_row(frame, partial(_influence, fit.model, hat, size), INFLUENCE)
 
 
-def _influence(model: Model, hat: Hat, rows: Rows) -> Array:
+def _influence(model: Model, hat: Hat, size: float, rows: Rows) -> Array:
     derivatives, spread = observation_derivatives(model, rows), hat.spread(rows)
     scores = np.column_stack([derivatives.scores[a] for a in hat.predictors])
     leverage = np.einsum("nab,nba->n", as_matrices(derivatives.weights, hat.predictors), spread)
     share = leverage / len(hat.predictors)
     left = np.where(share < _FULL_LEVERAGE, 1 - share, np.nan)
     distance = np.einsum("na,nab,nb->n", scores, spread, scores)
-    cooks = distance / (left**2 * model.dispersion * hat.stack.size)
+    cooks = distance / (left**2 * model.dispersion * size)
     standardized = _residual(model, "deviance", None, rows) / np.sqrt(left * model.residual_scale)
     return np.column_stack([leverage, cooks, standardized])
 

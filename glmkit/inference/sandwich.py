@@ -24,7 +24,7 @@ _DENSE = 0.05
 def with_covariance(fit: FitState) -> FitState:
     """The fit with the covariance that its options ask for."""
     kind, model, clusters = fit.options.covariance, fit.model, None
-    if kind == "model":
+    if not fit.is_robust:
         return fit
     nobs, df = fit.counts.nobs, model.df
     small_sample = nobs / fit.df_resid if fit.df_resid > 0 else np.nan

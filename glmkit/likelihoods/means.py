@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -50,7 +50,7 @@ class MeanModel:
 
     #: False if the mean draws on several predictors.
     is_inverse_link: ClassVar[bool] = True
-    #: Whether the main part has a predictor for each class but the first.
+    #: Whether the main part has a predictor for each class, or for each but the first.
     by_class: ClassVar[bool] = False
     #: A constant part that takes the place of the main part's intercept.
     intercept_part: ClassVar[str | None] = None
@@ -104,6 +104,14 @@ class MeanModel:
     def with_classes(self, count: int) -> Self:
         """This model, once the response has shown how many classes it has."""
         return self
+
+    def symmetric(self, is_symmetric: bool = True) -> Self:
+        """With a linear predictor for every class, so that none is a reference; or without."""
+        return self
+
+    def predicted_classes(self, classes: Sequence[Any]) -> list[Any]:
+        """Those that have a linear predictor, where the main part is `by_class`."""
+        return list(classes[-self.predictors.count(MAIN) :])
 
     @cached_property
     def bounds(self) -> tuple[float, float]:

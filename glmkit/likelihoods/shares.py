@@ -68,7 +68,7 @@ class BetaLikelihood(Likelihood):
 
 
 class DirichletLikelihood(SoftmaxMean):
-    def derivatives(
+    def against_first(
         self, rows: Rows, linear: Sequence[Array], information: Information
     ) -> RowDerivatives:
         means = Linear(linear[: self.classes - 1])

@@ -1,5 +1,6 @@
 """Softmax: a linear predictor for each class but the first, all on one design."""
 
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -24,6 +25,8 @@ class SoftmaxMean(Likelihood):
     """What the multinomial and Dirichlet likelihoods share."""
 
     classes: int = 2
+    #: Whether the first class has a predictor too. Only a penalty can identify it.
+    is_symmetric: bool = False
 
     is_inverse_link = False
     by_class = True
@@ -31,10 +34,28 @@ class SoftmaxMean(Likelihood):
 
     @property
     def predictors(self) -> tuple[str, ...]:
-        return (MAIN,) * (self.classes - 1)
+        return (MAIN,) * (self.classes - 1 + self.is_symmetric)
 
     def with_classes(self, count: int) -> Self:
         return replace(self, classes=count)
+
+    def symmetric(self, is_symmetric: bool = True) -> Self:
+        return replace(self, is_symmetric=is_symmetric)
+
+    def derivatives(
+        self, rows: Rows, linear: Sequence[Array], information: Information
+    ) -> RowDerivatives:
+        if not self.is_symmetric:
+            return self.against_first(rows, linear, information)
+        contrasts = [*self._columns(linear).T, *linear[self.classes :]]
+        found = self.symmetric(False).against_first(rows, contrasts, information)
+        return _with_first(found, self.classes - 1)
+
+    @abstractmethod
+    def against_first(
+        self, rows: Rows, linear: Sequence[Array], information: Information
+    ) -> RowDerivatives:
+        """`derivatives`, where the first class's predictor is 0."""
 
     def mean(self, linear: Linear) -> Array:
         ruled_out = None
@@ -47,8 +68,9 @@ class SoftmaxMean(Likelihood):
     def mean_jacobian(self, linear: Linear) -> Array:
         mu = self.mean(linear)
         jacobian = np.zeros((*mu.shape, len(linear.values)))
-        identity = np.eye(self.classes)[:, 1:]
-        jacobian[:, :, : self.classes - 1] = mu[:, :, None] * (identity - mu[:, None, 1:])
+        first = 0 if self.is_symmetric else 1
+        identity = np.eye(self.classes)[:, first:]
+        jacobian[:, :, : self.classes - first] = mu[:, :, None] * (identity - mu[:, None, first:])
         return jacobian
 
     def margins(self, y: Array, change: Sequence[Array]) -> Array:
@@ -67,14 +89,29 @@ class SoftmaxMean(Likelihood):
         yield {MAIN: _SOFTMAX(shares).tolist()}
 
     def _columns(self, values: Sequence[Array]) -> Array:
+        """Each class's predictor, against the first's."""
+        if self.is_symmetric:
+            return np.asarray(np.array(values[1 : self.classes]) - values[0]).T
         return np.array(values[: self.classes - 1]).T
+
+
+def _with_first(found: RowDerivatives, others: int) -> RowDerivatives:
+    """Raising the first class's predictor is lowering those of all the others."""
+    weights = {(a + 1, b + 1): weight for (a, b), weight in found.weights.items()}
+    if weights:
+        for b in range(len(found.scores)):
+            weights[0, b + 1] = -np.sum(
+                [found.weights[min(a, b), max(a, b)] for a in range(others)], 0
+            )
+        weights[0, 0] = -np.sum([weights[0, b + 1] for b in range(others)], 0)
+    return RowDerivatives(found.loss, [-np.sum(found.scores[:others], 0), *found.scores], weights)
 
 
 class MultinomialLikelihood(SoftmaxMean):
     loss_is_deviance = True
     is_canonical = True
 
-    def derivatives(
+    def against_first(
         self, rows: Rows, linear: Sequence[Array], information: Information
     ) -> RowDerivatives:
         y = rows.y

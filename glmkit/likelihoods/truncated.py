@@ -170,7 +170,8 @@ class _TruncatedCounts:
     def _positive(self) -> Array:
         """1 − p(0). At y = 0 the deviance is −2·log p."""
         zeros = np.zeros_like(self.counts.mean)
-        return -np.expm1(-self.counts.family.unit_deviance(zeros, self.counts.mean) / 2)
+        deviance = self.counts.family.unit_deviance(zeros, self.counts.mean)
+        return np.asarray(-np.expm1(-deviance / 2))
 
     @property
     def mean(self) -> Array:

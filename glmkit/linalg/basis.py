@@ -62,6 +62,14 @@ class Basis:
             self, transform=transform, mixed=tuple(sorted({*self.mixed, *mixed.tolist()}))
         )
 
+    def restricted(self, keep: Array) -> tuple[Array, "Basis"]:
+        """The prepared columns that the working columns `keep` need, and their basis."""
+        if self._map is None:
+            return keep, Basis(len(keep))
+        chosen = self._map[:, keep]
+        needed = np.flatnonzero(np.diff(chosen.indptr))
+        return needed, Basis(len(keep), sparse.csr_array(chosen[needed]))
+
     def to_design(self, coef: Array) -> Array:
         """Working coefficients as coefficients of the design's columns."""
         return coef if self.transform is None else np.asarray(self.transform @ coef)

@@ -27,12 +27,13 @@ class Cholesky:
     lower: Array
 
     @classmethod
-    def of(cls, gram: Array) -> "Cholesky | None":
-        """None if the matrix is not positive definite."""
+    def of(cls, gram: Array, eliminating: bool = True) -> "Cholesky | None":
+        """None if the matrix is not positive definite. `eliminating` looks for such a block."""
         diagonal = gram.diagonal()
         if not ((diagonal > 0) & (diagonal < np.inf)).all():
             return None
-        scale, block = 1 / np.sqrt(diagonal), _diagonal_block(gram)
+        scale = 1 / np.sqrt(diagonal)
+        block = _diagonal_block(gram) if eliminating else slice(0, 0)
         rest: Array | slice = slice(None)
         if block.stop:
             rest = np.r_[: block.start, block.stop : len(gram)]

@@ -126,6 +126,34 @@ class CodedMatrix:
             self.width + other.width,
         )
 
+    def select(self, columns: Array) -> "CodedMatrix":
+        """Only the columns at these sorted positions."""
+        if len(columns) == self.width:
+            return self
+        place = np.full(self.width, -1)
+        place[columns] = np.arange(len(columns))
+        categorical = []
+        for block in self.categorical:
+            if (kept := place[block.at] >= 0).all():
+                categorical.append(block._replace(at=place[block.at]))
+            elif kept.any():
+                codes = np.append(0, np.cumsum(kept) * kept)[block.codes]
+                categorical.append(CategoricalBlock(codes, block.values, place[block.at[kept]]))
+        kept = place[self.dense_at] >= 0
+        dense_at = place[self.dense_at[kept]]
+        return CodedMatrix(self.dense[kept], dense_at, tuple(categorical), len(columns))
+
+    def squared_deviations(self, weights: Array, means: Array) -> Array:
+        """Σ w·(x − mean)² for each column. Numeric columns lose no digits to a large mean."""
+        totals = np.zeros(self.width)
+        deviations = self.dense - means[self.dense_at, None]
+        totals[self.dense_at] = np.square(deviations, out=deviations) @ weights
+        for block in self.categorical:
+            values = block.scale(np.ones(len(self))) - np.append(0.0, means[block.at])[block.codes]
+            elsewhere = np.maximum(weights.sum() - block.totals(weights), 0.0)
+            totals[block.at] = block.totals(weights * values**2) + elsewhere * means[block.at] ** 2
+        return totals
+
     def absolute(self) -> "CodedMatrix":
         categorical = tuple(
             s if s.values is None else s._replace(values=np.abs(s.values)) for s in self.categorical
@@ -198,6 +226,15 @@ class CodedMatrix:
         for left, right in combinations_with_replacement(entries, 2):
             total += (1 if left is right else 2) * left[1] * right[1] * square[left[0], right[0]]
         return total
+
+    def transposed(self) -> Array:
+        """Xᵀ in full."""
+        result = np.zeros((self.width, len(self)))
+        result[self.dense_at] = self.dense
+        for block in self.categorical:
+            columns, values = self._entries(block)
+            result[columns, np.arange(len(self))] += values
+        return result
 
     def to_sparse(self) -> sparse.csr_array:
         entries = [self._entries(block) for block in self.categorical]

@@ -110,6 +110,30 @@ class Stack:
                 linear[-1] += offsets[part]
         return linear
 
+    def dot_each(
+        self, matrices: Matrices, coefs: Array, offsets: Mapping[str, Array]
+    ) -> list[Array]:
+        """As `dot`, for each row of `coefs` in one matrix product. The first axis is theirs."""
+        linear = []
+        for part, span in zip(self.predictors, self.spans, strict=True):
+            if part not in matrices:
+                linear.append(coefs[:, span.start])
+                continue
+            linear.append(matrices[part].dot(self.bases[part].expand(coefs[:, span].T)).T)
+            if part in offsets:
+                linear[-1] += offsets[part]
+        return linear
+
+    def tdot_each(self, matrices: Matrices, values: Array) -> Array:
+        """As `tdot`, for values with axes (predictor, fit, row). It gives a row for each fit."""
+        products = [
+            self.bases[part].reduce(matrices[part].tdot(own.T)).T
+            if part in matrices
+            else own.sum(axis=1, keepdims=True)
+            for part, own in zip(self.predictors, values, strict=True)
+        ]
+        return np.concatenate(products, axis=1)
+
     def bound(self, matrices: Matrices, coef: Array) -> list[Array]:
         """|X|·|coef| for each predictor, against which rounding error in `dot` is judged."""
         absolute = {part: matrix.absolute() for part, matrix in matrices.items()}

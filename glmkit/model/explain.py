@@ -74,11 +74,24 @@ def aliasing(model: Model) -> Finding:
     )
 
 
+def limits(model: Model) -> Iterator[Finding]:
+    """Of a penalised fit, in which only a free coefficient of another part can be infinite."""
+    if names := model.sections.columns_where(np.isinf(model.estimates)):
+        yield Finding(
+            "separation",
+            "serious",
+            f"{joined(names)} has no finite estimate: the penalty leaves it free, and the "
+            "likelihood is highest at its limit.",
+            "Leave out that part, or penalise the term.",
+        )
+
+
 def _weights(state: FitState) -> Iterator[Finding]:
     """Where φ is fixed, a weight of w counts as w rows. Few users mean that."""
     model = state.model
     is_fixed = model.response.is_discrete and not model.family.estimates_dispersion
-    if "weights" not in model.spec.roles or not is_fixed or model.response.weighted_shares:
+    has_weights = "weights" in model.spec.roles and not model.response.weighted_shares
+    if not (has_weights and is_fixed and state.has_errors):
         return
 
     def totals(rows: Rows) -> Array:

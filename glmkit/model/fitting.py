@@ -16,10 +16,10 @@ from glmkit.model.findings import Finding
 from glmkit.model.frame import ModelFrame
 from glmkit.model.model import Model
 from glmkit.model.options import Options
+from glmkit.model.penalized import fit_penalized
 from glmkit.model.separated import separation_findings
-from glmkit.model.solving import solve_frame, solve_submodel
+from glmkit.model.solving import model_of, solve_frame, solve_submodel
 from glmkit.model.state import FitState
-from glmkit.solvers.solve import Solution
 
 # A row's standard deviation has collapsed at this share of its mean: rounding error, or if the
 # fit did not converge, on its way there. For a mean of 0, the log dispersions span this much.
@@ -30,33 +30,48 @@ _WIDEST_SPAN = 60.0
 
 def fit_frame(frame: ModelFrame, options: Options) -> FitState:
     """Solve, estimate φ, and say what the reader must know."""
-    solution = solve_frame(frame, options)
-    model = _model(frame, solution)
-    likelihood = model.likelihood
-    if (beyond := likelihood.beyond(model.constants)) is not None:
+    penalty = options.elastic_net
+    state = (
+        _plain_fit(frame, options) if penalty is None else fit_penalized(frame, options, penalty)
+    )
+    model = state.model
+    if (beyond := model.likelihood.beyond(model.constants)) is not None:
         return _limiting_fit(frame, options, *beyond)
-    df_resid = frame.counts.nobs - len(model.shown)
-    if likelihood.uses_pearson:
-        pearson = frame.rows.sum(lambda rows: _pearson(model, rows))
-        dispersion = float(pearson / df_resid) if df_resid > 0 else np.nan
-        covariance = model.covariance * dispersion
-        model = replace(model, covariance=covariance, dispersion=dispersion, df=df_resid)
-    state = FitState(
+    if model.likelihood.uses_pearson:
+        state = _with_pearson(state)
+    if DISPERSION in model.stack.members and not model.response.is_discrete:
+        _refuse_collapse(state)
+    found = (*explain.findings(state), *_separation(state), *state.findings)
+    return replace(state, findings=found)
+
+
+def _plain_fit(frame: ModelFrame, options: Options) -> FitState:
+    solution = solve_frame(frame, options)
+    model = model_of(frame, solution, solution.inverse_information())
+    return FitState(
         model,
         options,
         frame.counts,
         options.method,
         solution.status,
         covariance="model",
-        n_params=model.stack.size + (likelihood.uses_pearson and likelihood.family.has_density),
-        df_resid=df_resid,
+        n_params=model.stack.size,
+        df_resid=frame.counts.nobs - len(model.shown),
         losses=tuple(solution.losses),
         frame=frame,
         solution=solution,
     )
-    if DISPERSION in model.stack.members and not model.response.is_discrete:
-        _refuse_collapse(state)
-    return replace(state, findings=(*explain.findings(state), *_separation(state)))
+
+
+def _with_pearson(state: FitState) -> FitState:
+    model, df_resid = state.model, state.df_resid
+    assert state.frame is not None
+    pearson = state.frame.rows.sum(lambda rows: _pearson(model, rows))
+    dispersion = float(pearson / df_resid) if df_resid > 0 else np.nan
+    scaled = replace(
+        model, covariance=model.covariance * dispersion, dispersion=dispersion, df=df_resid
+    )
+    return replace(state, model=scaled, n_params=state.n_params + model.family.has_density)
 
 
 def _limiting_fit(
@@ -83,13 +98,6 @@ def for_likelihood_ratios(fit: FitState) -> FitState:
     return fit_frame(frame, Options(model.family, model.link))
 
 
-def _model(frame: ModelFrame, solution: Solution) -> Model:
-    stack = solution.objective.stack
-    aliases = {part: rank.aliases for part, rank in solution.ranks.items() if rank.aliases}
-    coef, covariance = stack.to_design(solution.coef), solution.inverse_information()
-    return Model(frame.spec, frame.mean_model, stack, coef, covariance, aliases, solution.direction)
-
-
 def _pearson(model: Model, rows: Rows) -> Array:
     distribution = model.distribution(rows, 1.0)
     residuals = model.likelihood.modelled(rows.y) - distribution.mean
@@ -97,11 +105,14 @@ def _pearson(model: Model, rows: Rows) -> Array:
 
 
 def _separation(state: FitState) -> list[Finding]:
+    if state.path is not None:
+        return list(explain.limits(state.model))
     if state.options.step is None:
         return separation_findings(state.model, state.solved())
     # A given step runs as written, and cannot tell an infinite estimate from a slow one.
     limit = solve_submodel(state.rows())
-    return separation_findings(_model(state.rows(), limit), limit, is_reached=False)
+    model = model_of(state.rows(), limit, limit.inverse_information())
+    return separation_findings(model, limit, is_reached=False)
 
 
 def _refuse_collapse(state: FitState) -> None:

@@ -21,6 +21,7 @@ from glmkit.linalg.blocks import Blocks, MemoryBlocks
 from glmkit.linalg.rows import MAIN, Rows
 from glmkit.model.classes import RESPONSES
 from glmkit.model.options import Options
+from glmkit.model.penalty import penalized_terms
 from glmkit.model.response import Evidence
 from glmkit.model.roles import SIZES, role_values, with_roles
 from glmkit.model.spec import ModelSpec
@@ -126,6 +127,9 @@ def model_frame(
     )
     learned = Design(scope, learn_factors(list(factors.values()), scope, columns, reference), ())
     designs = {part: _design(learned, each, part, model) for part, each in parsed.items()}
+    if (penalty := options.elastic_net) is not None:
+        penalized = penalized_terms(penalty, designs)
+        designs = {part: replace(d, penalized=penalized[part]) for part, d in designs.items()}
     spec = ModelSpec(formula, designs, response, roles, takes_arrays)
     model = model.with_classes(len(response.classes))
     _check_parts(spec, model)

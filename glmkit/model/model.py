@@ -24,6 +24,10 @@ from glmkit.model.spec import ModelSpec
 # A sum this small beside its terms is rounding error: on a row, and in a hypothesis.
 _ROW_ROUNDING = 1e-11
 _ROUNDING = 1e-9
+WHY_NO_ERRORS = (
+    "The penalty pulls the estimates towards 0 by an unknown amount, and the same rows chose which "
+    "to keep, so standard errors, p-values and intervals would not hold."
+)
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,18 @@ class Model:
     def has_likelihood(self) -> bool:
         """True also of quasi-likelihoods."""
         return isinstance(self.mean_model, Likelihood)
+
+    @property
+    def has_errors(self) -> bool:
+        return len(self.covariance) == self.stack.size
+
+    def require_errors(self, purpose: str) -> None:
+        """For what rests on standard errors. Of the models that get this far, only one has none."""
+        if not self.has_errors:
+            raise GlmkitError(
+                f"{purpose} would mislead for a penalised fit. {WHY_NO_ERRORS} Judge it with "
+                "score() or cross_validate(), or fit again without penalty=."
+            )
 
     @property
     def mean_variables(self) -> list[str]:
@@ -135,6 +151,8 @@ class Model:
 
     @cached_property
     def errors(self) -> Array:
+        if not self.has_errors:
+            return np.full(len(self.estimates), np.nan)
         variances = self.reported_covariance().diagonal()
         return np.where(np.isfinite(self.estimates), np.sqrt(np.abs(variances)), np.nan)
 
@@ -227,6 +245,8 @@ class Model:
         return estimates, weights if transform is None else np.asarray(weights @ transform)
 
     def standard_errors(self, working: Array) -> Array:
+        if not self.has_errors:
+            return np.full(len(working), np.nan)
         return np.asarray(np.sqrt(np.abs(((working @ self.covariance) * working).sum(axis=1))))
 
 

@@ -12,6 +12,7 @@ from glmkit.likelihoods.base import Likelihood
 from glmkit.likelihoods.dispersion import DISPERSION
 from glmkit.likelihoods.zeros import ZERO
 from glmkit.links import CLogLog, Log, as_link
+from glmkit.model.penalty import ElasticNet, as_penalty
 from glmkit.model.roles import ROLES
 from glmkit.solvers.stopping import Control
 
@@ -41,6 +42,7 @@ class Options:
     cov: str | None = None
     cluster: Any = None
     firth: bool = False
+    penalty: Any = None
     method: str = "irls"
     seed: int | None = None
     start: Any = None
@@ -64,6 +66,8 @@ class Options:
                 require_positive(name, value, whole=name in ("max_iter", "batch_size"))
         if (self.step and self.method == "irls") or (self.batch_size and self.method != "sgd"):
             raise GlmkitError('step= is for method="gradient" or "sgd", and batch_size= for "sgd".')
+        if self.elastic_net is not None:
+            self._check_penalty()
         if self.cov is not None:
             require_choice("cov", self.cov, (*COVARIANCES, "cluster"))
             if (self.cluster is None) == (self.cov == "cluster"):
@@ -71,6 +75,17 @@ class Options:
                     "cluster= names the clusters and sets the covariance itself. Give it without "
                     "cov=."
                 )
+
+    def _check_penalty(self) -> None:
+        clashes = {
+            "cov": (self.cov is not None, "a penalised fit has no standard errors"),
+            "firth": (self.firth, "Firth's method is a penalty of its own"),
+            "method": (self.method != "irls", "a penalised fit is by IRLS"),
+            "start": (self.start is not None, "each strength starts from the one before it"),
+        }
+        for name, (is_given, why) in clashes.items():
+            if is_given:
+                raise GlmkitError(f"{name}= does not go with penalty=, since {why}. Leave one out.")
 
     @classmethod
     def names(cls) -> list[str]:
@@ -99,7 +114,14 @@ class Options:
 
     @property
     def roles(self) -> dict[str, Any]:
-        return {role: getattr(self, role) for role in ROLES if getattr(self, role) is not None}
+        roles = {role: getattr(self, role) for role in ROLES if getattr(self, role) is not None}
+        if (penalty := self.elastic_net) is not None and isinstance(penalty.folds, str):
+            roles["folds"] = penalty.folds
+        return roles
+
+    @property
+    def elastic_net(self) -> ElasticNet | None:
+        return as_penalty(self.penalty)
 
     @property
     def formulas(self) -> dict[str, str]:
@@ -156,7 +178,7 @@ class Options:
             raise GlmkitError(
                 'firth=True is for Bernoulli, binomial and Poisson models, with method="irls".'
             )
-        return likelihood
+        return likelihood if self.penalty is None else likelihood.symmetric()
 
 
 def allows_firth(likelihood: Likelihood) -> bool:

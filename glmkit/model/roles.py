@@ -15,6 +15,8 @@ from glmkit.families.support import fractional
 ROLES = ("weights", "freq_weights", "offset", "exposure", "trials", "cluster")
 SIZES = ("weights", "freq_weights", "trials")
 SHIFTS = ("offset", "exposure")
+#: The roles that only group the fitted rows. A penalty names its column of folds.
+GROUPS = ("cluster", "folds")
 
 
 def with_roles(source: Source, given: Mapping[str, Any]) -> tuple[Source, dict[str, str]]:

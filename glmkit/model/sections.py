@@ -66,7 +66,8 @@ class Sections:
             if part == self.model.intercept_part:
                 add(part, part, tuple(f"{low}|{high}" for low, high in pairwise(classes)), end)
             elif part == MAIN and self.model.by_class:
-                for label, span in zip(classes[1:], self.stack.spans, strict=False):
+                labels = self.model.predicted_classes(classes)
+                for label, span in zip(labels, self.stack.spans, strict=False):
                     add(part, label, self.spec.design.names, span.stop)
             else:
                 hidden = part == MAIN and self.model.intercept_part is not None

@@ -14,6 +14,7 @@ from glmkit.likelihoods.means import MeanModel
 from glmkit.linalg.basis import Basis
 from glmkit.linalg.rows import MAIN
 from glmkit.model.frame import ModelFrame
+from glmkit.model.model import Model
 from glmkit.model.options import Options
 from glmkit.model.sections import shown_parts
 from glmkit.model.spec import ModelSpec
@@ -28,17 +29,26 @@ def solve_frame(frame: ModelFrame, options: Options) -> Solution:
     if options.start is not None:
         hidden = np.zeros(int(frame.mean_model.intercept_part is not None))
         start = np.append(hidden, start_values(options.start, frame.spec, frame.mean_model).T)
-    problem = replace(_problem(frame), penalty=Firth() if options.firth else None, start=start)
+    problem = replace(problem_of(frame), penalty=Firth() if options.firth else None, start=start)
     return solve(problem, options.control)
 
 
 def solve_submodel(frame: ModelFrame, bases: Mapping[str, Basis] | None = None) -> Solution:
     """A fit for a test. `bases` may drop any columns of a part but its intercept."""
-    problem = _problem(frame)
+    problem = problem_of(replace(frame, mean_model=frame.mean_model.symmetric(False)))
     return solve(replace(problem, bases={**problem.bases, **(bases or {})}), Control())
 
 
-def _problem(frame: ModelFrame) -> Problem:
+def model_of(frame: ModelFrame, solution: Solution, covariance: Array) -> Model:
+    """The estimates, apart from the rows."""
+    stack = solution.objective.stack
+    aliases = {part: rank.aliases for part, rank in solution.ranks.items() if rank.aliases}
+    coef = stack.to_design(solution.coef)
+    return Model(frame.spec, frame.mean_model, stack, coef, covariance, aliases, solution.direction)
+
+
+def problem_of(frame: ModelFrame) -> Problem:
+    """What the solver needs of a frame."""
     spec, likelihood = frame.spec, frame.mean_model
     assert isinstance(likelihood, Likelihood)
     has_parts = len(shown_parts(spec, likelihood)) > 1

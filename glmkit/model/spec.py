@@ -123,7 +123,8 @@ class ModelSpec:
                 if factor.levels is not None:
                     is_new = values[name] < 0
                     unknown |= is_new & (self.unseen == "nan")
-                    values[name] = np.where(is_new, reference_position(factor) or 0, values[name])
+                    reference = -1 if name in design.open_factors else reference_position(factor)
+                    values[name] = np.where(is_new, reference or 0, values[name])
             matrices[part] = design.matrix(columns, values)
         return matrices, unknown
 

@@ -12,8 +12,10 @@ from glmkit._util.arrays import quiet
 from glmkit.errors import GlmkitError, require_choice
 from glmkit.model.findings import Finding
 from glmkit.model.frame import ModelFrame, RowCounts, bind
-from glmkit.model.model import Model
+from glmkit.model.model import WHY_NO_ERRORS, Model
 from glmkit.model.options import Options
+from glmkit.model.penalty import PenaltyPath
+from glmkit.model.roles import GROUPS
 from glmkit.model.spec import UNSEEN
 from glmkit.model.statistics import Statistics
 from glmkit.solvers.solve import Solution
@@ -44,6 +46,8 @@ class FitState:
     #: The loss at the start and after each step.
     losses: tuple[float, ...] = ()
     clusters: int | None = None
+    #: Of a penalised fit.
+    path: PenaltyPath | None = None
     #: As far as they have been computed.
     statistics: dict[str, Any] = field(default_factory=dict)
     frame: ModelFrame | None = None
@@ -64,7 +68,14 @@ class FitState:
 
     @property
     def is_robust(self) -> bool:
-        return self.options.covariance != "model"
+        return self.has_errors and self.options.covariance != "model"
+
+    @property
+    def settled_options(self) -> Options:
+        """With the strength that cross-validation chose, so that no fit need choose it again."""
+        return (
+            self.options if self.path is None else replace(self.options, penalty=self.path.chosen)
+        )
 
     def rows(self, purpose: str = "This") -> ModelFrame:
         """The fitted rows, or an error that says what needs them."""
@@ -88,7 +99,7 @@ class FitState:
             return self
         spec = self.model.spec
         source = spec.source(data, spec.columns)
-        roles = {role: name for role, name in spec.roles.items() if role != "cluster"}
+        roles = {role: name for role, name in spec.roles.items() if role not in GROUPS}
         if roles.get("weights") == "(weights)" and "(weights)" not in source.names:
             del roles["weights"]  # what would use them says so
         frame = bind(replace(spec, roles=roles, unseen=unseen), self.model.mean_model, source)
@@ -141,6 +152,8 @@ class FitState:
         notes = list(notes)
         if self.covariance not in ("model", "none"):
             notes.append(f"Standard errors: {self.errors_in_words}.")
+        if self.path is not None:
+            notes.append(f"Penalised by the {self.path.name}. {WHY_NO_ERRORS}")
         if self.model.response.is_classifier:
             attrs["outcome"] = self.model.describe({})
         return noted(frame, notes, map(str, (*self.findings, *findings)), **attrs)

@@ -62,7 +62,10 @@ class Statistics:
     def shape_error(self) -> float:
         """Of θ, the precision or the power. NaN if it has none."""
         model, objective = self.model, self.solution.objective
-        if not model.constants or not 0 < (model.family.shape_value or 0) < np.inf:
+        if (
+            not (model.constants and model.has_errors)
+            or not 0 < (model.family.shape_value or 0) < np.inf
+        ):
             return np.nan
         part, value = list(model.constants.items())[-1]
         if model.likelihood.is_shape_orthogonal and not model.has_parts:  # as R's glm.nb has it

@@ -14,7 +14,7 @@ from glmkit.inference import effects
 from glmkit.inference.quality import Outcomes
 from glmkit.inference.variables import Variable, as_floats, describe, grid
 from glmkit.linalg.rows import MAIN
-from glmkit.model.predict import Query
+from glmkit.model.predict import LIMITS, Query
 from glmkit.model.state import FitState
 from glmkit.report import style, words
 from glmkit.report.style import GREY, PALE
@@ -98,10 +98,12 @@ def forest_series(
         spans = [design.layout.spans[term] for term in plain or design.terms]
         spans = [span for span in spans if section.rows_of(span)]
         rows = pd.DataFrame(table).iloc[[row for span in spans for row in section.rows_of(span)]]
+        rows = rows.set_axis([prefix + named[at] for span in spans for at in span])
+        if fit.path is not None and part and len(rows) > MOST_ROWS:  # the largest come first
+            sizes = np.abs(model.estimates[[r for span in spans for r in section.rows_of(span)]])
+            rows = rows.iloc[np.argsort(-sizes, kind="stable")]
         key = str(section.key) if model.mean_model.by_class and section.part == MAIN else ""
-        series.setdefault(key, []).append(
-            rows.set_axis([prefix + named[at] for span in spans for at in span])
-        )
+        series.setdefault(key, []).append(rows)
     return {key: pd.concat(frames) for key, frames in series.items()}
 
 
@@ -115,7 +117,7 @@ def effect(
     part: str | None = None,
 ) -> Any:
     table = effects.effect(fit, name, by, None, Query(interval="confidence", part=part), variables)
-    frame, keys = pd.DataFrame(table), list(table.index.names)
+    frame, keys = pd.DataFrame(table).reindex(columns=LIMITS), list(table.index.names)
     variable = variables[keys[by is not None]]
     others = [key for key in keys if key != variable.name]
     groups = (

@@ -22,7 +22,7 @@ from glmkit.inference.variables import Variable, describe
 from glmkit.linalg.rows import MAIN
 from glmkit.model.state import FitState
 from glmkit.report import diagnostic_charts as charts
-from glmkit.report import estimate_charts, words
+from glmkit.report import estimate_charts, penalty_charts, words
 from glmkit.tables.table import number
 
 _MOST_EFFECTS = 10
@@ -90,7 +90,7 @@ def forests(
     for part, design in fit.model.spec.designs.items():
         if part == MAIN or design.ordered_terms:
             ratio = ratio_if_any(fit.model, part)
-            values = np.exp(table[["estimate", "lower", "upper"]]) if ratio else table
+            values = np.exp(table.filter(["estimate", "lower", "upper"])) if ratio else table
             title = f"Estimates, {part} part" if len(fit.model.spec.designs) > 1 else "Estimates"
             pictures += forest(
                 gallery, estimate_charts.forest_series(fit, values, labels, part), ratio, title
@@ -108,7 +108,7 @@ def forest(
     if any("lower" in table for table in series.values()):
         caption = "Points are estimates, and lines 95% intervals. The dashed line is no effect."
     if shown < count:
-        caption += f" Only the first {shown} of {count:,} are drawn."
+        caption += f" Only {shown} of the {count:,} are drawn."
     height = 0.9 + shown * (0.16 + 0.09 * len(series)) + 0.3 * (len(series) > 1)
     return list(
         gallery.draw(title, caption, estimate_charts.forest, series, ratio, size=(5.6, height))
@@ -122,7 +122,7 @@ def effects(
     if fit.frame is None:
         return [], ""
     variables, pictures, names = describe(fit, ""), list[Picture](), fit.model.spec.variables
-    if fit.has_errors:
+    if fit.has_errors or fit.model.has_likelihood:
         for name, part in _effects_shown(fit):
             by = _partner(fit, variables, name)
             title = labels.get(name, name) + (f", by {labels.get(by, by)}" if by else "")
@@ -138,11 +138,12 @@ def effects(
         ),
         12,
     )
+    bands = " with 95% confidence bands" if fit.has_errors else ""
     text = (
-        "Predictions with 95% confidence bands, as one variable changes and the others stay at "
+        f"Predictions{bands}, as one variable changes and the others stay at "
         f"their mean or commonest level: {held}. Grey bars show where the data lies."
     )
-    text += f" Only the first {_MOST_EFFECTS} of {len(names)} variables are drawn." * (
+    text += f" Only {_MOST_EFFECTS} of the {len(names):,} variables are drawn." * (
         len(names) > _MOST_EFFECTS
     )
     text += " Rates are per unit of exposure." * ("exposure" in fit.model.spec.roles)
@@ -165,6 +166,8 @@ def _effects_shown(fit: FitState) -> list[tuple[str, str | None]]:
     """Variables against the overall mean, then against each other part's own quantity."""
     spec = fit.model.spec
     on_mean = fit.model.mean_variables
+    if fit.path is not None:
+        on_mean = [name for name in penalty_charts.variables_by_size(fit) if name in on_mean]
     shown: list[tuple[str, str | None]] = [(name, None) for name in on_mean[:_MOST_EFFECTS]]
     for part, design in spec.designs.items():
         if part != MAIN:
@@ -239,7 +242,7 @@ def quality(gallery: Gallery, fit: FitState, outcomes: Outcomes) -> Iterator[Pic
 
 
 def residuals(gallery: Gallery, fit: FitState, outcomes: Outcomes) -> Iterator[Picture]:
-    if not fit.has_errors or np.isnan(fit.model.dispersion):
+    if not (fit.has_errors or fit.model.has_likelihood) or np.isnan(fit.model.dispersion):
         return
     if not fit.model.mean_model.by_class:
         values, name = charts.best_residuals(fit)
@@ -267,8 +270,23 @@ def residuals(gallery: Gallery, fit: FitState, outcomes: Outcomes) -> Iterator[P
         yield from gallery.draw("Influence", caption, charts.influence, fit)
 
 
+def penalty(gallery: Gallery, fit: FitState) -> Iterator[Picture]:
+    """Nothing, unless a strength was chosen among several."""
+    if fit.path is not None and fit.path.folds:
+        caption = (
+            "Each curve is a coefficient times its column's standard deviation. The dashed line "
+            "marks the strength that was chosen."
+        )
+        yield from gallery.draw("Path of the coefficients", caption, penalty_charts.path, fit)
+        caption = (
+            "The mean deviance on held-out rows, with one standard error either side. Look for a "
+            "lowest point between the two ends."
+        )
+        yield from gallery.draw("Cross-validation", caption, penalty_charts.cross_validation, fit)
+
+
 def history(gallery: Gallery, fit: FitState) -> Iterator[Picture]:
-    if len(fit.losses) > 2:
+    if len(fit.losses) > 2 and fit.path is None:
         yield from gallery.draw(
             "Iteration history",
             f"{words.progress(fit)}.",

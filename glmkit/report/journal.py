@@ -15,7 +15,7 @@ from glmkit.inference.anova import anova
 from glmkit.inference.coefficients import coefficient_table, ratio_if_any
 from glmkit.inference.profile import why_no_profile
 from glmkit.linalg.rows import MAIN, Rows, scaled
-from glmkit.model.model import Model
+from glmkit.model.model import WHY_NO_ERRORS, Model
 from glmkit.model.sections import Section
 from glmkit.model.state import FitState
 from glmkit.report import words
@@ -146,6 +146,8 @@ def _blocks(
             head, lines = Line(head.label, lines[0].cells, lines[0].remark), []
         if term and tests is not None:
             head.cells["test"] = p_text(tests["p_value"][":".join(term)])
+        if not model.has_errors and len(lines) > room:  # a lasso's zeros make room first
+            lines.sort(key=lambda line: line.cells.get("estimate") == figure(0.0))
         if len(lines) > room:
             lines[room:] = [Line("…", remark=f"{len(lines) - room:,} more, in fit.table()")]
         blocks.append(TermBlock(head, lines))
@@ -158,6 +160,8 @@ def _estimates(fit: FitState) -> tuple[pd.DataFrame, str, list[str]]:
             "A halfspace has no likelihood, and so no standard errors. Only the weights' signs "
             "and ratios matter."
         )
+        if fit.path is not None:
+            note = f"The fit is penalised. {WHY_NO_ERRORS}"
         return pd.DataFrame({"estimate": fit.model.estimates}), "", [note]
     possible = fit.solution is not None and why_no_profile(fit) is None
     cheap = (
@@ -237,7 +241,9 @@ def _counts(fit: FitState, design: Design) -> dict[Term, Array]:
         columns = [repeats]
         if has_events:
             events = scaled(rows.y, rows.repeats)
-            columns += list(events.T[1:] if events.ndim > 1 else [events])
+            columns += list(
+                events.T[-len(model.stack.members[MAIN]) :] if events.ndim > 1 else [events]
+            )
         return tuple(
             np.array(
                 [

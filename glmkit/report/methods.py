@@ -13,6 +13,7 @@ from glmkit.families import FAMILIES
 from glmkit.families.base import ExponentialFamily
 from glmkit.linalg.rows import MAIN
 from glmkit.links import LINKS, Link
+from glmkit.model.penalty import ElasticNet
 from glmkit.model.state import FitState
 from glmkit.report import words
 from glmkit.report.journal import Journal
@@ -46,6 +47,8 @@ def _typed(name: str, value: Any) -> str:
     """An option as source code. Values for each row are named, never listed."""
     if isinstance(value, ExponentialFamily):
         return f"gk.{value!r}" if type(value) is FAMILIES.get(value.name) else repr(value)
+    if isinstance(value, ElasticNet):
+        return f"gk.{value!r}"
     if isinstance(value, Link):
         return repr(value.name) if value == LINKS.get(value.name) else repr(value)
     if isinstance(value, type):
@@ -79,6 +82,7 @@ def paragraph(fit: FitState, table: Journal, labels: Mapping[str, str], confirme
     if model.has_likelihood:
         criterion = "maximum likelihood" if model.family.has_density else "quasi-likelihood"
         criterion = "Firth's bias reduction" if fit.options.firth else criterion
+        criterion = criterion if fit.path is None else f"penalised {criterion}"
         how = (
             f"with a generalized linear model ({words.family(fit)}), fitted by {criterion} "
             f"through{how[2:]}"
@@ -93,6 +97,11 @@ def paragraph(fit: FitState, table: Journal, labels: Mapping[str, str], confirme
             sentences.append(f"{predictor} was {f'linear in {terms}' if terms else 'constant'}.")
         elif terms:
             sentences.append(f"The terms were {terms}.")
+    if fit.path is not None:
+        scaled = ", on standardised columns" if fit.path.chosen.standardize else ""
+        sentences.append(
+            f"The penalty{scaled}{',' if scaled else ''} was the {words.penalty(fit)['Penalty']}."
+        )
     roles = words.roles(fit).items()
     sentences += [
         f"{role}: {column}." for role, column in roles if role not in ("Exposure", "Trials")

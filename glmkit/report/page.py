@@ -73,7 +73,7 @@ def _contents(
     outcomes = own if judged is fit else quality.Outcomes.of(judged)
     findings = check.check(fit) if fit.solution else check.as_table(fit.findings)
     progress.step("the cross-check")
-    second = crosscheck(fit) if has_rows and fit.has_errors else None
+    second = crosscheck(fit) if has_rows and (fit.has_errors or model.has_likelihood) else None
     table = journal(fit, labels)
     effects, effects_text = figures.effects(gallery, fit, labels)
     response = model.response.name
@@ -94,6 +94,7 @@ def _contents(
         "fold_after": FOLD_AFTER,
         "warnings": list(map(str, fit.findings)),
         "forest": figures.forests(gallery, fit, table.estimates, labels),
+        "penalty": list(figures.penalty(gallery, fit)),
         "effects": effects,
         "effects_text": effects_text,
         "statistics": words.statistics(fit),
@@ -117,7 +118,8 @@ def _formulas(fit: FitState) -> str:
 
 def _sentence(fit: FitState, labels: Mapping[str, str]) -> str:
     family = "" if fit.method in words.LINEAR else f" Family: {words.family(fit)}."
-    return f"This model predicts {fit.model.describe(labels)}.{family}"
+    penalty = "".join(f" {label}: {text}." for label, text in words.penalty(fit).items())
+    return f"This model predicts {fit.model.describe(labels)}.{family}{penalty}"
 
 
 def _data(fit: FitState, labels: Mapping[str, str]) -> dict[str, str]:

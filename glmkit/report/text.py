@@ -5,9 +5,12 @@ import html
 import numpy as np
 
 from glmkit._util.arrays import quiet
+from glmkit.errors import counted
 from glmkit.model.state import FitState
 from glmkit.report import words
 from glmkit.tables.table import Table, aligned, number, p_value, wrapped
+
+_LONG = 40
 
 
 class Summary(str):
@@ -23,6 +26,7 @@ def _heading(fit: FitState) -> dict[str, str]:
         lines["Family"] = words.family(fit)
     return {
         **lines,
+        **words.penalty(fit),
         "Models": fit.model.describe({}),
         **words.roles(fit),
         "Rows": fit.counts.describe(),
@@ -37,6 +41,12 @@ def _footing(fit: FitState) -> list[str]:
     ]
 
 
+def _hidden_zeros(fit: FitState) -> int:
+    """A lasso's zeros are left out of a long printout."""
+    estimates = fit.model.estimates
+    return int((estimates == 0).sum()) if fit.path and len(estimates) > _LONG else 0
+
+
 def _rows(fit: FitState, table: Table) -> list[str]:
     titles = {
         "std_error": "std. error",
@@ -45,10 +55,13 @@ def _rows(fit: FitState, table: Table) -> list[str]:
     }
     rows = [["", *(titles.get(name, name) for name in table.columns), ""]]
     values = table.to_numpy()
+    hides_zeros = _hidden_zeros(fit) > 0
     for section in fit.model.sections.each:
         if title := words.section_title(fit.model, section):
             rows.append([title, *[""] * (len(rows[0]) - 1)])
         for name, (estimate, *rest) in zip(section.names, values[section.rows], strict=True):
+            if hides_zeros and estimate == 0:
+                continue
             pairs = zip(table.columns[1:], rest, strict=True)
             cells = [(p_value if column == "p_value" else number)(x) for column, x in pairs]
             mark = "*" * sum(rest[2] < cut for cut in (0.05, 0.01, 0.001)) if rest else ""
@@ -62,6 +75,8 @@ def _rows(fit: FitState, table: Table) -> list[str]:
 def summary(fit: FitState, table: Table) -> Summary:
     heading = aligned([[f"{label}:", text] for label, text in _heading(fit).items()], [True, True])
     legend = " Stars: * p < 0.05, ** p < 0.01, *** p < 0.001." if "p_value" in table else ""
+    if zeros := _hidden_zeros(fit):
+        legend += f" Not shown: {counted(zeros, 'coefficient')} of exactly 0."
     notes = [" ".join(table.attrs["notes"]) + legend, *(f"Warning: {f}" for f in fit.findings)]
     lines = [words.kind(fit), *heading, "", *_rows(fit, table), *wrapped(notes), "", *_footing(fit)]
     return Summary("\n".join(lines))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from glmkit.errors import counted
+from glmkit.errors import counted, joined
 from glmkit.formula.design import Design
 from glmkit.formula.terms import Term
 from glmkit.inference.variables import wraps_column
@@ -15,6 +15,7 @@ from glmkit.linalg.rows import MAIN
 from glmkit.links import Identity, Logit
 from glmkit.model.model import Model
 from glmkit.model.options import FORMULAS
+from glmkit.model.roles import GROUPS
 from glmkit.model.sections import Section
 from glmkit.model.state import FitState
 from glmkit.tables.table import number
@@ -59,6 +60,21 @@ def family(fit: FitState) -> str:
     return f"{title}, {fit.model.link.name} link"
 
 
+def penalty(fit: FitState) -> dict[str, str]:
+    """By label; nothing, for a fit with no penalty."""
+    if (path := fit.path) is None:
+        return {}
+    text = f"{path.name}, strength {number(path.strength)}"
+    if path.folds:
+        rule = "least held-out deviance" if path.chosen.rule == "min" else "one-standard-error rule"
+        text += f", chosen by {path.folds}-fold cross-validation ({rule})"
+    if not path.chosen.standardize:
+        text += ", on the columns' own scales"
+    if path.chosen.unpenalized:
+        text += f"; not on {joined(path.chosen.unpenalized)}"
+    return {"Penalty": text}
+
+
 def formulas(fit: FitState) -> dict[str, str]:
     """By label."""
     others = {name: getattr(fit.options, name) for name in FORMULAS}
@@ -70,6 +86,10 @@ def section_title(model: Model, section: Section) -> str:
     """Nothing, for the only section of a plain model."""
     if section.part != MAIN:
         return f"{capital(section.part)} part"
+    if model.mean_model.by_class and model.mean_model.predictors.count(MAIN) == len(
+        model.response.classes
+    ):
+        return f"Class {section.key}"
     if model.mean_model.by_class:
         return f"{section.key} against {model.response.classes[0]}"
     return "Main part" if model.has_parts else ""
@@ -128,6 +148,8 @@ def progress(fit: FitState) -> str:
         fit.status, "DID NOT CONVERGE"
     )
     firth = ", with Firth's bias reduction" if fit.options.firth else ""
+    if fit.path is not None:
+        return "Converged: the optimality conditions hold" if fit.converged else ending
     steps = counted(len(fit.losses) - 1, "epoch" if fit.method == "sgd" else "iteration")
     return f"{ending} in {steps} of {_METHODS[fit.method]}{firth}"
 
@@ -138,7 +160,7 @@ def roles(fit: FitState) -> dict[str, str]:
     return {
         names.get(r, capital(r)): "given as values" if c == f"({r})" else c
         for r, c in given
-        if r != "cluster"
+        if r not in GROUPS
     }
 
 
@@ -152,11 +174,13 @@ def statistics(fit: FitState) -> dict[str, Any]:
             if name in fit.statistics
         }
     found = {
-        "Deviance": f"{number(fit.statistic('deviance'), 6)} on {fit.df_resid:,} df",
+        "Deviance": f"{number(fit.statistic('deviance'), 6)} on {round(fit.df_resid, 1):,.10g} df",
         "Null deviance": number(fit.statistic("null_deviance"), 6),
     }
     if model.has_parts:  # then they only repeat the log-likelihood
         found = {}
+    if fit.path is not None:
+        found["Effective df"] = f"{fit.counts.nobs - fit.df_resid:,.4g}"
     if model.family.estimates_dispersion:
         found["Dispersion"] = number(model.scale)
     if not np.isnan(llf := fit.statistic("llf")):

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from glmkit._util.arrays import Array
 from glmkit.errors import GlmkitError, joined
 from glmkit.formula.design import Design
 from glmkit.formula.factors import Factor
@@ -19,6 +20,7 @@ from glmkit.model.findings import Finding
 from glmkit.model.frame import RowCounts
 from glmkit.model.model import Model
 from glmkit.model.options import Options
+from glmkit.model.penalty import PATH_COLUMNS, ElasticNet, PenaltyPath
 from glmkit.model.roles import ROLES
 from glmkit.model.spec import ModelSpec
 from glmkit.model.state import FitState
@@ -58,7 +60,24 @@ def decode(saved: Saved, env: Mapping[str, Any]) -> FitState:
         findings=tuple(Finding(*(_typed(text, str) for text in each)) for each in fit["findings"]),
         losses=tuple(map(float, _typed(fit["history"], list))),
         clusters=_typed(covariance["clusters"], int | None),
+        path=_path(saved["penalty"], options),
         statistics={name: _statistic(name, value) for name, value in fit["statistics"].items()},
+    )
+
+
+def _path(saved: Saved | None, options: Options) -> PenaltyPath | None:
+    if saved is None or (asked := options.elastic_net) is None:
+        return None
+    count = len(saved["path"]["strength"])
+
+    def by_strength(values: Any) -> Array:
+        return np.array(values, dtype=float).reshape(count)
+
+    return PenaltyPath(
+        replace(asked, strength=float(saved["strength"])),
+        {name: by_strength(saved["path"][name]) for name in PATH_COLUMNS},
+        {_typed(name, str): by_strength(values) for name, values in saved["traces"]},
+        _typed(saved["folds"], int),
     )
 
 
@@ -77,10 +96,13 @@ def _statistic(name: str, value: Any) -> Any:
 def _options(saved: Saved, env: Mapping[str, Any]) -> tuple[Options, MeanModel]:
     """What the user asked for, and the model that gives the means."""
     roles = {_typed(role, str): _typed(name, str) for role, name in saved["design"]["roles"]}
+    roles.pop("folds", None)  # which the penalty names
     if not set(roles) <= set(ROLES):
         raise ValueError("it has an unknown role")
     given = {**roles, **saved["options"], "reference": dict(saved["options"]["reference"]) or None}
     given["env"] = {name: env[name] for name in saved["design"]["env"]} or None
+    if saved["penalty"] is not None:
+        given["penalty"] = ElasticNet(**saved["penalty"]["asked"])
     if saved["family"] is None:
         rule = Median if saved["fit"]["method"] == "lad" else SignRule
         return Options(**given), rule(decode_link(saved["link"], None, env))
@@ -130,7 +152,9 @@ def _spec(saved: Saved, model: MeanModel, options: Options) -> ModelSpec:
     learned = Design(replace(scope, states=states), factors, ())
     designs = {
         part["part"]: replace(
-            learned.with_terms(list(map(tuple, part["terms"]))), offsets=offsets[part["part"]]
+            learned.with_terms(list(map(tuple, part["terms"]))),
+            offsets=offsets[part["part"]],
+            penalized=frozenset(map(tuple, part["penalized"])),
         )
         for part in saved["parts"]
     }

@@ -57,6 +57,19 @@ def encode(fit: FitState) -> dict[str, Any]:
             },
         },
         "options": _options(fit),
+        "penalty": _penalty(fit),
+    }
+
+
+def _penalty(fit: FitState) -> dict[str, Any] | None:
+    if (path := fit.path) is None or (asked := fit.options.elastic_net) is None:
+        return None
+    return {
+        "asked": asdict(asked),
+        "strength": path.strength,
+        "folds": path.folds,
+        "path": {name: numbers(values) for name, values in path.columns.items()},
+        "traces": [[name, numbers(values)] for name, values in path.traces.items()],
     }
 
 
@@ -102,6 +115,7 @@ def _part(model: Model, part: str) -> dict[str, Any]:
     return {
         "part": part,
         "terms": design.terms,
+        "penalized": [term for term in design.terms if term in design.penalized],
         "offsets": [_expression(offset) for offset in design.offsets],
         "names": list(design.names),
         "aliases": [

@@ -31,6 +31,7 @@ def _from_version_1(old: Saved) -> Saved:
     coefficients, covariance = old["coefficients"], dict(old["covariance"])
     main = {
         "part": "main",
+        "penalized": [],
         **{key: design.pop(key) for key in ("terms", "offsets")},
         **{key: coefficients[key] for key in ("names", "aliases")},
         **{key: covariance.pop(key) for key in ("transform", "mixed")},
@@ -54,6 +55,7 @@ def _from_version_1(old: Saved) -> Saved:
         "covariance": covariance,
         "fit": fit,
         "options": old["options"],
+        "penalty": None,
     }
 
 

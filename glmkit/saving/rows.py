@@ -30,7 +30,10 @@ def with_rows(saved: FitState, data: Any) -> FitState:
     if not model.has_likelihood:
         return replace(saved, frame=frame)
     likelihood = saved.options.likelihood().with_classes(len(model.response.classes))
-    fresh = with_covariance(fit_frame(replace(frame, mean_model=likelihood), saved.options))
+    frame = replace(frame, mean_model=likelihood)
+    fresh = with_covariance(fit_frame(frame, saved.settled_options))
+    if saved.path is not None:
+        fresh = replace(fresh, options=saved.options, path=saved.path, findings=saved.findings)
     slack = _SAME_ESTIMATE * np.nan_to_num(model.errors) + _SAME_ESTIMATE**1.5
     if not np.isclose(
         fresh.model.estimates, model.estimates, _SAME_ESTIMATE, slack, equal_nan=True

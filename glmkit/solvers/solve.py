@@ -48,7 +48,8 @@ class Solution:
     coef: Array
     #: With the information that the problem asked for, and no penalty.
     last: Evaluation
-    factor: Cholesky
+    #: None if no one has needed it yet.
+    factor: Cholesky | None
     status: Status
     losses: list[float]
     ranks: Mapping[str, Rank]
@@ -57,8 +58,11 @@ class Solution:
     direction: Array | None
 
     def inverse_information(self) -> Array:
-        """With 0 for the coefficients that separation left undetermined."""
-        inverse, free = self.factor.inverse(), self.objective.free
+        """With 0 for the coefficients that separation left undetermined, or a lasso at 0."""
+        if (factor := self.factor) is None:
+            expected = self.objective.evaluate(self.coef, "expected") or self.last
+            factor = positive_definite(self.objective, expected)[0]
+        inverse, free = factor.inverse(), self.objective.free
         if not len(self.objective.fixed):
             return inverse
         full = np.zeros((len(self.coef), len(self.coef)))

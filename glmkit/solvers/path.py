@@ -1,0 +1,208 @@
+"""The path of an elastic net over its strengths, cross-validated, and the fit at one of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from glmkit._util import progress
+from glmkit._util.arrays import Array
+from glmkit.likelihoods.base import Information
+from glmkit.linalg.blocks import MemoryBlocks, single_threaded_blas
+from glmkit.linalg.rows import MAIN
+from glmkit.solvers.net import Fold, NetProblem
+from glmkit.solvers.objective import Evaluation, Objective
+from glmkit.solvers.penalized_irls import Asking, PenalizedIRLS, Stop, follow
+from glmkit.solvers.shared_pass import WHOLE, InformationAt, SumsAt
+from glmkit.solvers.stopping import Control
+
+STRENGTHS = 100
+# The default grid ends at this share of its start: with more rows than columns, and with fewer.
+_WEAKEST = 1e-4
+_WEAKEST_IF_WIDE = 1e-2
+# A ridge's grid starts at so many times the information of a column, and ends below it.
+_RIDGE_REACH = 1e3
+# The first strength is a hair above the least that zeroes everything, or rounding would decide.
+_HAIR = 1 + 1e-7
+# A fold may borrow the information of all the rows if its scales are this close to theirs.
+_ALIKE = 0.1
+_ROWS_TO_BORROW = 100
+# The fits that share a pass may hold about this many numbers, and be this many.
+_CELLS = 100_000_000
+_FITS_AT_ONCE = 128
+# Where reading is the cost, so many stretches of the path are followed at once.
+_STRETCHES = 10
+
+
+class Path(NamedTuple):
+    """By strength. A loss is NaN where a fit did not converge."""
+
+    losses: Array
+    coefs: list[Array]
+    #: Per unit of weight, with a row for each fold.
+    held_out_losses: Array
+
+
+class NetFit(NamedTuple):
+    objective: Objective
+    last: Evaluation
+    converged: bool
+    losses: list[float]
+    effective_df: float
+    #: The positions of the free coefficients that have run off to infinity.
+    at_limits: Array
+
+
+@dataclass(frozen=True)
+class Ridge:
+    """Σ weights·coef², as a `Penalty`. On its active columns, an elastic net bends like one."""
+
+    weights: Array
+    information: Information = None
+
+    def added(self, objective: Objective, bare: Evaluation) -> Evaluation:
+        information = bare.information
+        if information is not None:
+            information = information + np.diag(self.weights)
+        pull = self.weights * bare.coef
+        return replace(
+            bare, score=bare.score - pull, information=information, penalty=float(pull @ bare.coef)
+        )
+
+
+def default_strengths(problem: NetProblem) -> Array:
+    """From the least that zeroes everything, or for a ridge all but, down to a weak penalty."""
+    ratio, rows = problem.spec.l1_ratio, problem.row_count
+    is_wide = rows <= problem.stack.bases[MAIN].rank
+    share = _WEAKEST_IF_WIDE if is_wide else _WEAKEST
+    strongest, weakest = problem.strongest or 1.0, np.inf
+    if ratio < 1:
+        # A ridge is strong or weak beside the information, which a lasso's threshold is not.
+        bend = _typical_information(problem)
+        weakest = bend * min(share, 0.1 / rows if not is_wide else np.inf) / (1 - ratio)
+        if ratio == 0:
+            strongest = _RIDGE_REACH * bend * max(1.0, problem.stack.bases[MAIN].rank / rows)
+    return np.geomspace(strongest, min(strongest * share, weakest), STRENGTHS)
+
+
+def strongest(problem: NetProblem) -> float:
+    """The least strength at which every penalised coefficient is 0. For a ridge, 0."""
+    whole = problem.whole
+    is_penalized = (whole.scales > 0) & ~whole.is_pinned
+    (sums,) = problem.passes.answer([SumsAt(WHOLE, problem.start)])
+    assert isinstance(sums, tuple)
+    pull = np.abs(sums.score[is_penalized]) / whole.scales[is_penalized] / whole.weight
+    return float(_HAIR * pull.max(initial=0.0) / whole.l1_ratio) if whole.l1_ratio else 0.0
+
+
+def _typical_information(problem: NetProblem) -> float:
+    """Of a penalised column, on the scale on which it is penalised."""
+    whole, likelihood = problem.whole, problem.likelihood
+
+    def mean_weight(block: Any) -> float:
+        rows = block[0]
+        linear = problem.stack.dot(
+            problem.stack.prepare(rows.matrices), problem.start, rows.offsets
+        )
+        weights = likelihood.derivatives(rows, linear, "expected").weights[0, 0]
+        return float(rows.total_weights @ weights) / whole.weight
+
+    is_penalized = (whole.scales > 0) & (problem.deviations > 0)
+    spreads = (problem.deviations[is_penalized] / whole.scales[is_penalized]) ** 2
+    return float(problem.rows.sum(mean_weight) * (np.median(spreads) if len(spreads) else 1.0))
+
+
+def fit_path(problem: NetProblem, strengths: Array, control: Control) -> Path:
+    """All the rows, and each fold's complement, at every strength."""
+    count = problem.spec.count
+    folds = [problem.whole, *(problem.fold(at) for at in range(count if count > 1 else 0))]
+    at_once = int(np.clip(_CELLS // _cells(problem), 1, _FITS_AT_ONCE))
+    stretches = 1
+    if not isinstance(problem.rows, MemoryBlocks):
+        stretches = int(np.clip(at_once // len(folds), 1, min(_STRETCHES, len(strengths))))
+    done: list[list[list[Stop]]] = [[] for _ in folds]
+    waiting = []
+    for stretch in np.array_split(strengths, stretches):
+        whole = PenalizedIRLS(problem, problem.whole, control.max_iter)
+        for fold, own in zip(folds, done, strict=True):
+            fit = whole
+            if fold.holds_out:
+                may_borrow = len(folds) <= at_once and _is_like_the_whole(problem, fold)
+                fit = PenalizedIRLS(problem, fold, control.max_iter, whole if may_borrow else None)
+            own.append([])
+            waiting.append(follow(fit, stretch.tolist(), own[-1]))
+        del fit, whole  # or they would outlive their paths
+
+    def say() -> None:
+        fitted = sum(len(stops) for own in done for stops in own) // len(folds)
+        progress.step(f"strength {min(fitted + 1, len(strengths))} of {len(strengths)}")
+
+    while waiting:
+        _together(problem, waiting[:at_once], say)
+        del waiting[:at_once]
+    on_all, *on_folds = ([stop for stops in own for stop in stops] for own in done)
+    held_out = np.array([[stop.held_out_loss for stop in stops] for stops in on_folds])
+    return Path(
+        np.array([stop.loss for stop in on_all]),
+        [stop.coef for stop in on_all if stop.coef is not None],
+        held_out / problem.fold_weights[:, None] if on_folds else np.zeros((0, len(strengths))),
+    )
+
+
+def fit_at(problem: NetProblem, strength: float, start: Array, control: Control) -> NetFit:
+    """All the rows at one strength, to full precision."""
+    fit = PenalizedIRLS(problem, problem.whole, control.max_iter)
+
+    def finish() -> Asking[tuple[bool, Array, float]]:
+        yield from fit.begin(start)
+        converged = yield from fit.finish(strength, control.tol)
+        return converged, fit.at_limits(), (yield from fit.effective_df(strength))
+
+    ((converged, at_limits, effective_df),) = _together(problem, [finish()], lambda: None)
+    net, sizes = problem.whole.net(strength), problem.sizes
+    rows = problem.rows.map(_without_folds)
+    # The least ridge keeps a lasso's dependent columns from making the information singular.
+    weights = np.maximum(net.l2, fit.damping_of_all()) * problem.whole.weight
+    inactive = np.flatnonzero((fit.coef == 0) & (net.l1 > 0))
+    objective = Objective(rows, problem.likelihood, problem.stack, sizes, Ridge(weights), inactive)
+    last = Evaluation(fit.coef, fit.sums.loss, fit.sums.score, None)
+    return NetFit(objective, last, converged, fit.losses, effective_df, at_limits)
+
+
+def _without_folds(block: Any) -> Any:
+    return block[0]
+
+
+def _together(problem: NetProblem, fits: Sequence[Asking[Any]], say: Any) -> list[Any]:
+    """Run the fits side by side, a pass for each round of their requests."""
+    results: list[Any] = [None] * len(fits)
+    answers: dict[int, Any] = dict.fromkeys(range(len(fits)))
+    with single_threaded_blas():
+        while answers:
+            requests: dict[int, SumsAt | InformationAt] = {}
+            for at, answer in answers.items():
+                try:
+                    requests[at] = fits[at].send(answer)
+                except StopIteration as end:
+                    results[at] = end.value
+            say()
+            found = problem.passes.answer(list(requests.values())) if requests else []
+            answers = dict(zip(requests, found, strict=True))
+    return results
+
+
+def _cells(problem: NetProblem) -> int:
+    """About how many numbers one fit holds: its information, and that matrix's factor."""
+    rest = problem.rest_size
+    rows = problem.row_count * len(problem.stack.predictors)
+    if problem.spec.l1_ratio == 1:  # no more columns than rows are active
+        rest = min(rest, 2 * rows)
+    return 2 * min(rest, 2 * rows) * (rest + problem.stack.size - problem.rest_size) + 1
+
+
+def _is_like_the_whole(problem: NetProblem, fold: Fold) -> bool:
+    """Whether the information of all the rows will serve, which saves most of the work."""
+    if problem.row_count < _ROWS_TO_BORROW * problem.stack.size or not problem.takes_all_columns:
+        return False
+    return bool(np.allclose(fold.scales, problem.whole.scales, _ALIKE, 0))

@@ -1,0 +1,244 @@
+"""IRLS under an elastic net, for one fold along a path of strengths.
+
+Each step is the penalised least-squares fit of the working response. A fit is a generator: it
+yields what it wants summed over the rows, so that one pass can serve many fits.
+"""
+
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+
+from glmkit._util.arrays import Array
+from glmkit.likelihoods.base import Information
+from glmkit.linalg.rows import MAIN
+from glmkit.solvers.active_set import Indefinite, LeastSquares, Matrix, Net
+from glmkit.solvers.net import Fold, NetProblem
+from glmkit.solvers.shared_pass import InformationAt, Sums, SumsAt
+from glmkit.solvers.steps import LOSS_ROUNDING
+
+T = TypeVar("T")
+Asking: TypeAlias = Generator[SumsAt | InformationAt, Any, T]
+
+# Along the path a fit is done when its next step promises this share of the loss.
+_PATH_DECREMENT = 1e-10
+# The optimality conditions hold if no coefficient alone can gain this share of the loss.
+_OPTIMAL = 1e-12
+# An information has aged if the decrement falls by less than this; a borrowed one is of no use.
+_AGED = 5e-3
+_USELESS = 0.1
+_STALLED = 0.1
+# The damping, as a share of a column's information, and of what it would have at no limit.
+_DAMPING = 1e-9
+_LEAST_DAMPING = 1e-12
+# A coefficient is at a limit if it has this share of the information that it would have elsewhere.
+_FLAT = 1e-8
+_SUFFICIENT_DECREASE = 1e-4
+_LONGEST_STEP = 10.0
+_HALVINGS = 40
+
+
+class Curvature(NamedTuple):
+    """An information, and the coefficients that it covers."""
+
+    positions: Array
+    matrix: Matrix
+    diagonal: Array
+
+
+@dataclass
+class PenalizedIRLS:
+    problem: NetProblem
+    fold: Fold
+    max_iter: int
+    #: A fit to all the rows, whose information this one may borrow.
+    lender: "PenalizedIRLS | None" = None
+    coef: Array = field(init=False)
+    sums: Sums = field(init=False)
+    curvature: Curvature | None = None
+    #: At each step for the present strength.
+    losses: list[float] = field(default_factory=list)
+    _squares: LeastSquares | None = None
+
+    def begin(self, coef: Array) -> Asking[None]:
+        self.coef = np.where(self.fold.is_pinned, 0.0, coef)
+        self.sums = yield SumsAt(self.fold.index, self.coef)
+
+    def fit(self, strength: float, tolerance: float = _PATH_DECREMENT) -> Asking[bool]:
+        """From wherever it is. False if it did not converge."""
+        net, last, is_aged = self.fold.net(strength), np.inf, False
+        self.losses = [self.sums.loss]
+        while len(self.losses) <= self.max_iter:
+            change = yield from self._step(net, is_aged)
+            if change is None:
+                return False
+            decrement = self._score @ change - net.rise(self.coef, self.coef + change)
+            if decrement <= tolerance * self._scale:
+                return True
+            if decrement > _STALLED * last and is_aged and self._is_rounding(decrement):
+                return True
+            share = yield from self._line_search(net, change, decrement)
+            if not share and is_aged and self.lender is None:
+                return self._is_rounding(decrement)
+            if share < 1 or decrement > _USELESS * last:
+                self.lender = None
+            is_aged = share < 1 or decrement > _AGED * last
+            last = decrement
+        return False
+
+    def finish(self, strength: float, tol: float) -> Asking[bool]:
+        """Fit to full precision, and say whether the optimality conditions hold."""
+        net = self.fold.net(strength)
+        if not (yield from self.fit(strength)):
+            return False
+        if self.fold.l1_ratio == 1:
+            # Dependent columns can share an effect in many ways. A touch of ridge evens it out.
+            yield from self._settle(Net(net.l1, (net.l1 > 0) * self.damping_of_all()))
+        yield from self.fit(strength, tol**2)
+        yield from self._settle(net)
+        assert self.curvature is not None
+        violations, covered = net.violations(self.coef, self._score), self.curvature.positions
+        bend = np.abs(self.curvature.diagonal) + np.maximum(net.l2[covered], self._damping())
+        gains = violations[covered] ** 2 / bend
+        return bool(
+            (gains <= _OPTIMAL * self._scale).all() and not np.delete(violations, covered).any()
+        )
+
+    def effective_df(self, strength: float) -> Asking[float]:
+        """The trace of the hat matrix of the active columns."""
+        net = self.fold.net(strength)
+        yield from self._inform(net, "expected")
+        assert self.curvature is not None and self._squares is not None
+        own = net.at(self.curvature.positions)
+        active = (self.coef[self.curvature.positions] != 0) | (own.l1 == 0)
+        inverse = self._squares.factor(active, own.l2).inverse_diagonal()
+        return float(active.sum() - inverse @ np.maximum(own.l2, self._squares.damping))
+
+    def at_limits(self) -> Array:
+        """The free coefficients of the other parts that have run off, as θ does to infinity."""
+        assert self.curvature is not None
+        covered, stack = self.curvature.positions, self.problem.stack
+        is_flat = np.abs(self.curvature.diagonal) < _FLAT * self.problem.sizes[covered] ** 2
+        is_free = self.fold.scales[covered] == 0
+        is_other = covered >= stack.span(MAIN).stop
+        return np.asarray(covered[is_flat & is_free & is_other & ~self.fold.is_pinned[covered]])
+
+    def damping_of_all(self) -> Array:
+        """For each coefficient. 0 for those that the information does not cover."""
+        assert self.curvature is not None
+        damping = np.zeros(len(self.coef))
+        damping[self.curvature.positions] = self._damping()
+        return damping
+
+    @property
+    def _score(self) -> Array:
+        return self.sums.score / self.fold.weight
+
+    @property
+    def _scale(self) -> float:
+        """The size of the loss per unit of weight. One that is no deviance may be near 0."""
+        return abs(self.sums.loss) / self.fold.weight + self.problem.least_scale
+
+    def _is_rounding(self, decrement: float) -> bool:
+        return bool(decrement <= _OPTIMAL * self._scale)
+
+    def _step(self, net: Net, is_aged: bool) -> Asking[Array | None]:
+        """Regress the working response on X, under the penalty."""
+        if self.lender is not None and self.lender.curvature is not None:
+            self._use(self.lender.curvature)
+        elif is_aged or not self._covers(net):
+            yield from self._inform(net)
+        for is_last_try in (False, True):
+            assert self.curvature is not None and self._squares is not None
+            covered, change = self.curvature.positions, np.zeros(len(self.coef))
+            coef = self.coef[covered]
+            try:
+                change[covered] = (
+                    self._squares.minimum(coef, self._score[covered], net.at(covered)) - coef
+                )
+            except Indefinite:
+                if not is_last_try:
+                    self.lender = None
+                    yield from self._inform(net, "expected")
+            else:
+                return change
+        return None
+
+    def _settle(self, net: Net) -> Asking[None]:
+        """A last step, too slight for the loss to judge, after which the zeros are exact."""
+        if (change := (yield from self._step(net, is_aged=True))) is not None:
+            trial: Sums = yield SumsAt(self.fold.index, self.coef + change)
+            if np.isfinite(trial.loss):
+                self.coef, self.sums = self.coef + change, trial
+
+    def _covers(self, net: Net) -> bool:
+        """Whether the information has every column that wants to enter."""
+        if self.curvature is None:
+            return False
+        if len(self.curvature.positions) == len(self.coef):
+            return True
+        wanting = np.abs(self._score) > net.l1
+        wanting[self.curvature.positions] = False
+        return not wanting.any()
+
+    def _inform(self, net: Net, kind: Information = "observed") -> Asking[None]:
+        working = self.problem.working_set(self.coef, self._score, net)
+        kind = "expected" if working.is_wide else kind  # which has a square root
+        matrix = yield InformationAt(self.fold.index, self.coef, self.fold.weight, kind, working)
+        self._use(Curvature(working.positions, matrix, matrix.diagonal()))
+
+    def _use(self, curvature: Curvature) -> None:
+        if curvature is not self.curvature:
+            self.curvature = curvature
+            self._squares = LeastSquares(curvature.matrix, self._damping())
+
+    def _damping(self) -> Array:
+        assert self.curvature is not None
+        covered, diagonal = self.curvature.positions, np.abs(self.curvature.diagonal)
+        usual = self.problem.sizes[covered] ** 2
+        # Only the main part's predictor can have units.
+        is_main = covered < self.problem.stack.span(MAIN).stop
+        usual[is_main] *= np.max(diagonal[is_main] / usual[is_main], initial=0.0) or 1.0
+        return np.asarray(_DAMPING * diagonal + _LEAST_DAMPING * usual)
+
+    def _line_search(self, net: Net, change: Array, decrement: float) -> Asking[float]:
+        """Shorten the step until the objective falls. The share that was taken may be 0."""
+        share, sizes = 1.0, self.problem.sizes
+        if self.problem.likelihood.link.unitless:
+            reach = _LONGEST_STEP + np.abs(self.coef * sizes).max()
+            share = min(1.0, reach / np.abs(change * sizes).max())
+        for _ in range(_HALVINGS):
+            coef = self.coef + share * change
+            trial: Sums = yield SumsAt(self.fold.index, coef)
+            rise = (trial.loss - self.sums.loss) / (2 * self.fold.weight) + net.rise(
+                self.coef, coef
+            )
+            due = _SUFFICIENT_DECREASE * share * decrement - LOSS_ROUNDING * self._scale
+            if rise <= -due and np.isfinite(trial.score).all():
+                self.coef, self.sums = coef, trial
+                self.losses.append(trial.loss)
+                return share
+            share /= 2
+        return 0.0
+
+
+class Stop(NamedTuple):
+    """A fit at one strength. Its losses are NaN if it did not converge."""
+
+    loss: float
+    held_out_loss: float
+    coef: Array | None
+
+
+def follow(fit: PenalizedIRLS, strengths: Sequence[float], done: list[Stop]) -> Asking[None]:
+    """Fit each strength in turn, from the one before it, and add the results to `done`."""
+    yield from fit.begin(fit.problem.start)
+    for stone in fit.problem.stepping_stones(strengths[0]):
+        yield from fit.fit(stone, np.sqrt(_PATH_DECREMENT))
+    has_converged = bool(np.isfinite(fit.sums.loss))
+    for strength in strengths:
+        # Weaker penalties are only harder, so one failure ends the path.
+        has_converged = has_converged and (yield from fit.fit(strength))
+        losses = fit.sums[:2] if has_converged else (np.nan, np.nan)
+        done.append(Stop(*losses, None if fit.fold.holds_out else fit.coef))
