@@ -12,10 +12,13 @@ import glmkit as gk
 from glmkit._util import progress
 from glmkit.cli import inputs, scored
 from glmkit.data import dates, layout
+from glmkit.data.cells import Sheet
 from glmkit.data.columns import Level
 from glmkit.data.files import File
 from glmkit.data.frames import as_source
 from glmkit.data.sources import MemorySource
+from glmkit.data.tidy import Survey
+from glmkit.data.written import FileRows
 from glmkit.errors import DataError, GlmkitError
 from glmkit.formula.factors import known_levels
 from glmkit.results.base import state_of
@@ -67,8 +70,8 @@ Pieces = Iterator[tuple[pd.DataFrame, pd.DataFrame]]
 def predict(model: str, data: str, output: str | None, column: str, **options: Any) -> None:
     """Add the predictions of a saved MODEL to the rows of DATA.
 
-    DATA is read as 'glmkit fit' reads it, and '-' is standard input. Of a large file, only the
-    model's columns are held in memory. Its rows keep their order and their columns.
+    DATA is read as 'glmkit fit' reads it, and '-' is standard input. A large file is scored
+    piece by piece. Its rows keep their order and their columns.
 
     \b
     glmkit predict model.json policies.csv -o priced.csv --interval confidence
@@ -133,15 +136,46 @@ def _frame_pieces(frame: pd.DataFrame, needs: _Needs, score: Callable[..., Any])
 
 
 def _file_pieces(file: File, needs: _Needs, score: Callable[..., Any]) -> Pieces:
-    """The whole file is scored before a row is written, so a fault leaves no half result."""
-    with file.rows(needs.columns, needs.levels, only_wanted=True) as rows:
-        if isinstance(rows, pd.DataFrame):
-            yield from _frame_pieces(rows, needs, score)
+    """A first pass settles how the file is written, so that each piece can be scored alone."""
+    with file.opened(needs.columns) as cells:
+        if isinstance(cells, pd.DataFrame):
+            yield from _frame_pieces(cells, needs, score)
             return
-        predicted = score(as_source(rows)).set_axis(rows.frame.index)
-        with file.explained():
-            for cells in rows.as_written():
-                yield cells, predicted.loc[cells.index]
+        survey = file.survey(cells, needs.columns, needs.levels, keep=False)
+        # A stray word makes all its column text. Only the piece that has it can name it.
+        strays = survey.strays()
+        for _, rows in _explained(file, _sources(survey)) if strays else ():
+            if found := strays.intersection(rows.lines.tolist()):
+                score(rows)
+                if not (strays := strays - found):
+                    break
+        for written, rows in _explained(file, _sources(survey)):
+            yield written, score(rows)
+
+
+def _sources(survey: Survey) -> Iterator[tuple[pd.DataFrame, MemorySource]]:
+    """Each piece as it is written, and as the model reads it."""
+    header, done = survey.cells.header, 0
+    used = [at for at, name in enumerate(survey.names) if name in survey.reading.wanted]
+    for piece in survey.pieces():
+        values = piece.copy(deep=False)  # with every column, which a message may list
+        for at, column in survey.values(piece[used]).items():
+            values[at] = column
+        values = values.set_axis(survey.names, axis=1)
+        labels = FileRows(values, Sheet(piece, header), survey.reading).labels
+        index = pd.RangeIndex(done, done + len(piece))
+        lines = piece.index.to_numpy()
+        rows = MemorySource(values.set_axis(index), lines, labels, survey.found.dates)
+        if isinstance(survey.cells, Sheet):
+            piece = piece.mask(piece == "").infer_objects()
+        yield piece.set_axis(header.names, axis=1).set_axis(index), rows
+        done += len(piece)
+
+
+def _explained(file: File, pieces: Iterator[Any]) -> Iterator[Any]:
+    """Faults in reading name the file. Those in scoring a piece are left as they are."""
+    with file.explained():
+        yield from pieces
 
 
 def _parquet_pieces(
@@ -164,11 +198,8 @@ def _parquet_pieces(
                     telling.setdefault(used[own], set()).update(dates.telling_dates(column))
                 elif column.count():
                     break
-    done, batches = 0, arrow.batches(dataset, ROWS_AT_ONCE)
-    while True:
-        with file.explained():
-            if (batch := next(batches, None)) is None:
-                return
+    done = 0
+    for batch in _explained(file, arrow.batches(dataset, ROWS_AT_ONCE)):
         index = pd.RangeIndex(done, done + len(batch))
         written = batch.to_pandas(types_mapper=pd.ArrowDtype).set_axis(index)
         values = written.set_axis(names, axis=1)

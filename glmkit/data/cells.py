@@ -1,7 +1,9 @@
 """The cells of a text file or a sheet as they are written, below their header."""
 
 import io
-from collections.abc import Callable, Collection, Iterator
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from typing import IO, Any, TypeAlias
@@ -11,29 +13,30 @@ import pandas as pd
 from glmkit.data import layout
 from glmkit.errors import DataError, listing, nearest
 
-#: Gives the bytes of a file from their start, as often as it is called.
-Rewind: TypeAlias = Callable[[], IO[bytes]]
 CELLS_AT_ONCE = 500_000
 FEWEST_ROWS = 1000
 
 
 @dataclass(frozen=True)
 class Delimited:
-    rewind: Rewind
+    file: IO[bytes]
     encoding: str
     header: layout.Header
 
     @classmethod
     def of(
-        cls, rewind: Rewind, encoding: str, separator: str | None, wanted: Collection[str]
+        cls, file: IO[bytes], encoding: str, separator: str | None, wanted: Collection[str]
     ) -> "Delimited":
-        with io.TextIOWrapper(rewind(), encoding) as text:
+        with _from_start(file, encoding) as text:
             top = [line.lstrip("\ufeff") for line in islice(text, layout.TOP_LINES)]
         if top and "\0" in top[0]:
             raise DataError(
                 "it is not plain text. If it is UTF-16, say so with the encoding option"
             )
-        return cls(rewind, encoding, layout.text_header(top, wanted, separator))
+        header = layout.text_header(top, wanted, separator)
+        if header.skip == layout.TOP_LINES:
+            raise DataError(f"no row of data starts in its first {layout.TOP_LINES} lines")
+        return cls(file, encoding, header)
 
     def pieces(
         self, as_text: Collection[int], missing: Collection[str] = (), most: int | None = None
@@ -42,19 +45,22 @@ class Delimited:
 
         Those in `as_text` are left as they are. pandas reads the others as numbers if it can.
         """
-        names, skip, separator = self.header
+        names, skip, separator, surplus = self.header
         width, blanks = len(names), separator == layout.BLANKS
+        # Spare columns show a row that is too long. Without enough of them for the first row,
+        # pandas would take its first cells for an index and shift every column.
+        columns = range(width + surplus + 1)
         # Between blanks a gap would shift the cells after it, so the last cell must be seen.
         as_text = {*as_text, width - 1} if blanks else set(as_text)
-        with io.TextIOWrapper(self.rewind(), self.encoding) as text:
+        with _from_start(self.file, self.encoding) as text, _naming_long_rows(skip):
             for _ in range(skip):
                 text.readline()
             for piece in pd.read_csv(
                 text,
                 sep=r"\s+" if blanks else separator,
-                names=range(width + 1),  # the spare column shows a row that is too long
+                names=columns,
                 dtype=dict.fromkeys(as_text, str),
-                na_values={at: ["", *missing] for at in range(width + 1) if at not in as_text},
+                na_values={at: ["", *missing] for at in columns if at not in as_text},
                 keep_default_na=False,
                 skip_blank_lines=False,
                 skipinitialspace=True,
@@ -62,14 +68,34 @@ class Delimited:
                 nrows=most,
                 chunksize=max(CELLS_AT_ONCE // width, FEWEST_ROWS),
             ):
-                if len(piece) and not isinstance(piece.index, pd.RangeIndex):
-                    raise _misfit(skip + 1, "more")  # pandas took the surplus for an index
                 piece.index += skip + 1
-                if (long := piece.pop(width).notna()).any():
+                if (long := piece.iloc[:, width:].notna().any(axis=1)).any():
                     raise _misfit(long.idxmax(), "more")
                 if blanks and (short := ~_is_empty(piece[0]) & _is_empty(piece[width - 1])).any():
                     raise _misfit(short.idxmax(), "fewer")
-                yield piece
+                yield piece.iloc[:, :width]
+
+
+@contextmanager
+def _from_start(file: IO[bytes], encoding: str) -> Iterator[IO[str]]:
+    file.seek(0)
+    text = io.TextIOWrapper(file, encoding)
+    try:
+        yield text
+    finally:
+        if not file.closed:
+            text.detach()  # the file stays open for the next pass
+
+
+@contextmanager
+def _naming_long_rows(skip: int) -> Iterator[None]:
+    """pandas counts its lines from the first row of data."""
+    try:
+        yield
+    except pd.errors.ParserError as error:
+        if found := re.search(r"fields in line (\d+)", str(error)):
+            raise _misfit(skip + int(found[1]), "more") from None
+        raise
 
 
 def _is_empty(column: pd.Series) -> pd.Series:
@@ -115,7 +141,7 @@ class Sheet:
             raise DataError(
                 f"the sheets {listing(best)} could each be meant. Choose with the sheet option"
             )
-        names, skip, _ = found[best[0]]
+        names, skip, *_ = found[best[0]]
         rows = list(_rows(sheets[best[0]]))[skip:]
         width = max(map(len, [names, *rows]))
         padded = [row + [""] * (width - len(row)) for row in [names, *rows]]

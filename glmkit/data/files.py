@@ -9,9 +9,8 @@ import sys
 import zipfile
 import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, fields
-from functools import partial
 from itertools import islice
 from pathlib import Path, PurePath
 from typing import IO, Any
@@ -20,7 +19,7 @@ import pandas as pd
 
 from glmkit._util.atomic import PathLike
 from glmkit.data import layout, tidy
-from glmkit.data.cells import Cells, Delimited, Rewind, Sheet
+from glmkit.data.cells import Cells, Delimited, Sheet
 from glmkit.data.columns import EXACT_INTEGERS, Level, exact_series
 from glmkit.data.numerals import Notation
 from glmkit.data.written import FileRows
@@ -55,17 +54,12 @@ class File:
         return self.path.suffix.lower() in PARQUET or self.path.is_dir()
 
     @contextmanager
-    def rows(
-        self,
-        wanted: Collection[str],
-        levels: Mapping[str, Collection[Level]],
-        *,
-        hold: bool = False,
-        only_wanted: bool = False,
-    ) -> Iterator[FileRows | pd.DataFrame]:
-        """The rows of a text file or a sheet, or the frame of a file that stores its own types.
+    def opened(
+        self, wanted: Collection[str], *, hold: bool = False
+    ) -> Iterator[Cells | pd.DataFrame]:
+        """The cells of a text file or a sheet, or the frame of a file that stores its own types.
 
-        With `hold`, the file's bytes are kept, and so its text outlasts the block.
+        With `hold`, the file's bytes are kept, and so its cells outlast the block.
         """
         if self.is_parquet:
             dataset = self.dataset()
@@ -75,18 +69,42 @@ class File:
                 frame = arrow.to_frame(dataset.to_table())
             yield frame.set_axis(layout.column_names(frame.columns, wanted), axis=1)
             return
-        with self.explained():
-            is_piped = str(self.path) == STANDARD_INPUT
-            opened = nullcontext(sys.stdin.buffer) if is_piped else self.path.open("rb")
-        with opened as source:
+        with ExitStack() as stack:
             with self.explained():
-                rewind: Rewind
-                if hold or is_piped or not source.seekable():
-                    rewind = partial(io.BytesIO, source.read())
-                else:
-                    rewind = partial(_from_start, source.fileno())
-                found = self._read(*_unpacked(rewind, self.path), wanted, levels, only_wanted)
-            yield found
+                is_piped = str(self.path) == STANDARD_INPUT
+                file = sys.stdin.buffer if is_piped else stack.enter_context(self.path.open("rb"))
+                if is_piped or not file.seekable():
+                    file = io.BytesIO(file.read())
+                file, suffix = _unpacked(file, self.path)
+                content = self._content(io.BytesIO(file.read()) if hold else file, suffix, wanted)
+            yield content
+
+    def survey(
+        self,
+        cells: Cells,
+        wanted: Collection[str],
+        levels: Mapping[str, Collection[Level]],
+        *,
+        keep: bool,
+    ) -> tidy.Survey:
+        """`wanted` are the model's columns, and `levels` those that it knows."""
+        with self.explained():
+            notation = Notation(self.decimal, self.thousands)
+            missing = tidy.MISSING if self.na is None else self.na
+            reading = tidy.Reading(notation, missing, wanted, levels, self.text)
+            return tidy.Survey(cells, reading, keep=keep)
+
+    def rows(
+        self,
+        content: Cells | pd.DataFrame,
+        wanted: Collection[str],
+        levels: Mapping[str, Collection[Level]],
+    ) -> FileRows | pd.DataFrame:
+        """All the rows of what was opened."""
+        if isinstance(content, pd.DataFrame):
+            return content
+        survey = self.survey(content, wanted, levels, keep=True)
+        return FileRows(survey.frame(), content, survey.reading)
 
     def dataset(self, paths: list[str] | None = None) -> Any:
         """This Parquet file or folder as an Arrow dataset, or the `paths` that it stands for."""
@@ -96,33 +114,20 @@ class File:
             self._refuse_text_options()
             return arrow.parquet_dataset(paths or self.path)
 
-    def _read(
-        self,
-        rewind: Rewind,
-        suffix: str,
-        wanted: Collection[str],
-        levels: Mapping[str, Collection[Level]],
-        only_wanted: bool,
-    ) -> FileRows | pd.DataFrame:
+    def _content(
+        self, file: IO[bytes], suffix: str, wanted: Collection[str]
+    ) -> Cells | pd.DataFrame:
         if suffix in (*_UNREAD, *PARQUET):
             raise DataError("save it as CSV, TSV or xlsx, or as a Parquet file of its own")
         if suffix in _LABELLED:
             from glmkit.data.labelled import read_labelled
 
             self._refuse_text_options()
-            with rewind() as file:
-                return read_labelled(file, suffix, self.encoding, wanted)
-        cells: Cells
+            return read_labelled(file, suffix, self.encoding, wanted)
         if suffix in _EXCEL:
-            with rewind() as file:
-                cells = Sheet.of(file, self.sheet, wanted)
-        else:
-            separator = {r"\t": "\t", r"\s+": layout.BLANKS}.get(self.sep or "", self.sep)
-            cells = Delimited.of(rewind, self.encoding or "utf-8-sig", separator, wanted)
-        notation = Notation(self.decimal, self.thousands)
-        missing = tidy.MISSING if self.na is None else self.na
-        reading = tidy.Reading(notation, missing, wanted, levels, self.text, only_wanted)
-        return FileRows(tidy.tidy(cells, reading), cells, reading)
+            return Sheet.of(file, self.sheet, wanted)
+        separator = {r"\t": "\t", r"\s+": layout.BLANKS}.get(self.sep or "", self.sep)
+        return Delimited.of(file, self.encoding or "utf-8-sig", separator, wanted)
 
     def _refuse_text_options(self) -> None:
         if self.na is not None or self.text:
@@ -162,34 +167,20 @@ class File:
         raise DataError(f"Cannot read '{self.path}': {why}.")
 
 
-def _from_start(descriptor: int) -> IO[bytes]:
-    file = open(descriptor, "rb", closefd=False)  # noqa: SIM115 - the caller closes it
-    file.seek(0)
-    return file
-
-
-def _unpacked(rewind: Rewind, path: PurePath) -> tuple[Rewind, str]:
-    """The bytes inside a compressed file, and the suffix that says what they are."""
+def _unpacked(file: IO[bytes], path: PurePath) -> tuple[IO[bytes], str]:
+    """What is inside a compressed file, and the suffix that says what it is."""
     suffix = path.suffix.lower()
     if suffix in _DECOMPRESS:
-        return partial(_decompressed, rewind, suffix), PurePath(path.stem).suffix.lower()
+        return _DECOMPRESS[suffix](file), PurePath(path.stem).suffix.lower()
     if suffix != ".zip":
-        return rewind, suffix
-    with zipfile.ZipFile(rewind()) as archive:
-        members = [name for name in archive.namelist() if not name.endswith("/")]
+        return file, suffix
+    archive = zipfile.ZipFile(file)
+    members = [name for name in archive.namelist() if not name.endswith("/")]
     # macOS adds hidden files to what it packs.
     members = [name for name in members if not PurePath(name).name.startswith(".")]
     if len(members) != 1:
         raise DataError(f"it must hold one file, but holds {listing(members) or 'none'}")
-    return partial(_member, rewind, members[0]), PurePath(members[0]).suffix.lower()
-
-
-def _decompressed(rewind: Rewind, suffix: str) -> Any:
-    return _DECOMPRESS[suffix](rewind())
-
-
-def _member(rewind: Rewind, name: str) -> IO[bytes]:
-    return zipfile.ZipFile(rewind()).open(name)
+    return archive.open(members[0]), PurePath(members[0]).suffix.lower()
 
 
 def read(path: PathLike, *, columns: Collection[str] = (), **options: Any) -> pd.DataFrame:
@@ -223,7 +214,8 @@ def read(path: PathLike, *, columns: Collection[str] = (), **options: Any) -> pd
         given[name] = _words(given[name])
     file = File(Path(path).expanduser(), **given)
     columns = _words(columns)
-    with file.rows([*columns, *file.text], {}) as rows:
+    with file.opened(wanted := [*columns, *file.text]) as content:
+        rows = file.rows(content, wanted, {})
         frame = rows if isinstance(rows, pd.DataFrame) else _with_codes_apart(rows)
     if isinstance(rows, FileRows) and not columns and layout.is_like_data(frame.columns):
         warn(
@@ -246,11 +238,11 @@ def _with_codes_apart(rows: FileRows) -> pd.DataFrame:
     long = [
         name
         for name, column in frame.items()
-        if column.dtype == float and column.max() >= EXACT_INTEGERS and frame[name].ndim == 1
+        if column.dtype == float and column.abs().max() >= EXACT_INTEGERS and frame[name].ndim == 1
     ]
     for name, spelling in rows.spellings(long).items():
         texts = spelling.texts
-        if all(str(text).isdecimal() for text in texts.levels):
+        if all(str(text).removeprefix("-").isdecimal() for text in texts.levels):
             frame[name] = exact_series([*map(int, texts.levels), None]).take(texts.codes).array
     for name, merged in rows.merged_codes():
         if name not in long:

@@ -26,8 +26,9 @@ def as_source(
     if isinstance(data, str | os.PathLike):
         data = File(Path(data).expanduser())
     if isinstance(data, File):
-        with data.rows(wanted, levels or {}, hold=True) as rows:
-            data = rows if isinstance(rows, FileRows) else MemorySource(rows)
+        with data.opened(wanted, hold=True) as content:
+            rows = data.rows(content, wanted, levels or {})
+        data = rows if isinstance(rows, FileRows) else MemorySource(rows)
     source = data if isinstance(data, Source) else _source(data, wanted)
     # An index serves as a column only when it is named, so that "." leaves it out.
     for name in source.index_names:
@@ -39,8 +40,6 @@ def as_source(
 def _source(data: Any, wanted: Collection[str]) -> Source:
     if isinstance(data, FileRows):
         frame = data.frame.reset_index(drop=True)
-        if data.reading.only_wanted:  # a message can still list the others
-            frame = Columnar(pd.Index(data.names), frame.index, frame.__getitem__)
         return MemorySource(frame, data.frame.index.to_numpy(), data.labels)
     if isinstance(data, pd.DataFrame):
         if not _COPIES_ON_WRITE:

@@ -24,6 +24,8 @@ class Header(NamedTuple):
     #: How many lines or rows come before the first row of data.
     skip: int
     separator: str = ","
+    #: How many more cells than the header the first row has.
+    surplus: int = 0
 
 
 def fold(name: object) -> str:
@@ -56,7 +58,8 @@ def header_row(rows: Rows, wanted: Collection[str], row_names: bool = False) -> 
     if data is None:
         return full
     if data > full and usual == 1 and _FIGURES.fullmatch(rows[data][0]):
-        return max(at for at in filled if at < data)
+        # In a single column, only an empty line tells a title from the header.
+        return max(at for at in filled if at < data and at - 1 not in filled)
     if data > full:  # a title may be as full as a row with gaps
         return max((at for at in filled if full <= at < data), key=span.__getitem__)
     # A header may leave columns unnamed, but unlike a title it spans the table.
@@ -113,7 +116,8 @@ def text_header(lines: list[str], wanted: Collection[str], separator: str | None
         width = len(names)
         agreeing = sum(len(row) == width for row in below)
         score = (matches(names, wanted), width > 1, agreeing, candidate != BLANKS, width)
-        candidates.append((score, Header(names, skip, candidate)))
+        surplus = max(len(rows[at + 1]) - width, 0) if rows[at + 1 :] else 0
+        candidates.append((score, Header(names, skip, candidate, surplus)))
     if not candidates:
         raise DataError("it is empty")
     return max(candidates, key=lambda candidate: candidate[0])[1]

@@ -1,28 +1,28 @@
 """From a file's cells to the frame that a clean file would give.
 
-One pass over the cells keeps the columns and notes how they write numbers. Each format is then
-decided once, for the whole file.
+One pass over the cells notes how each column is written. Its format is then decided once, for the
+whole file, and serves for all its rows at once or piece by piece.
 """
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
-from glmkit.data import layout, totals
+from glmkit.data import dates, layout, totals
 from glmkit.data.cells import Cells, Sheet, is_numeric, read_texts
-from glmkit.data.columns import EXACT_INTEGERS, Level, exact_series
+from glmkit.data.columns import EXACT_INTEGERS, Level, exact_series, plain
 from glmkit.data.numerals import Notation
 from glmkit.errors import DataError, DataWarning, quote, warn
 
 # "None" is left out: it is too often a real level, such as a treatment.
 MISSING = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>")
-_SHEET_ERRORS = ("#REF!", "#DIV/0!", "#VALUE!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!")
-#: TRUE, True and true, and as many of false.
-_FLAG_SPELLINGS = 6
+_SHEET_ERRORS = {"#REF!", "#DIV/0!", "#VALUE!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"}
+#: A column's format is one of these, or the decimal mark of its numbers.
+_TEXT, _FLAGS = "text", "flags"
 
 
 @dataclass(frozen=True)
@@ -36,71 +36,240 @@ class Reading:
     levels: Mapping[str, Collection[Level]]
     #: Columns that stay text.
     text: Collection[str] = ()
-    #: Whether to let go of the columns that are not wanted.
-    only_wanted: bool = False
-    #: The line of a totals row.
-    totals: int | None = None
 
     def words_for_missing(self, name: str) -> set[str]:
         return {"", *self.missing}.difference(self.levels.get(name, ()))
 
 
 @dataclass
-class _Survey:
-    """What one pass over the cells found."""
+class _Evidence:
+    """What the texts of one column show."""
+
+    #: The decimal marks under which all of them are numbers.
+    marks: set[str]
+    are_flags: bool = True
+    has_commas: bool = False
+    #: The first that the two marks read differently, and its line.
+    doubt: tuple[str, int] | None = None
+    #: A line of the last piece that began with all above it numbers.
+    numbers_until: int | None = None
+
+    def add(self, column: pd.Series, cells: list[object], notation: Notation) -> None:
+        """`cells` are the distinct ones of this piece of the column."""
+        texts = [cell for cell in cells if isinstance(cell, str)]
+        if self.marks and texts:
+            self.numbers_until = column.first_valid_index()
+        self.marks = {mark for mark in self.marks if notation.fits(texts, mark)}
+        self.are_flags &= all(str(cell).lower() in ("true", "false") for cell in cells)
+        self.has_commas |= bool(self.marks) and any("," in text for text in texts)
+        if len(self.marks) == 2 and not self.doubt:
+            example = next((text for text in texts if "." in text or "," in text), None)
+            self.doubt = (example, (column == example).idxmax()) if example else None
+
+
+class Survey:
+    """How a file is written. With `keep`, the same pass collects its columns for `frame`."""
+
+    def __init__(self, cells: Cells, reading: Reading, *, keep: bool) -> None:
+        self.cells = cells
+        self.reading = reading
+        self.keep = keep
+        self.names = layout.column_names(cells.header.names, reading.wanted)
+        #: Semicolons hint at a locale in which 1.234 may be a thousand and more.
+        self.is_wary = cells.header.separator == ";"
+        self._settle(totals_line=None)
+        label = totals.label_in(self.found.last_row)
+        if label and totals.summed_columns(map(self.values, self.pieces())):
+            line = self.found.last_row.name
+            warn(f"Line {line} is a totals row ({label!r}), so it was left out.", DataWarning)
+            self._settle(line)
+
+    def pieces(self) -> Iterator[pd.DataFrame]:
+        """The rows of data, with every cell as the file has it."""
+        for piece in self.cells.pieces(range(len(self.names))):
+            yield piece[self.skipped.get_indexer(piece.index) < 0]
+
+    def strays(self) -> set[int]:
+        """For each wanted column of text, a line of the piece that first shows it to be text."""
+        return {
+            seen.numbers_until
+            for at, seen in self.found.evidence.items()
+            if self.names[at] in self.reading.wanted and seen.numbers_until and not seen.marks
+        }
+
+    def values(self, piece: pd.DataFrame) -> pd.DataFrame:
+        """Some columns of a piece, as the whole file's frame would have them."""
+        columns = {
+            at: self._typed(_stripped(column, self.reading, self.names[at])[0], at)
+            for at, column in piece.items()
+        }
+        return pd.DataFrame(columns, piece.index, copy=False)
+
+    def frame(self) -> pd.DataFrame:
+        """The columns that were kept, indexed by line. The survey lets go of them."""
+        columns, found = {}, self.found
+        for at, name in enumerate(self.names):
+            pieces = found.columns.pop(at)
+            if at in found.evidence and len({piece.dtype for piece in pieces}) > 1:
+                pieces = [piece.astype(object) for piece in pieces]
+            column = pd.concat(pieces)
+            if len(self.skipped):
+                column = column.drop(self.skipped, errors="ignore")
+            column = self._typed(column, at) if at in found.evidence else _narrowed(column)
+            if name or column.count():
+                columns[at] = column
+        frame = pd.DataFrame(columns, copy=False)
+        frame = frame.set_axis([self.names[at] for at in columns], axis=1)
+        totals.warn_of_totals(frame)
+        totals.warn_of_notes(frame, self.reading.wanted)
+        return frame
+
+    def _settle(self, totals_line: int | None) -> None:
+        """pandas reads numbers far faster than Python can, so it does wherever that is safe."""
+        reading, everything = self.reading, set(range(len(self.names)))
+        words = {name for name, known in reading.levels.items() if set(known) & {*reading.missing}}
+        as_text = {at for at in everything if self.names[at] in words.union(reading.text)}
+        if self.is_wary or isinstance(self.cells, Sheet) or "." not in reading.notation.marks:
+            as_text = everything
+        self._scan(as_text, totals_line)
+        # Beside 1,5 or 1.234.567, pandas's reading of 1.234 cannot be trusted.
+        in_doubt = any(
+            seen.has_commas or seen.marks == {","} for seen in self.found.evidence.values()
+        )
+        if self.found.mixed or (in_doubt and self.found.converted):
+            self._scan(everything if in_doubt else as_text | self.found.mixed, totals_line)
+        found = self.found
+        sure = {m for seen in found.evidence.values() if len(seen.marks) == 1 for m in seen.marks}
+        decimal = sure.pop() if len(sure) == 1 else None
+        self.formats = {at: self._format(at, decimal) for at in found.evidence}
+        # An empty row is layout, but NA,NA is a row of data.
+        vacant, empty = pd.Index(found.vacant, dtype=int), []
+        if len(vacant):
+            ends = read_texts(self.cells, sorted({0, len(self.names) - 1}), vacant).values()
+            rows = zip(vacant, *ends, strict=True)
+            empty = [line for line, *texts in rows if not "".join(texts).strip()]
+        self.skipped = pd.Index([*found.skipped, *empty], dtype=int)
+
+    def _scan(self, as_text: set[int], totals_line: int | None) -> None:
+        self.found = found = _Found()
+        for piece in self.cells.pieces(as_text, self.reading.missing):
+            if (skipped := _repeats_header(piece, self.cells) | (piece.index == totals_line)).any():
+                found.skipped.extend(piece.index[skipped])
+                piece = piece[~skipped]
+            vacant = np.ones(len(piece), dtype=bool)
+            for at, column in piece.items():
+                if at in as_text or pd.api.types.infer_dtype(column) == "string":
+                    column = self._note(at, column)
+                elif not is_numeric(column):
+                    found.mixed.add(at)
+                elif column.first_valid_index() is not None:
+                    found.converted.add(at)
+                if vacant.any():
+                    vacant &= column.isna().to_numpy()
+                if self.keep:
+                    found.columns[at].append(column)
+            found.vacant.extend(piece.index[vacant])
+            if not vacant.all():
+                found.last_row = piece.iloc[np.flatnonzero(~vacant)[-1]]
+        found.mixed |= found.converted.intersection(found.evidence)
+
+    def _note(self, at: int, column: pd.Series) -> pd.Series:
+        """Add a piece of a column of text to the evidence, and give it back stripped."""
+        name, notation = self.names[at], self.reading.notation
+        column, cells = _stripped(column, self.reading, name)
+        self.found.evidence.setdefault(at, _Evidence(notation.marks)).add(column, cells, notation)
+        if name not in self.reading.wanted or name in self.reading.text:
+            return column
+        if not _SHEET_ERRORS.isdisjoint(cells):
+            line = column.isin(_SHEET_ERRORS).idxmax()
+            raise DataError(
+                f"Column {name!r} has the spreadsheet error {quote(column[line])} in line {line}. "
+                "Correct the cell, or make it missing with the na option."
+            )
+        if not self.keep and dates.has_open_layout(column):
+            self.found.dates[name].update(dates.telling_dates(column))
+        return column
+
+    def _format(self, at: int, decimal: str | None) -> str:
+        """`decimal` is the mark that the file's other columns show."""
+        name, seen = self.names[at], self.found.evidence[at]
+        if name in self.reading.text:
+            return _TEXT
+        if not seen.marks:
+            return _FLAGS if seen.are_flags else _TEXT
+        if len(seen.marks) == 1 or not seen.doubt:
+            return max(seen.marks)
+        example, line = seen.doubt
+        # 1.234 is a decimal unless the file shows otherwise; 1,234 needs the file to show which.
+        if decimal == "." or not (decimal or self.is_wary or "," in example):
+            return "."
+        if decimal == "," and "," in example:
+            return ","
+        if name in self.reading.wanted and example not in self.reading.levels.get(name, ()):
+            raise DataError(
+                f"Column {name!r} has {quote(example)} in line {line}, where the mark could be a "
+                "decimal point or separate thousands. Say which with the decimal or thousands "
+                "option."
+            )
+        return _TEXT
+
+    def _typed(self, column: pd.Series, at: int) -> pd.Series:
+        """A stripped column in its format. One with no format is numbers that pandas could read."""
+        form = self.formats.get(at, ".")
+        if form == _TEXT:
+            if column.dtype == object:  # a sheet's number 1 and its text "1" are one level
+                column = column.map(lambda cell: str(plain(cell)), na_action="ignore")
+            return column
+        codes, distinct = pd.factorize(column)
+        cells = distinct.tolist()
+        texts = [cell for cell in cells if isinstance(cell, str)]
+        values: list[int | float]
+        if form == _FLAGS:
+            values = [text.lower() == "true" for text in texts]
+        else:
+            values = self.reading.notation.numbers(texts, form)
+            words = pd.Series(list(self.reading.words_for_missing(self.names[at])))
+            if gaps := set(pd.to_numeric(words, errors="coerce").dropna()):  # -99.0 is -99
+                values = [np.nan if value in gaps else value for value in values]
+        lookup = dict(zip(texts, values, strict=True))
+        typed = [lookup.get(cell, cell) for cell in cells]
+        if (codes < 0).any():
+            typed.append(np.nan)
+        return _narrowed(exact_series(typed).take(codes).set_axis(column.index))
+
+
+@dataclass
+class _Found:
+    """What one pass over the cells found. Columns go by their position, and rows by their line."""
 
     columns: dict[int, list[pd.Series]] = field(default_factory=lambda: defaultdict(list))
-    #: For each column of text, the decimal marks under which all of it is numbers.
-    marks: dict[int, set[str]] = field(default_factory=dict)
+    evidence: dict[int, _Evidence] = field(default_factory=dict)
     #: The columns that pandas did not leave as text, in some piece.
     converted: set[int] = field(default_factory=set)
     #: Those whose text it left in other pieces, or turned into something other than numbers.
     mixed: set[int] = field(default_factory=set)
-    has_commas: bool = False
-    #: For each row that is not a copy of the header, whether it has no value at all.
-    vacant: list[pd.Series] = field(default_factory=list)
-    last_row: list[object] = field(default_factory=list)
+    #: By a column's name, the dates that settle its layout.
+    dates: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    #: Copies of the header, and a totals row.
+    skipped: list[int] = field(default_factory=list)
+    #: Rows with no value at all.
+    vacant: list[int] = field(default_factory=list)
+    last_row: pd.Series = field(default_factory=pd.Series)
 
 
-def _survey(cells: Cells, names: list[str], reading: Reading, as_text: set[int]) -> _Survey:
-    found, wanted = _Survey(), set(reading.wanted)
-    for piece in cells.pieces(as_text, reading.missing):
-        if (skipped := _repeats_header(piece, cells) | (piece.index == reading.totals)).any():
-            piece = piece[~skipped]
-        vacant = np.ones(len(piece), dtype=bool)
-        for at, column in piece.items():
-            if at in as_text or pd.api.types.infer_dtype(column) == "string":
-                column, texts = _stripped(column, reading.words_for_missing(names[at]))
-                marks = found.marks.get(at, reading.notation.marks)
-                found.marks[at] = {mark for mark in marks if reading.notation.fits(texts, mark)}
-                found.has_commas |= bool(found.marks[at]) and any("," in text for text in texts)
-            elif not is_numeric(column):
-                found.mixed.add(at)
-            elif column.first_valid_index() is not None:
-                found.converted.add(at)
-            if vacant.any():
-                vacant &= column.isna().to_numpy()
-            if names[at] in wanted or not reading.only_wanted:
-                found.columns[at].append(column)
-        found.vacant.append(pd.Series(vacant, piece.index))
-        if not vacant.all():
-            found.last_row = piece.iloc[np.flatnonzero(~vacant)[-1]].tolist()
-    found.mixed |= found.converted.intersection(found.marks)
-    return found
-
-
-def _stripped(column: pd.Series, missing: set[str]) -> tuple[pd.Series, list[str]]:
-    """The column without padding and words for missing, and its distinct texts."""
+def _stripped(column: pd.Series, reading: Reading, name: str) -> tuple[pd.Series, list[object]]:
+    """The column without padding and words for missing, and its distinct cells."""
     if column.dtype == object:  # a sheet's TRUE would be hashed as its 1
         column = column.map(lambda cell: str(cell) if isinstance(cell, bool) else cell)
+        column = column.astype(object)
     codes, distinct = pd.factorize(column)
-    cells = distinct.tolist()
+    cells, missing = distinct.tolist(), reading.words_for_missing(name)
     # macOS may store an accent apart from its letter.
     bare = [unicodedata.normalize("NFC", c.strip()) if isinstance(c, str) else c for c in cells]
     bare = [np.nan if str(cell) in missing else cell for cell in bare]
     if bare != cells:
         column = pd.Series([*bare, np.nan], dtype=column.dtype).take(codes).set_axis(column.index)
-    return column, [cell for cell in bare if isinstance(cell, str)]
+    return column, [cell for cell in bare if cell is not np.nan]
 
 
 def _repeats_header(piece: pd.DataFrame, cells: Cells) -> pd.Series:
@@ -113,104 +282,6 @@ def _repeats_header(piece: pd.DataFrame, cells: Cells) -> pd.Series:
         spelt = [name, cells.header.names[at], f"\ufeff{name}", f'\ufeff"{name}"']
         rows = rows[rows[at].isin(spelt)]
     return pd.Series(piece.index.isin(rows.index), piece.index)
-
-
-def tidy(cells: Cells, reading: Reading) -> pd.DataFrame:
-    """Strip padding, read numbers, and leave out the rows that are not data. Index by line."""
-    names = layout.column_names(cells.header.names, reading.wanted)
-    everything = set(range(len(names)))
-    # Semicolons hint at a locale in which 1.234 may be a thousand and more.
-    wary = cells.header.separator == ";"
-    labelled = {name for name, known in reading.levels.items() if set(known) & set(reading.missing)}
-    as_text = {at for at in everything if names[at] in labelled or names[at] in reading.text}
-    if wary or isinstance(cells, Sheet) or "." not in reading.notation.marks:
-        as_text = everything
-    found = _survey(cells, names, reading, as_text)
-    # Beside 1,5 or 1.234.567, pandas's reading of 1.234 cannot be trusted.
-    in_doubt = found.has_commas or {","} in found.marks.values()
-    if found.mixed or (in_doubt and found.converted):
-        as_text = everything if in_doubt else as_text | found.mixed
-        del found
-        found = _survey(cells, names, reading, as_text)
-    label = totals.label_in(found.last_row)
-    if label and reading.only_wanted:  # the sums that prove it may be in any column
-        return tidy(cells, replace(reading, only_wanted=False))
-    frame = _frame(cells, names, found, reading, wary)
-    summed = totals.summed_columns(frame)
-    if label and summed and reading.totals is None:
-        warn(
-            f"Line {frame.index[-1]} is a totals row ({label!r}), so it was left out.", DataWarning
-        )
-        return tidy(cells, replace(reading, totals=frame.index[-1]))
-    totals.warn_of_totals(frame, summed)
-    return frame
-
-
-def _frame(
-    cells: Cells, names: list[str], found: _Survey, reading: Reading, wary: bool
-) -> pd.DataFrame:
-    vacant = pd.concat(found.vacant)
-    if vacant.any():  # an empty row is layout, but NA,NA is a row of data
-        first = read_texts(cells, [0], vacant.index[vacant])[0]
-        vacant[vacant] = np.array([not text.strip() for text in first])
-    sure = {mark for marks in found.marks.values() if len(marks) == 1 for mark in marks}
-    decimal = sure.pop() if len(sure) == 1 else None
-    columns = {}
-    for at in sorted(found.columns):
-        pieces = found.columns.pop(at)
-        if at in found.marks and len({piece.dtype for piece in pieces}) > 1:
-            pieces = [piece.astype(object) for piece in pieces]
-        column = pd.concat(pieces).rename(names[at])
-        if vacant.any():
-            column = column[~vacant.to_numpy()]
-        if at in found.marks and names[at] not in reading.text:
-            column = _typed(column, found.marks[at], decimal, wary, reading)
-        if names[at] or column.count():
-            columns[at] = _narrowed(column)
-    frame = pd.DataFrame(columns, vacant.index[~vacant.to_numpy()], copy=False)
-    return frame.set_axis([names[at] for at in columns], axis=1)
-
-
-def _typed(
-    column: pd.Series, marks: set[str], decimal: str | None, wary: bool, reading: Reading
-) -> pd.Series:
-    """Text as numbers or flags, if all of it reads so."""
-    if column.name in reading.wanted and (errors := column.isin(_SHEET_ERRORS)).any():
-        raise DataError(
-            f"Column {column.name!r} has the spreadsheet error {quote(column[errors].iloc[0])} in "
-            f"line {errors.idxmax()}. Correct the cell, or make it missing with the na option."
-        )
-    codes, distinct = pd.factorize(column)
-    if not marks and len(distinct) > _FLAG_SPELLINGS:
-        return column
-    cells = distinct.tolist()
-    texts = [cell for cell in cells if isinstance(cell, str)]
-    readings = {mark: reading.notation.numbers(texts, mark) for mark in marks}
-    values: list[int | float] | None = next(iter(readings.values()), None)
-    if len(readings) == 2 and readings["."] != readings[","]:
-        example = next(t for t, a, b in zip(texts, *readings.values(), strict=True) if a != b)
-        # 1.234 is a decimal unless the file shows otherwise; 1,234 needs the file to show which.
-        if decimal == "." or not (decimal or wary or "," in example):
-            values = readings["."]
-        elif decimal == "," and "," in example:
-            values = readings[","]
-        elif column.name in reading.wanted and example not in reading.levels.get(column.name, ()):
-            raise DataError(
-                f"Column {column.name!r} has {quote(example)} in line "
-                f"{(column == example).idxmax()}, where the mark could be a decimal point or "
-                "separate thousands. Say which with the decimal or thousands option."
-            )
-        else:
-            values = None
-    elif values is None and {str(cell).lower() for cell in cells} <= {"true", "false"}:
-        values = [text.lower() == "true" for text in texts]
-    if values is None:
-        return column
-    lookup = dict(zip(texts, values, strict=True))
-    typed = [lookup.get(cell, cell) for cell in cells]
-    if (codes < 0).any():
-        typed.append(np.nan)
-    return exact_series(typed).take(codes).set_axis(column.index)
 
 
 def _narrowed(column: pd.Series) -> pd.Series:

@@ -1,12 +1,13 @@
-"""Telling a row of totals from a row of data."""
+"""Telling a row of totals, or a footnote, from a row of data."""
 
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable
 
 import numpy as np
 import pandas as pd
 
-from glmkit.errors import DataWarning, warn
+from glmkit.errors import DataWarning, quote, warn
 
 _TOTAL = re.compile(r"((grand|sub)[ -]?)?(totals?|sum|summe|gesamt)\b:?", re.IGNORECASE)
 #: Totals are often rounded.
@@ -18,19 +19,42 @@ def label_in(row: Iterable[object]) -> str | None:
     return next(filter(_TOTAL.fullmatch, (str(cell).strip() for cell in row)), None)
 
 
-def summed_columns(frame: pd.DataFrame) -> int:
+def summed_columns(pieces: Iterable[pd.DataFrame]) -> int:
     """In how many columns the last row holds the sum of three or more rows above it."""
-    count = 0
-    for _, column in frame.items():
-        if column.dtype.kind in "iuf" and len(column) > 3:
-            values = column.to_numpy()
-            total = float(np.nansum(values[:-1]))
-            if abs(float(values[-1]) - total) <= _SUM_TOLERANCE * abs(total):
-                count += int(np.count_nonzero(np.nan_to_num(values[:-1])) > 2)
-    return count
+    sums: Counter[int] = Counter()
+    nonzero: Counter[int] = Counter()
+    last: dict[int, float] = {}
+    for piece in pieces:
+        for at, (_, column) in enumerate(piece.items()):
+            if column.dtype.kind in "iuf" and len(column):
+                values = column.to_numpy(dtype=float, na_value=np.nan)
+                sums[at] += np.nansum(values)
+                nonzero[at] += int(np.count_nonzero(np.abs(values) > 0))
+                last[at] = float(values[-1])
+    above = {at: float(sums[at]) - last[at] for at in last if nonzero[at] - bool(last[at]) > 2}
+    return sum(abs(last[at] - total) <= _SUM_TOLERANCE * abs(total) for at, total in above.items())
 
 
-def warn_of_totals(frame: pd.DataFrame, summed: int) -> None:
+def warn_of_notes(frame: pd.DataFrame, wanted: Collection[str]) -> None:
+    """A footnote's row is dropped for its gaps, but has by then made its column text."""
+    if frame.shape[1] < 2 or frame.columns[0] not in wanted or frame.dtypes.iloc[0].kind != "O":
+        return
+    first = frame.iloc[:, 0]
+    if not (len(frame) and frame.iloc[-1, 1:].isna().all()):
+        return
+    is_note = first.notna() & frame.iloc[:, 1:].isna().all(axis=1)
+    others = first[~is_note].dropna().drop_duplicates().astype(str).str.replace(",", ".")
+    if is_note.any() and len(others) and pd.to_numeric(others, errors="coerce").notna().all():
+        line = is_note[::-1].idxmax()
+        warn(
+            f"Line {line} has only {quote(first[line])}, which makes column {first.name!r} text "
+            "and not numbers. Remove it if it is a note.",
+            DataWarning,
+        )
+
+
+def warn_of_totals(frame: pd.DataFrame) -> None:
+    summed = summed_columns([frame])
     if summed >= 2 or (summed and frame.tail(1).select_dtypes("number").count().sum() == 1):
         warn(
             f"Line {frame.index[-1]} holds the sums of the rows above it. Remove it if it is a "

@@ -8,7 +8,7 @@ import pandas as pd
 
 from glmkit._util import limits
 from glmkit.data import layout
-from glmkit.data.cells import Cells, Sheet, is_numeric, read_texts
+from glmkit.data.cells import Cells, is_numeric, read_texts
 from glmkit.data.columns import Labels
 from glmkit.data.numerals import Spelling
 from glmkit.data.tidy import Reading
@@ -45,15 +45,6 @@ class FileRows:
                     self._spellings.update(self.spellings(likely.difference(self._spellings)))
                 self._labels[name] = self._spellings[name].labels(name)
             return self._labels[name]
-
-    def as_written(self) -> Iterator[pd.DataFrame]:
-        """The same rows in pieces, with every column and cell as the file has it."""
-        header = self.cells.header.names
-        for piece in self.cells.pieces(range(len(header))):
-            piece = piece[self.frame.index.get_indexer(piece.index) >= 0]
-            if isinstance(self.cells, Sheet):
-                piece = piece.mask(piece == "").infer_objects()
-            yield piece.set_axis(header, axis=1)
 
     def _possible_codes(self) -> list[str]:
         """The wanted columns of numbers that repeat as a factor's do."""

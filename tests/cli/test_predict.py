@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 
 import glmkit as gk
 from glmkit.cli import main
-from glmkit.data import cells
+from glmkit.data import cells, tidy
 
 LINE = {"x": [0.0, 1.0, 2.0, 3.0], "y": [-0.5, 1.5, 2.5, 2.5]}  # its fit is y = x
 
@@ -53,6 +53,7 @@ def predictions(result):
         ("a,x,n\nu,1,3\nv,2,4\nw,4,5\nTotal,,12\n", [1, 2, 4]),
         ("x,y\n1,#REF!\n", [1]),
         ("x,a\n", []),
+        ("x,a\n\n\n1,u\nNA,u\n,u\n,u\n,NA\n", [1, np.nan, np.nan, np.nan, np.nan]),
     ],
 )
 def test_a_file_is_read_as_a_whole(run, text, expected):
@@ -64,6 +65,34 @@ def test_what_fit_refuses_is_refused_before_a_row_is_written(run):
     for line in ("fit - 'y ~ x'", "predict model.json -"):
         result = run(line, text)
         assert result.exit_code == 1 and "'1.250' in line 2" in result.stderr and not result.stdout
+
+
+def test_a_late_word_among_numbers_is_named_before_a_row_is_written(run):
+    result = run("predict model.json -", "x,a\n1.5,u\n2,u\n3,u\n4,u\n5,u\nsix,u\n")
+    assert "'six' in row 5 (line 7 of the file)" in result.stderr and not result.stdout
+
+
+def test_no_more_than_a_piece_of_rows_is_scored_or_kept(run, monkeypatch):
+    sizes, predict = [], gk.Fit.predict
+
+    def counted(fit, rows, **options):
+        sizes.append(len(rows.frame))
+        return predict(fit, rows, **options)
+
+    monkeypatch.setattr(gk.Fit, "predict", counted)
+    monkeypatch.delattr(tidy.Survey, "frame")
+    Path("new.csv").write_text("a,x\n" + "".join(f"u,{x}\n" for x in range(9)) + "Total,36\n")
+    assert_allclose(predictions(run("predict model.json new.csv")), range(9), atol=1e-12)
+    assert max(sizes) == 2
+
+
+def test_each_piece_finds_its_codes(run):
+    codes = ["250.1", "250.1", "250.10", "250.10", "00400", "400.5"]
+    gk.glm("y ~ C(icd)", {"icd": codes, "y": [1, 3, 5, 7, 9, 11]}).save("model.json")
+    result = run("predict model.json -", "\n".join(["icd", *codes]))
+    assert_allclose(predictions(result), [2, 2, 6, 6, 9, 11])
+    result = run("predict model.json -", "\n".join(["icd", *codes, "7"]))
+    assert "in row 6 (line 8 of the file)" in result.stderr
 
 
 @pytest.mark.parametrize("kind", ["csv", "parquet"])

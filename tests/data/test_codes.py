@@ -101,8 +101,9 @@ def test_a_whole_number_spelt_two_ways_is_pointed_out(saved):
 
 
 def test_read_keeps_long_ids_and_points_out_merged_codes(saved):
-    ids = gk.read(saved(pd.DataFrame({"id": [*IDS, None], "y": 1}))).id
-    assert ids.dropna().tolist() == list(map(int, IDS))
+    for texts in (IDS, [f"-{text}" for text in IDS]):
+        ids = gk.read(saved(pd.DataFrame({"id": [*texts, None], "y": 1}))).id
+        assert ids.dropna().tolist() == list(map(int, texts))
     path = saved(table(ICD))
     with pytest.warns(gk.DataWarning, match=r"text=\['code'\]"):
         gk.read(path)

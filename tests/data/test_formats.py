@@ -101,6 +101,7 @@ def test_a_zip_must_hold_one_file(tmp_path):
         TEXT.replace(",", " ").replace(".", ","),
         TEXT.replace("Lyon", "\ufefftown,dose,n\nLyon"),
         "town,dose,n\n" + ROWS.replace("\n", ",\n"),
+        "town,dose,n\n" + ROWS.replace("\n", ",,,\n"),
     ],
 )
 def test_a_layout_loses_no_row(saved, small_pieces, text, columns):
@@ -124,6 +125,8 @@ def test_a_header_may_break_its_line(saved):
         ("Exported,today\ntown,2019,2020\n" + ROWS, ["town", "2019", "2020"]),
         ("Exported,today\ntown,10,20\n" + ROWS, ["town", "10", "20"]),
         ("Trial 7,,\ntown,10,20\n" + ROWS, ["town", "10", "20"]),
+        ("x\nNA\n1\n2\n", ["x"]),
+        ("stage\nunknown\n1\n2\n", ["stage"]),
         ("time\n2024-01-01 10:00\n2024-01-02 11:00\n2024-01-03 12:00\n", ["time"]),
         ("home town\nNew York\nSan Jose\nGraz\n", ["home town"]),
         ("home town\nNew York\nSan Jose\nLe Mans\n", ["home town"]),
@@ -163,11 +166,36 @@ def test_rs_row_names_shift_no_column(saved, separator):
         ("dose\tn\n1.5\t3\tnote\n2.5\t4\tnote\n", "line 2 has more"),
         ("town,dose\nGraz,1,5\nLyon,2,25\n", "line 2 has more"),
         ("town,dose\nGraz,1,5,6,7\nLyon,2\n", "line 2 has more"),
+        ("Trial 7\n\ntown,dose\nGraz,1\nLyon,2,,5\n", "line 5 has more"),
     ],
 )
 def test_a_row_that_would_shift_is_refused(saved, small_pieces, text, words):
     with pytest.raises(gk.DataError, match=words):
         gk.read(saved(text), columns=["dose"])
+
+
+def test_numbered_rows_with_spare_separators_shift_no_column(saved):
+    path = saved("id,x,y,z\n1,0,1,7,,\n2,1,3,5,,\n3,2,2,8,,\n4,3,7,1,,\n")
+    assert_allclose(gk.glm("y ~ x", path).params[::-1], np.polyfit(range(4), [1, 3, 2, 7], 1))
+
+
+def test_a_footnote_does_not_make_a_factor_in_silence(saved):
+    path = saved("dose,y\n1,2\n1,3\n2,5\n2,4\n\nSource: the trial\n")
+    with pytest.warns(gk.DataWarning, match="Line 7 has only 'Source: the trial'.*'dose' text"):
+        gk.glm("y ~ dose", path)
+
+
+def test_a_number_for_missing_is_missing_however_it_is_written(saved, sheet):
+    text = "x,y\n-99.0,1\n-99,2\n3,4\n"
+    book = sheet(["x", "y"], [-99, 1], [-99, 2], [3, 4])
+    for path in (saved(text), saved(text.replace(",", ";"), "semicolons.csv"), book):
+        assert_allclose(gk.read(path, na=[-99]).x, [np.nan, np.nan, 3])
+
+
+def test_a_sheets_number_and_the_same_text_are_one_level(sheet):
+    path = sheet(["kids", "y"], [1, 1], ["1", 3], ["2+", 4], ["2+", 6])
+    assert_allclose(gk.glm("y ~ 0 + kids", path).params, [2, 5])
+    assert gk.read(path, text="y").y.tolist() == ["1", "3", "4", "6"]
 
 
 def test_a_format_is_decided_for_the_whole_file(saved, small_pieces):
