@@ -167,7 +167,10 @@ def _sources(survey: Survey) -> Iterator[tuple[pd.DataFrame, MemorySource]]:
         lines = piece.index.to_numpy()
         rows = MemorySource(values.set_axis(index), lines, labels, survey.found.dates)
         if isinstance(survey.cells, Sheet):
-            piece = piece.mask(piece == "").infer_objects()
+            # Only dates get a type. A gap would turn whole numbers into floats.
+            piece = piece.mask(piece == "")
+            for at, column in piece.infer_objects().select_dtypes("datetime").items():
+                piece[at] = column
         yield piece.set_axis(header.names, axis=1).set_axis(index), rows
         done += len(piece)
 

@@ -144,10 +144,11 @@ class Sheet:
         names, skip, *_ = found[best[0]]
         rows = list(_rows(sheets[best[0]]))[skip:]
         width = max(map(len, [names, *rows]))
-        padded = [row + [""] * (width - len(row)) for row in [names, *rows]]
-        lines = pd.RangeIndex(skip + 1, skip + 1 + len(rows))
-        cells = pd.DataFrame(padded[1:], lines, range(width), dtype=object)
-        return cls(cells, layout.Header(padded[0], skip))
+        names, *rows = (row + [""] * (width - len(row)) for row in [names, *rows])
+        cells = pd.DataFrame(
+            rows, range(skip + 1, skip + 1 + len(rows)), range(width), dtype=object
+        )
+        return cls(cells, layout.Header(names, skip))
 
     def pieces(
         self, as_text: Collection[int], missing: Collection[str] = (), most: int | None = None

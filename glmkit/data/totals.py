@@ -1,7 +1,7 @@
 """Telling a row of totals, or a footnote, from a row of data."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 
 import numpy as np
@@ -21,26 +21,26 @@ def label_in(row: Iterable[object]) -> str | None:
 
 def summed_columns(pieces: Iterable[pd.DataFrame]) -> int:
     """In how many columns the last row holds the sum of three or more rows above it."""
-    sums: Counter[int] = Counter()
+    sums: dict[int, float] = defaultdict(float)
     nonzero: Counter[int] = Counter()
     last: dict[int, float] = {}
     for piece in pieces:
         for at, (_, column) in enumerate(piece.items()):
             if column.dtype.kind in "iuf" and len(column):
                 values = column.to_numpy(dtype=float, na_value=np.nan)
-                sums[at] += np.nansum(values)
+                sums[at] += float(np.nansum(values))
                 nonzero[at] += int(np.count_nonzero(np.abs(values) > 0))
                 last[at] = float(values[-1])
-    above = {at: float(sums[at]) - last[at] for at in last if nonzero[at] - bool(last[at]) > 2}
+    above = {at: sums[at] - last[at] for at in last if nonzero[at] - bool(last[at]) > 2}
     return sum(abs(last[at] - total) <= _SUM_TOLERANCE * abs(total) for at, total in above.items())
 
 
 def warn_of_notes(frame: pd.DataFrame, wanted: Collection[str]) -> None:
     """A footnote's row is dropped for its gaps, but has by then made its column text."""
-    if frame.shape[1] < 2 or frame.columns[0] not in wanted or frame.dtypes.iloc[0].kind != "O":
+    if frame.empty or frame.iloc[-1, 1:].count():
         return
     first = frame.iloc[:, 0]
-    if not (len(frame) and frame.iloc[-1, 1:].isna().all()):
+    if first.name not in wanted or first.dtype.kind != "O":
         return
     is_note = first.notna() & frame.iloc[:, 1:].isna().all(axis=1)
     others = first[~is_note].dropna().drop_duplicates().astype(str).str.replace(",", ".")

@@ -124,6 +124,31 @@ def test_a_sheets_other_columns_are_untouched(run):
     assert pd.read_parquet("out.parquet")[list(others)].to_dict("list") == expected
 
 
+def test_a_gap_leaves_a_sheets_whole_numbers_and_dates_as_they_are(run):
+    others = {"n": [123, None], "size": [2, 2.5], "day": pd.to_datetime(["2024-01-31", None])}
+    pd.DataFrame({"x": [1, 2], **others}).to_excel("new.xlsx", index=False)
+    expected = {"n": ["123", ""], "size": ["2", "2.5"], "day": ["2024-01-31", ""]}
+    assert printed(run("predict model.json new.xlsx"))[list(others)].to_dict("list") == expected
+    assert run("predict model.json new.xlsx -o out.parquet").exit_code == 0
+    assert [dtype.kind for dtype in pd.read_parquet("out.parquet").dtypes] == list("iffMf")
+
+
+@pytest.mark.parametrize("codes", [[400, 1067, 10115], ["00400", "01067", "10115"]])
+def test_a_postcode_is_not_priced_as_unseen(run, codes):
+    gk.glm("y ~ C(zip)", {"zip": codes * 2, "y": [1, 4, 7, 3, 6, 9]}).save("model.json")
+    result = run("predict model.json - --unseen nan", "zip\n01067\n00400\n10115\n99999\n")
+    assert_allclose(predictions(result), [5, 2, 8, np.nan])
+
+
+def test_statas_labels_are_scored_and_written(run):
+    data = pd.DataFrame({"g": pd.Categorical(["low", "high"] * 2), "y": [1, 4, 3, 6]})
+    data.to_stata("new.dta", write_index=False)
+    gk.glm("y ~ g", data).save("model.json")
+    result = run("predict model.json new.dta")
+    assert printed(result).g.tolist() == data.g.tolist()
+    assert_allclose(predictions(result), [2, 5, 2, 5])
+
+
 def test_standard_output_is_utf8_whatever_the_locale(run):
     done = subprocess.run(
         [sys.executable, "-m", "glmkit", "predict", "model.json", "-"],
