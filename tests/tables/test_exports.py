@@ -98,6 +98,15 @@ def test_every_form_has_the_outcome_and_the_notes(table, export):
     assert all(note in text for note in ("Wald intervals.", f"Models {OUTCOME}.", "Few rows."))
 
 
+@pytest.mark.parametrize("export", ["to_csv", "to_html", "to_markdown", "to_latex"])
+@pytest.mark.parametrize(("event", "other"), [("died", "lived"), ("lived", "died")])
+def test_a_fits_exports_name_the_event(export, event, other):
+    data = {"y": ["died", "lived", "lived", "died", "lived"] * 4, "x": range(20)}
+    table = gk.glm("y ~ x", data, "bernoulli", event=event).table()
+    text = getattr(table, export)().replace("&#x27;", "'")
+    assert f"'{event}' (the event), not '{other}'" in text
+
+
 def test_html_escapes_labels_and_notes():
     frame = pd.DataFrame([["<i>"]], pd.Index(["<i>"], name="<i>"), ["<i>"])
     table = noted(frame, ["<i>"], outcome="<i>")
