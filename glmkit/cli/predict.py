@@ -1,7 +1,7 @@
 """`glmkit predict`."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,13 +12,13 @@ import glmkit as gk
 from glmkit._util import progress
 from glmkit.cli import inputs, scored
 from glmkit.data import dates, layout
-from glmkit.data.cells import Sheet
-from glmkit.data.columns import Level
+from glmkit.data.cells import Sheet, is_numeric
+from glmkit.data.columns import Labels, Level
 from glmkit.data.files import File
 from glmkit.data.frames import as_source
+from glmkit.data.numerals import Spelling
 from glmkit.data.sources import MemorySource
 from glmkit.data.tidy import Survey
-from glmkit.data.written import FileRows
 from glmkit.errors import DataError, GlmkitError
 from glmkit.formula.factors import known_levels
 from glmkit.results.base import state_of
@@ -155,14 +155,16 @@ def _file_pieces(file: File, needs: _Needs, score: Callable[..., Any]) -> Pieces
 
 def _sources(survey: Survey) -> Iterator[tuple[pd.DataFrame, MemorySource]]:
     """Each piece as it is written, and as the model reads it."""
-    header, done = survey.cells.header, 0
+    header = survey.cells.header
+    codes = survey.code_columns()
+    done = 0
     used = [at for at, name in enumerate(survey.names) if name in survey.reading.wanted]
     for piece in survey.pieces():
         values = piece.copy(deep=False)  # with every column, which a message may list
         for at, column in survey.values(piece[used]).items():
             values[at] = column
         values = values.set_axis(survey.names, axis=1)
-        labels = FileRows(values, Sheet(piece, header), survey.reading).labels
+        labels = cache(partial(_labels, piece, values, codes))
         index = pd.RangeIndex(done, done + len(piece))
         lines = piece.index.to_numpy()
         rows = MemorySource(values.set_axis(index), lines, labels, survey.found.dates)
@@ -173,6 +175,15 @@ def _sources(survey: Survey) -> Iterator[tuple[pd.DataFrame, MemorySource]]:
                 piece[at] = column
         yield piece.set_axis(header.names, axis=1).set_axis(index), rows
         done += len(piece)
+
+
+def _labels(piece: pd.DataFrame, values: pd.DataFrame, codes: set[int], name: str) -> Labels | None:
+    """A piece's column of numbers as the labels that the whole file would give."""
+    if name not in values or not is_numeric(values[name]):
+        return None
+    at = values.columns.get_loc(name)
+    texts = pd.Categorical(piece[at].astype(str).fillna(""))
+    return Spelling.of(texts, values[name]).labels(name, among_codes=at in codes)
 
 
 def _explained(file: File, pieces: Iterator[Any]) -> Iterator[Any]:

@@ -86,15 +86,15 @@ class Spelling:
         return [text for texts in spellings.values() if len(texts) > 1 for text in sorted(texts)]
 
     @property
-    def is_rounded(self) -> bool:
-        """Whether floats have cut the digits of long integers."""
-        if self.numbers.dtype != float:
-            return False
-        long = np.flatnonzero(np.abs(self.numbers) >= EXACT_INTEGERS)
-        return any(str(self.texts.levels[at]).lstrip("+-").isdecimal() for at in long)
+    def are_codes(self) -> bool:
+        """Whether numbers would lose something: leading zeros, a difference or the last digits."""
+        texts = [str(level) for level in self.texts.levels]
+        is_long = (np.abs(self.numbers) >= EXACT_INTEGERS) & (self.numbers.dtype == float)
+        is_rounded = any(texts[at].lstrip("+-").isdecimal() for at in np.flatnonzero(is_long))
+        return is_rounded or any(map(_PADDED.match, texts)) or bool(self.merged)
 
-    def labels(self, name: str) -> Labels:
-        """The text, if numbers would lose something. If not, numbers that remember their text."""
+    def labels(self, name: str, among_codes: bool = False) -> Labels:
+        """The text of codes, or of a piece `among_codes`. Else numbers that remember their text."""
         texts, merged = [str(level) for level in self.texts.levels], set(self.merged)
         if pairs := [text for text in sorted(merged) if f"{text}.0" in merged]:
             warn(
@@ -102,7 +102,7 @@ class Spelling:
                 "apart; spell them alike if they are one level.",
                 DataWarning,
             )
-        if merged or self.is_rounded or any(map(_PADDED.match, texts)):
+        if among_codes or self.are_codes:
             return replace(self.texts, coding={"numerals": True})
         distinct, first, recode = np.unique(self.numbers, return_index=True, return_inverse=True)
         levels: list[Level] = (distinct + 0).tolist()  # adding 0 makes -0.0 into 0.0

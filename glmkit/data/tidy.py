@@ -5,9 +5,8 @@ whole file, and serves for all its rows at once or piece by piece.
 """
 
 import unicodedata
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -15,7 +14,8 @@ import pandas as pd
 from glmkit.data import dates, layout, totals
 from glmkit.data.cells import Cells, Sheet, is_numeric, read_texts
 from glmkit.data.columns import EXACT_INTEGERS, Level, exact_series, plain
-from glmkit.data.numerals import Notation
+from glmkit.data.evidence import Evidence, Found
+from glmkit.data.numerals import Notation, Spelling
 from glmkit.errors import DataError, DataWarning, quote, warn
 
 # "None" is left out: it is too often a real level, such as a treatment.
@@ -41,32 +41,6 @@ class Reading:
         return {"", *self.missing}.difference(self.levels.get(name, ()))
 
 
-@dataclass
-class _Evidence:
-    """What the texts of one column show."""
-
-    #: The decimal marks under which all of them are numbers.
-    marks: set[str]
-    are_flags: bool = True
-    has_commas: bool = False
-    #: The first that the two marks read differently, and its line.
-    doubt: tuple[str, int] | None = None
-    #: A line of the last piece that began with all above it numbers.
-    numbers_until: int | None = None
-
-    def add(self, column: pd.Series, cells: list[object], notation: Notation) -> None:
-        """`cells` are the distinct ones of this piece of the column."""
-        texts = [cell for cell in cells if isinstance(cell, str)]
-        if self.marks and texts:
-            self.numbers_until = column.first_valid_index()
-        self.marks = {mark for mark in self.marks if notation.fits(texts, mark)}
-        self.are_flags &= all(str(cell).lower() in ("true", "false") for cell in cells)
-        self.has_commas |= bool(self.marks) and any("," in text for text in texts)
-        if len(self.marks) == 2 and not self.doubt:
-            example = next((text for text in texts if "." in text or "," in text), None)
-            self.doubt = (example, (column == example).idxmax()) if example else None
-
-
 class Survey:
     """How a file is written. With `keep`, the same pass collects its columns for `frame`."""
 
@@ -77,6 +51,12 @@ class Survey:
         self.names = layout.column_names(cells.header.names, reading.wanted)
         #: Semicolons hint at a locale in which 1.234 may be a thousand and more.
         self.is_wary = cells.header.separator == ";"
+        #: Columns with levels such as "042". One piece alone may not show that it has codes.
+        self.coded = {
+            name
+            for name, known in reading.levels.items()
+            if not keep and any(reading.notation.fits([k], ".") for k in known if type(k) is str)
+        }
         self._settle(totals_line=None)
         label = totals.label_in(self.found.last_row)
         if label and totals.summed_columns(map(self.values, self.pieces())):
@@ -95,6 +75,16 @@ class Survey:
             seen.numbers_until
             for at, seen in self.found.evidence.items()
             if self.names[at] in self.reading.wanted and seen.numbers_until and not seen.marks
+        }
+
+    def code_columns(self) -> set[int]:
+        """The columns of numbers that, as factors, keep their text."""
+        texts = {at: pd.Series(list(seen), dtype=object) for at, seen in self.found.codes.items()}
+        numbers = {at: self._typed(column, at) for at, column in texts.items()}
+        return {
+            at
+            for at, column in numbers.items()
+            if is_numeric(column) and Spelling.of(pd.Categorical(texts[at]), column).are_codes
         }
 
     def values(self, piece: pd.DataFrame) -> pd.DataFrame:
@@ -128,6 +118,7 @@ class Survey:
         """pandas reads numbers far faster than Python can, so it does wherever that is safe."""
         reading, everything = self.reading, set(range(len(self.names)))
         words = {name for name, known in reading.levels.items() if set(known) & {*reading.missing}}
+        words.update(self.coded)
         as_text = {at for at in everything if self.names[at] in words.union(reading.text)}
         if self.is_wary or isinstance(self.cells, Sheet) or "." not in reading.notation.marks:
             as_text = everything
@@ -151,7 +142,7 @@ class Survey:
         self.skipped = pd.Index([*found.skipped, *empty], dtype=int)
 
     def _scan(self, as_text: set[int], totals_line: int | None) -> None:
-        self.found = found = _Found()
+        self.found = found = Found()
         for piece in self.cells.pieces(as_text, self.reading.missing):
             if (skipped := _repeats_header(piece, self.cells) | (piece.index == totals_line)).any():
                 found.skipped.extend(piece.index[skipped])
@@ -177,7 +168,7 @@ class Survey:
         """Add a piece of a column of text to the evidence, and give it back stripped."""
         name, notation = self.names[at], self.reading.notation
         column, cells = _stripped(column, self.reading, name)
-        self.found.evidence.setdefault(at, _Evidence(notation.marks)).add(column, cells, notation)
+        self.found.evidence.setdefault(at, Evidence(notation.marks)).add(column, cells, notation)
         if name not in self.reading.wanted or name in self.reading.text:
             return column
         if not _SHEET_ERRORS.isdisjoint(cells):
@@ -186,6 +177,8 @@ class Survey:
                 f"Column {name!r} has the spreadsheet error {quote(column[line])} in line {line}. "
                 "Correct the cell, or make it missing with the na option."
             )
+        if name in self.coded and self.found.evidence[at].marks:
+            self.found.codes[at].update(cell for cell in cells if isinstance(cell, str))
         if not self.keep and dates.has_open_layout(column):
             self.found.dates[name].update(dates.telling_dates(column))
         return column
@@ -236,25 +229,6 @@ class Survey:
         if (codes < 0).any():
             typed.append(np.nan)
         return _narrowed(exact_series(typed).take(codes).set_axis(column.index))
-
-
-@dataclass
-class _Found:
-    """What one pass over the cells found. Columns go by their position, and rows by their line."""
-
-    columns: dict[int, list[pd.Series]] = field(default_factory=lambda: defaultdict(list))
-    evidence: dict[int, _Evidence] = field(default_factory=dict)
-    #: The columns that pandas did not leave as text, in some piece.
-    converted: set[int] = field(default_factory=set)
-    #: Those whose text it left in other pieces, or turned into something other than numbers.
-    mixed: set[int] = field(default_factory=set)
-    #: By a column's name, the dates that settle its layout.
-    dates: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
-    #: Copies of the header, and a totals row.
-    skipped: list[int] = field(default_factory=list)
-    #: Rows with no value at all.
-    vacant: list[int] = field(default_factory=list)
-    last_row: pd.Series = field(default_factory=pd.Series)
 
 
 def _stripped(column: pd.Series, reading: Reading, name: str) -> tuple[pd.Series, list[object]]:

@@ -86,6 +86,12 @@ def test_no_more_than_a_piece_of_rows_is_scored_or_kept(run, monkeypatch):
     assert max(sizes) == 2
 
 
+def test_a_late_row_shows_that_the_early_ones_are_codes(run):
+    gk.glm("y ~ C(icd)", {"icd": ["042", "7"] * 2, "y": [1, 5, 3, 7]}).save("model.json")
+    result = run("predict model.json - --unseen nan", "icd\n42\n42\n042\n7\n")
+    assert_allclose(predictions(result), [np.nan, np.nan, 2, 6])
+
+
 def test_each_piece_finds_its_codes(run):
     codes = ["250.1", "250.1", "250.10", "250.10", "00400", "400.5"]
     gk.glm("y ~ C(icd)", {"icd": codes, "y": [1, 3, 5, 7, 9, 11]}).save("model.json")
