@@ -1,0 +1,158 @@
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.linear_model import LogisticRegression, PoissonRegressor
+from sklearn.model_selection import GridSearchCV, PredefinedSplit
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+import glmkit as gk
+from glmkit.sklearn import GLMClassifier, GLMRegressor
+
+EXACT = {"solver": "newton-cholesky", "tol": 1e-12}
+tolerant = pytest.mark.filterwarnings("ignore::glmkit.GlmkitWarning")
+
+
+@tolerant
+@pytest.mark.parametrize(
+    "estimator", [GLMRegressor(), GLMRegressor(family="poisson"), GLMClassifier()], ids=repr
+)
+def test_scikit_learns_own_checks_pass(estimator):
+    results = check_estimator(estimator, on_fail=None, on_skip=None)
+    assert len(results) > 50
+    assert not {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
+
+
+def test_weighted_rates_agree_with_poisson_regressor(mixed):
+    X, rate = mixed[["x", "k"]], mixed["count"] / mixed.z
+    ours = GLMRegressor(family="poisson").fit(X, rate, sample_weight=mixed.z)
+    theirs = PoissonRegressor(alpha=0, **EXACT).fit(X, rate, sample_weight=mixed.z)
+    assert_allclose([ours.intercept_, *ours.coef_], [theirs.intercept_, *theirs.coef_], 1e-7)
+    assert_allclose(ours.predict(X), theirs.predict(X), 1e-7)
+    assert list(ours.fit_.params.index) == ["Intercept", "x", "k"]
+    assert ours.fit_.family.name == "quasipoisson"
+
+
+@pytest.mark.parametrize("response", ["h", "label"])
+def test_classes_agree_with_logistic_regression(mixed, response):
+    X, y = mixed[["x", "z"]].to_numpy(), mixed[response]
+    ours = GLMClassifier().fit(X, y, mixed.k)
+    theirs = LogisticRegression(C=np.inf, **EXACT).fit(X, y, mixed.k)
+    assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), 1e-6)
+    assert (ours.predict(X) == theirs.predict(X)).all()
+    assert ours.coef_.shape == theirs.coef_.shape
+    assert_allclose(ours.decision_function(X), (X @ ours.coef_.T + ours.intercept_).squeeze())
+
+
+@pytest.mark.parametrize("formula", ["x + g", "~ x + g", "count ~ x + g", "count ~ . - z"])
+def test_a_formula_may_have_a_left_side_or_none(mixed, formula):
+    X, wanted = mixed[["x", "g", "z"]], gk.glm("count ~ x + g", mixed, "poisson")
+    model = GLMRegressor(formula, "poisson").fit(X, mixed["count"].to_numpy())
+    assert_allclose(model.predict(X), wanted.predict())
+    assert_allclose([model.intercept_, *model.coef_], wanted.params)
+
+
+def test_the_left_side_is_read_from_x_only_when_y_is_not_given(mixed):
+    X = mixed[["amount", "x"]]
+    model = GLMRegressor("amount ~ .").fit(X)
+    assert_allclose(model.predict(X[["x"]]), gk.glm("amount ~ x", mixed).predict())
+    assert_allclose(model.fit(X, mixed.z).predict(X), gk.glm("z ~ x", mixed).predict())
+    assert list(model.feature_names_in_) == ["x"]
+
+
+def test_a_column_named_y_stays_a_predictor(mixed):
+    X = pd.DataFrame({"y": mixed.x, "a b": mixed.z})
+    wanted = gk.glm("amount ~ x + z", mixed).params.iloc[1:]
+    assert_allclose(GLMRegressor().fit(X, mixed.amount).coef_, wanted)
+
+
+def test_an_ordered_category_keeps_its_order(mixed):
+    y = pd.Categorical.from_codes(mixed.grade, ["none", "low", "mid", "high"], ordered=True)
+    model = GLMClassifier("~ x", "ordinal").fit(mixed, pd.Series(y))
+    wanted = gk.glm("grade ~ x", mixed, "ordinal")
+    assert list(model.classes_) == ["high", "low", "mid", "none"]
+    assert_allclose(model.predict_proba(mixed), wanted.predict()[[3, 1, 2, 0]])
+    assert_allclose([*model.coef_[0], *-model.intercept_], wanted.params)
+
+
+def test_an_uneven_link_decides_where_the_probability_is_a_half(mixed):
+    model = GLMClassifier("~ x", link="cloglog").fit(mixed, mixed.yes == 1)
+    assert (model.predict(mixed) == (model.predict_proba(mixed)[:, 1] > 0.5)).all()
+
+
+def test_a_grid_search_over_formulas_scores_as_cross_validate_does(mixed):
+    formulas = ["~ 1", "~ x + g", "~ ns(x, 3)"]
+    search = GridSearchCV(
+        GLMRegressor(family="poisson"),
+        {"formula": formulas},
+        scoring="neg_mean_poisson_deviance",
+        cv=PredefinedSplit(mixed.k),
+    ).fit(mixed[["x", "g"]], mixed["count"])
+    fits = [gk.glm(f"count {formula}", mixed, "poisson") for formula in formulas]
+    wanted = [fit.cross_validate("k")["deviance"].mean() for fit in fits]
+    assert_allclose(-search.cv_results_["mean_test_score"], wanted)
+
+
+@tolerant
+def test_aliased_columns_in_a_pipeline_predict_the_group_means(mixed):
+    model = make_pipeline(OneHotEncoder(sparse_output=False), GLMRegressor())
+    found = model.fit(mixed[["g"]], mixed.amount).predict(mixed[["g"]])
+    assert_allclose(found, mixed.groupby("g").amount.transform("mean"))
+    assert model[-1].coef_[-1] == 0
+
+
+@tolerant
+@pytest.mark.parametrize("rows", [100, 150])
+def test_separated_classes_stay_finite_and_can_be_calibrated(iris, rows):
+    X, y = iris.drop(columns="species")[:rows], iris.species[:rows]
+    model = GLMClassifier().fit(X, y)
+    assert model.fit_.separated
+    assert np.isfinite(model.coef_).all()
+    assert (model.predict_proba(X) > 0).all()
+    assert_allclose(model.predict_proba(X), _as_columns(model.fit_.predict()), atol=2e-3)
+    calibrated = CalibratedClassifierCV(make_pipeline(StandardScaler(), GLMClassifier()), cv=3)
+    assert calibrated.fit(X, y).score(X, y) > 0.95
+
+
+def _as_columns(chances):
+    return chances if chances.ndim == 2 else np.column_stack([1 - chances, chances])
+
+
+@tolerant
+def test_a_level_with_no_events_gets_a_small_positive_mean(mixed):
+    y = mixed["count"] * (mixed.g != "a")
+    found = GLMRegressor("~ g", "poisson").fit(mixed, y).predict(mixed)
+    assert (found > 0).all()
+    assert_allclose(found, y.groupby(mixed.g).transform("mean"), atol=1e-5)
+
+
+def test_mistakes_are_refused_with_their_remedy(mixed):
+    gaps = mixed.assign(x=mixed.x[1:])
+    for call, message in [
+        (lambda: GLMRegressor("log(z) ~ x").fit(mixed, mixed.z), "transform y first"),
+        (lambda: GLMRegressor("~ x").fit(mixed), "requires y"),
+        (lambda: GLMRegressor("~ x").fit(gaps, mixed.z), "missing in row 0"),
+        (lambda: GLMRegressor("~ x").fit(mixed, mixed.z).predict(gaps), "in row 0"),
+        (lambda: GLMRegressor("~ x", "ordinal").fit(mixed, mixed.k), "Use GLMClassifier"),
+        (lambda: GLMClassifier("~ x", "poisson").fit(mixed, mixed.k), "Use GLMRegressor"),
+        (lambda: GLMClassifier("~ x", "bernoulli").fit(mixed, mixed.k), "Leave family out"),
+    ]:
+        with pytest.raises(gk.GlmkitError, match=message):
+            call()
+
+
+def test_an_unseen_level_can_take_the_reference(mixed):
+    model = GLMRegressor("~ g", unseen="reference").fit(mixed, mixed.z)
+    assert_allclose(model.predict(pd.DataFrame({"g": ["new"]})), mixed.z[mixed.g == "a"].mean())
+
+
+def test_scikit_learn_is_needed_only_by_this_module():
+    code = "import sys; sys.modules['sklearn'] = None; import glmkit; import glmkit.sklearn"
+    error = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+    assert "glmkit[sklearn]" in error.splitlines()[-1]
