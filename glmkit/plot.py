@@ -7,9 +7,10 @@ import numpy as np
 
 from glmkit._util.arrays import quiet
 from glmkit.errors import GlmkitError, require_choice
-from glmkit.inference import quality
+from glmkit.inference import held_out, quality
 from glmkit.inference.coefficients import ratio_name
 from glmkit.inference.variables import describe
+from glmkit.model.findings import announce
 from glmkit.results.base import Results, WaldResults, state_of
 from glmkit.results.fit import Fit
 
@@ -20,6 +21,7 @@ __all__ = [
     "coefficients",
     "confusion",
     "convergence",
+    "double_lift",
     "effect",
     "influence",
     "lift",
@@ -176,6 +178,34 @@ def lift(fit: WaldResults, ax: Any = None, *, data: Any = None, unseen: str = "e
     quality.require_single(state_of(fit).model, "A lift plot")
     ax, _, charts = _start(ax)
     return charts.lift(ax, _outcomes(fit, data, unseen))
+
+
+@quiet
+def double_lift(
+    fit_a: WaldResults,
+    fit_b: WaldResults,
+    ax: Any = None,
+    *,
+    data: Any = None,
+    unseen: str = "error",
+    names: Sequence[str] = ("model 1", "model 2"),
+) -> Any:
+    """Actual rates beside two models', in ten groups by the ratio of their predictions.
+
+    The groups have equal exposure. If a prediction is negative, they go by the difference.
+    """
+    from glmkit.report import comparison_charts
+
+    for fit in (fit_a, fit_b):
+        _require(fit, WaldResults, "double-lift")
+        quality.require_single(state_of(fit).model, "A double-lift plot")
+    if isinstance(names, str) or len(names) != 2:
+        raise GlmkitError("names must hold 2 names, one for each fit.")
+    both = [state_of(fit_a), state_of(fit_b)]
+    if data is not None:
+        both, findings = held_out.on_common_rows(both, data, unseen)
+        announce(findings)
+    return comparison_charts.double_lift(_start(ax)[0], both[0], both[1], names)
 
 
 @quiet

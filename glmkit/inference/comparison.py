@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from glmkit.errors import GlmkitError
+from glmkit.errors import GlmkitError, joined
 from glmkit.inference.nesting import nesting
 from glmkit.model.state import FitState
 from glmkit.tables.table import Table, noted
@@ -44,7 +44,10 @@ def _same_rows(one: FitState, other: FitState) -> bool:
 def coefficients(fits: Mapping[str, FitState]) -> Table:
     parts = {
         name: pd.DataFrame(
-            {"estimate": fit.model.estimates, "std_error": fit.model.errors},
+            {
+                "estimate": fit.model.estimates,
+                "std_error": fit.model.errors if fit.has_errors else np.nan,
+            },
             fit.model.sections.names,
         )
         for name, fit in fits.items()
@@ -69,9 +72,15 @@ def statistics(fits: Mapping[str, FitState]) -> Table:
     frame = pd.DataFrame(
         list(rows.values()), list(rows), ["parameters", "deviance", "llf", "aic", "bic"]
     )
-    frame[["df", "statistic", "p_value"]] = np.nan
-    notes = []
+    spare = np.array([fit.counts.nobs for fit in fits.values()]) - frame.parameters - 1
+    correction = 2 * frame.parameters * (frame.parameters + 1) / spare.where(spare > 0)
+    frame["aicc"] = frame.aic + correction
+    frame[["delta_aic", "aic_weight", "df", "statistic", "p_value"]] = np.nan
+    notes = _rank_by_aic(frame, fits)
     for (before, earlier), (name, later) in pairwise(fits.items()):
+        if not (earlier.has_errors and later.has_errors):
+            notes.append(f"{name} is not tested against {before}: no test holds under a penalty.")
+            continue
         small, large = sorted([earlier, later], key=lambda fit: fit.n_params)
         obstacle, is_on_boundary = nesting(small, large)
         if obstacle:
@@ -80,14 +89,59 @@ def statistics(fits: Mapping[str, FitState]) -> Table:
         kind, *test = _test(small, large, is_on_boundary)
         frame.loc[name, ["df", "statistic", "p_value"]] = test
         notes.append(f"{name} against {before}: {kind} test.")
-    if len({fit.model.response.is_discrete for fit in fits.values()}) > 1:
+    if not all(fit.has_errors for fit in fits.values()):
         notes.append(
-            "A probability and a density are in different units, so AIC and BIC do not compare "
-            "them."
+            "A penalised fit counts effective parameters, so its AIC is only a guide. Held-out "
+            "scores, from test=, compare it better."
         )
     if len({fit.model.has_parts for fit in fits.values()}) > 1:
         notes.append("With several parts the deviance is −2·llf, so compare llf and AIC instead.")
     return noted(frame, notes, _warnings(fits))
+
+
+def _rank_by_aic(frame: pd.DataFrame, fits: Mapping[str, FitState]) -> list[str]:
+    """Fill in ΔAIC and Akaike's weights among the fits whose AICs compare, and say which do not."""
+    ranked = [name for name, fit in fits.items() if fit.converged and np.isfinite(frame.aic[name])]
+    notes = []
+    if others := [name for name in fits if name not in ranked]:
+        notes.append(
+            f"ΔAIC and Akaike weights leave out {joined(others)}, for lack of a finite, maximised "
+            "likelihood."
+        )
+    if (obstacle := _unlike_likelihoods([fits[name] for name in ranked])) is not None:
+        return [*notes, obstacle]
+    if len(ranked) > 1:
+        delta = frame.aic[ranked] - frame.aic[ranked].min()
+        frame.loc[ranked, "delta_aic"] = delta
+        frame.loc[ranked, "aic_weight"] = special.softmax(-delta.to_numpy() / 2)
+    return notes
+
+
+def _unlike_likelihoods(fits: list[FitState]) -> str | None:
+    """Why these likelihoods are not of the same thing, if they are not."""
+    is_mixed = len({fit.model.response.is_discrete for fit in fits}) > 1
+    if not is_mixed and not any(fit.model.response.is_discrete for fit in fits):
+        # Some models of amounts give a zero a probability, and others give it a density.
+        has_atoms = {fit.model.family.mean_range[0] == 0 for fit in fits}
+        is_mixed = len(has_atoms) > 1 and all(map(_may_have_zeros, fits))
+    if is_mixed:
+        return (
+            "A probability and a density are in different units, so AIC and BIC do not compare "
+            "them."
+        )
+    weighted = [fit.model for fit in fits if "weights" in fit.model.spec.roles]
+    if len({model.family.estimates_dispersion for model in weighted}) > 1:
+        return (
+            "Weights divide the dispersion in one family and count as repeats in another, so AIC "
+            "and BIC do not compare them."
+        )
+    return None
+
+
+def _may_have_zeros(fit: FitState) -> bool:
+    if fit.frame is not None:
+        return bool(fit.rows().rows.sum(lambda rows: int((rows.y == 0).sum())))
+    return not any(rule.rows.any() for rule in fit.model.likelihood.violations(np.zeros(1), None))
 
 
 def _test(

@@ -1,23 +1,25 @@
 """How well predictions match outcomes, on the fitted rows or on others."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
 
 from glmkit._util.arrays import Array, times
 from glmkit.data.columns import Labels
-from glmkit.errors import DataWarning, GlmkitError, quote, require_choice, require_positive, warn
+from glmkit.errors import GlmkitError, counted, joined, quote, require_choice, require_positive
 from glmkit.formula.factors import known_levels
+from glmkit.inference.deviance import Deviance, block_deviance
 from glmkit.likelihoods.distribution import Distribution
 from glmkit.linalg.blocks import Blocks
 from glmkit.linalg.rows import MAIN, Rows, scaled
+from glmkit.model.findings import Finding, announce
 from glmkit.model.frame import ModelFrame
 from glmkit.model.model import Model
 from glmkit.model.state import SAMPLE_ROWS, FitState
 
-LOSSES = ("zero_one", "squared", "absolute", "logistic", "cross_entropy")
+LOSSES = ("zero_one", "squared", "absolute", "logistic", "cross_entropy", "deviance")
 
 
 @dataclass(frozen=True)
@@ -38,12 +40,7 @@ class Outcomes:
     def of(cls, fit: FitState, frame: ModelFrame | None = None) -> "Outcomes":
         """Of the fit's rows at hand, or of `frame`."""
         model, frame = fit.model, frame or fit.at_hand
-        if "weights" in model.spec.roles and "weights" not in frame.spec.roles:
-            warn(
-                "The model's weights were given as values, so these rows are judged without any. "
-                "To weigh them, put their weights in a column named '(weights)'.",
-                DataWarning,
-            )
+        announce(lost_weights(model, frame))
 
         def arrays(rows: Rows) -> list[tuple[Array, ...]]:
             exposure = np.exp(rows.offset(MAIN)) if model.is_rate else rows.ones()
@@ -71,6 +68,42 @@ class Outcomes:
         return self.model.distribution(self.rows)
 
 
+def lost_weights(model: Model, frame: ModelFrame) -> list[Finding]:
+    if "weights" not in model.spec.roles or "weights" in frame.spec.roles:
+        return []
+    evidence = "The model's weights were given as values, so these rows are judged without any."
+    remedy = "To weigh them, put their weights in a column named '(weights)'."
+    return [Finding("kind of weights", "warning", evidence, remedy)]
+
+
+def infinite_deviance(model: Model, deviance: Deviance) -> list[Finding]:
+    """Why some rows have an infinite deviance, if any do."""
+    findings = []
+    if deviance.outside:
+        rows = counted(deviance.outside, "scored row")
+        evidence = (
+            f"The deviance is infinite: the prediction for {rows} is not a valid "
+            f"{model.mean_model.title} mean, since the {model.link.name} link does not hold that "
+            "far from the fitted data."
+        )
+        findings.append(Finding("invalid mean", "serious", evidence, "Choose another link."))
+    if count := deviance.impossible - deviance.outside:
+        evidence = (
+            "The deviance is infinite: the model gives no probability to what happened in "
+            f"{counted(count, 'scored row')}"
+        )
+        if model.is_separated:
+            names = joined(model.sections.columns_where(np.isinf(model.estimates)))
+            evidence += f", because the fit is separated and {names} has no finite estimate."
+            remedy = "Pool levels, or fit with a penalty."
+            findings.append(Finding("separation", "serious", evidence, remedy))
+        else:
+            evidence += ", where the prediction is beyond floating point."
+            remedy = "Look for values far outside the fitted ones."
+            findings.append(Finding("overflow", "serious", evidence, remedy))
+    return findings
+
+
 def require_binary(model: Model, what: str) -> None:
     """Refuse any model that has no single event."""
     if model.response.event is None:
@@ -80,7 +113,7 @@ def require_binary(model: Model, what: str) -> None:
         )
 
 
-def _bins(values: Array, weight: Array, count: int) -> Array:
+def equal_bins(values: Array, weight: Array, count: int) -> Array:
     """Groups of about equal weight in rising order. Ties stay together, to rounding error."""
     require_positive("bins", count, whole=True)
     position = np.unique(
@@ -92,7 +125,7 @@ def _bins(values: Array, weight: Array, count: int) -> Array:
 
 
 def calibration(outcomes: Outcomes, bins: int) -> pd.DataFrame:
-    group = _bins(outcomes.mean, outcomes.weight, bins)
+    group = equal_bins(outcomes.mean, outcomes.weight, bins)
     size = np.bincount(group, outcomes.weight)
     predicted, observed = (
         np.bincount(group, outcomes.weight * v) / size for v in (outcomes.mean, outcomes.y)
@@ -142,7 +175,7 @@ def require_single(model: Model, what: str) -> None:
 def lift(outcomes: Outcomes, bins: int) -> pd.DataFrame:
     frame = totals(
         outcomes,
-        _bins(outcomes.mean / outcomes.exposure, outcomes.weight * outcomes.exposure, bins),
+        equal_bins(outcomes.mean / outcomes.exposure, outcomes.weight * outcomes.exposure, bins),
     )
     frame["actual_rate"], frame["expected_rate"] = (
         frame.actual / frame.exposure,
@@ -166,23 +199,29 @@ def confusion(model: Model, outcomes: Outcomes) -> pd.DataFrame:
 def loss(
     model: Model, frame: ModelFrame, kind: str, offered: tuple[str, ...] | None = None
 ) -> float:
-    """The mean loss for each single outcome."""
+    """The mean loss for each single outcome. Only the deviance counts `weights` too."""
     require_choice("loss", kind, LOSSES)
     offered = offered or model.response.losses
+    if model.has_likelihood:
+        offered = (*offered, "deviance")
     if kind not in offered:
         raise GlmkitError(
             f"The {kind} loss does not apply to this model. It has: {', '.join(offered)}."
         )
+    if kind == "deviance":
+        deviance: Deviance = frame.rows.sum(partial(block_deviance, model))
+        announce([*lost_weights(model, frame), *infinite_deviance(model, deviance)])
+        return deviance.mean
 
     def block(rows: Rows) -> tuple[float, float]:
         weight = rows.repeats
-        return float(weight @ _row_losses(model, kind, rows)), float(weight.sum())
+        return float(weight @ row_losses(model, kind, rows)), float(weight.sum())
 
     total, count = frame.rows.sum(block)
     return float(total / count)
 
 
-def _row_losses(model: Model, kind: str, rows: Rows) -> Array:
+def row_losses(model: Model, kind: str, rows: Rows) -> Array:
     y, linear = model.mean_model.modelled(rows.y), model.linear(rows.matrices, rows.offsets)
     mean = model.mean_model.mean(linear)
     if kind in ("squared", "absolute"):

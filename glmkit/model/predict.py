@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from glmkit.errors import (
     SeparationWarning,
     counted,
     joined,
+    quote,
     require_alpha,
     require_choice,
     warn,
@@ -220,15 +222,31 @@ def predict(model: Model, data: Any, query: Query, finish: Callable[[Any], Any])
     return result
 
 
-def most_likely(model: Model, predicted: Any) -> pd.Series:
-    """The user's label for the likeliest class; of two, the event wins a tie."""
+def most_likely(model: Model, predicted: Any, threshold: float = 0.5) -> pd.Series:
+    """The user's label for the likeliest class; of two, the event from `threshold` up."""
     chances = predicted.to_numpy()
-    best = (chances >= 0.5).astype(int) if chances.ndim == 1 else chances.argmax(axis=1)
+    best = (chances >= threshold).astype(int) if chances.ndim == 1 else chances.argmax(axis=1)
     labels = pd.Series(model.response.classes).take(best).set_axis(predicted.index)
     unknown = np.isnan(chances if chances.ndim == 1 else chances[:, 0])
     if unknown.any():
         labels = labels.astype(object).mask(unknown)
     return labels.rename(model.response.name)
+
+
+def require_threshold(model: Model, threshold: Any) -> None:
+    if not model.has_likelihood:
+        raise GlmkitError(
+            f"A {model.mean_model.title} has no probabilities to compare with a threshold. Cut "
+            'predict(scale="link") where you like, or fit with gk.glm.'
+        )
+    if model.response.event is None:
+        raise GlmkitError(
+            f"threshold= cuts the probability of one event, but the {model.mean_model.title} "
+            "family has one for each class. Choose from the columns of predict()."
+        )
+    is_number = isinstance(threshold, Real) and not isinstance(threshold, bool)
+    if not is_number or not 0 <= threshold <= 1:
+        raise GlmkitError(f"threshold must be a probability from 0 to 1, not {quote(threshold)}.")
 
 
 def _without_intercept(model: Model, matrices: Matrices, linear: Linear) -> tuple[Matrices, Linear]:

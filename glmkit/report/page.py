@@ -17,6 +17,7 @@ from glmkit.inference import check, quality
 from glmkit.inference.coefficients import coefficient_table
 from glmkit.model.state import FitState
 from glmkit.report import estimate_charts, figures, methods, words
+from glmkit.report.comparison_charts import SCORE_TITLES, double_lifts
 from glmkit.report.journal import FOLD_AFTER, figure, journal, p_text
 from glmkit.report.notation import notation_of
 from glmkit.tables.table import Table, number
@@ -174,15 +175,19 @@ def _scores(judged: FitState, outcomes: quality.Outcomes) -> dict[str, str]:
 def write_comparison(
     fits: Mapping[str, FitState],
     statistics: Table,
+    judged: Mapping[str, FitState],
+    scores: Table | None,
     path: PathLike,
     title: str | None,
     labels: Mapping[str, str],
 ) -> None:
-    labels, series = _checked_labels(labels, list(fits.values())), {}
+    """`judged` are the fits themselves, or the fits on the held-out rows that `scores` is of."""
+    labels, series, gallery = _checked_labels(labels, list(fits.values())), {}, figures.Gallery()
     for name, fit in fits.items():
-        for label, part in estimate_charts.forest_series(
-            fit, coefficient_table(fit, False, "wald", 0.05), labels
-        ).items():
+        table = pd.DataFrame({"estimate": fit.model.estimates, "std_error": np.nan})
+        if fit.has_errors:
+            table = coefficient_table(fit, False, "wald", 0.05)
+        for label, part in estimate_charts.forest_series(fit, table, labels).items():
             series[f"{name} {label}".strip()] = part[~part.index.duplicated()]
 
     def cell(row: Any) -> str:
@@ -208,12 +213,15 @@ def write_comparison(
                 f"{first.counts.describe()}."
             ),
             models={
-                name: (_formulas(fit), words.family(fit), fit.errors_in_words)
+                name: (_formulas(fit), words.family(fit), fit.has_errors and fit.errors_in_words)
                 for name, fit in fits.items()
             },
             statistics=statistics,
             cells=pd.concat(columns, axis=1, sort=False).fillna("").head(_MOST_ROWS),
-            forest=figures.forest(figures.Gallery(), series, None),
+            forest=figures.forest(gallery, series, None),
+            scores=None if scores is None else scores.rename(columns=SCORE_TITLES),
+            lifts=list(double_lifts(gallery, judged)),
+            omitted=gallery.omitted,
             calls=[methods.call(fit) for fit in fits.values()],
             versions=methods.versions(),
         )

@@ -7,11 +7,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from glmkit._util import progress
 from glmkit._util.arrays import quiet
 from glmkit._util.atomic import PathLike
 from glmkit.errors import attribute_hint
-from glmkit.inference import coefficients, quality
+from glmkit.inference import coefficients, quality, scores, validation
+from glmkit.model.findings import announce
 from glmkit.model.matrix import model_matrix
+from glmkit.model.options import Options
 from glmkit.model.predict import Query, predict
 from glmkit.model.state import FitState
 from glmkit.report import text
@@ -109,11 +112,68 @@ class Results(ABC):
     def loss(self, kind: str, data: Any = None, *, unseen: str = "error") -> float:
         """The mean loss per row, on `data` or on the fitted rows.
 
-        `kind` is "zero_one", "squared", "absolute", "logistic" or "cross_entropy". With
-        `unseen="nan"`, rows with a level that the model never saw are left out.
+        `kind` is "zero_one", "squared", "absolute", "logistic", "cross_entropy" or "deviance",
+        which alone is weighted as the fit is. With `unseen="nan"`, rows with a level that the
+        model never saw are left out.
         """
         frame = self._state.on(data, unseen).rows("loss() without data")
         return quality.loss(self._model, frame, kind, self._losses)
+
+    @quiet
+    def score(self, data: Any = None, *, unseen: str = "error") -> pd.Series:
+        """How well the model predicts `data`, or the fitted rows, weighted as the fit is.
+
+        Parameters
+        ----------
+        data : optional
+            Rows with the response.
+        unseen : {"error", "reference", "nan"}
+            What to do with a level that the model never saw. "nan" leaves its rows out.
+
+        Returns
+        -------
+        Series
+            Those of `deviance`, `absolute_error`, `d2`, `actual_to_expected`, `gini`, `auc`,
+            `log_loss`, `brier` and `accuracy` that have a meaning for the model.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> fit = gk.glm("y ~ x", {"x": [0, 1, 2], "y": [1, 3, 5]})
+        >>> fit.score({"x": [3, 4], "y": [6, 10]})[["deviance", "d2"]].round(6).tolist()
+        [1.0, 0.75]
+        """
+        judged = self._state.on(data, unseen)
+        with progress.showing("Scoring", self._state.options.progress):
+            values, findings = scores.score(judged)
+        announce([*(() if data is None else scores.dropped_rows(judged.rows())), *findings])
+        return values
+
+    @quiet
+    def cross_validate(self, folds: Any = 10, *, seed: int = 0, unseen: str = "reference") -> Table:
+        """A row of `score` for each fold, from the whole model fitted again to the other folds.
+
+        Parameters
+        ----------
+        folds : int, str, Series or array
+            How many folds to draw, or each row's label as a column's name or as values. Drawn
+            folds keep clusters whole, and spread each class evenly.
+        seed : int
+        unseen : {"reference", "nan", "error"}
+            What to do with a level that only one fold has. The first two warn.
+
+        Examples
+        --------
+        >>> import glmkit as gk
+        >>> fit = gk.glm("food ~ log(income)", gk.datasets.load("engel"), "gamma", link="log")
+        >>> fit.cross_validate(5).shape
+        (5, 4)
+        """
+        return validation.cross_validate(self._state, self._fit_again, folds, seed, unseen)
+
+    @abstractmethod
+    def _fit_again(self, formula: str, data: Any, options: Options) -> FitState:
+        """A model of this kind."""
 
     def report(
         self,

@@ -1,11 +1,12 @@
 """`compare`, and what it returns."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from glmkit._util.arrays import quiet
 from glmkit._util.atomic import PathLike
 from glmkit.errors import GlmkitError
-from glmkit.inference import comparison
+from glmkit.inference import comparison, held_out
 from glmkit.model.state import FitState
 from glmkit.results.base import state_of
 from glmkit.results.fit import Fit
@@ -20,15 +21,25 @@ class Comparison:
     coefficients : frame
         An estimate and a standard error for each model.
     statistics : frame
-        A row for each model: parameters, deviance, log-likelihood, AIC, BIC, and the test against
-        the model before it where one is nested in the other.
+        A row for each model: parameters, deviance, log-likelihood, AIC, BIC, AICc, ΔAIC, the
+        Akaike weight, and the test against the model before it where one is nested in the other.
+    scores : frame or None
+        With `test`, a row of held-out scores for each model.
     """
 
-    def __init__(self, fits: Mapping[str, FitState]) -> None:
+    def __init__(
+        self, fits: Mapping[str, FitState], test: Any = None, unseen: str = "error"
+    ) -> None:
         comparison.require_same_rows(fits)
         self._fits = dict(fits)
         self.coefficients: Table = comparison.coefficients(fits)
         self.statistics: Table = comparison.statistics(fits)
+        self.scores: Table | None = None
+        self._judged = self._fits
+        if test is not None:
+            judged, findings = held_out.on_common_rows(list(fits.values()), test, unseen)
+            self._judged = dict(zip(fits, judged, strict=True))
+            self.scores = held_out.score_table(self._judged, findings)
 
     def _formulas(self) -> Table:
         return noted(
@@ -36,12 +47,14 @@ class Comparison:
         )
 
     def __repr__(self) -> str:
-        return "\n\n".join(map(repr, (self._formulas(), noted(self.coefficients), self.statistics)))
+        return "\n\n".join(map(repr, self._tables(noted(self.coefficients))))
 
     def _repr_html_(self) -> str:
-        return "".join(
-            table._repr_html_() for table in (self._formulas(), self.coefficients, self.statistics)
-        )
+        return "".join(table._repr_html_() for table in self._tables(self.coefficients))
+
+    def _tables(self, coefficients: Table) -> list[Table]:
+        tables = [self._formulas(), coefficients, self.statistics]
+        return tables if self.scores is None else [*tables, self.scores]
 
     def report(
         self, path: PathLike, *, title: str | None = None, labels: Mapping[str, str] | None = None
@@ -49,12 +62,25 @@ class Comparison:
         """Write the comparison as one self-contained HTML file."""
         from glmkit.report.page import write_comparison
 
-        write_comparison(self._fits, self.statistics, path, title, labels or {})
+        write_comparison(
+            self._fits, self.statistics, self._judged, self.scores, path, title, labels or {}
+        )
 
 
 @quiet
-def compare(*fits: Fit, names: Sequence[str] | None = None) -> Comparison:
+def compare(
+    *fits: Fit, names: Sequence[str] | None = None, test: Any = None, unseen: str = "error"
+) -> Comparison:
     """Compare fits of the same rows. Each is tested against the one before, if they are nested.
+
+    Parameters
+    ----------
+    *fits : Fit
+    names : sequence of str, optional
+    test : data, optional
+        Held-out rows. Every fit is scored on those that all of them can predict.
+    unseen : {"error", "reference", "nan"}
+        What to do with a level of `test` that a model never saw.
 
     Examples
     --------
@@ -66,11 +92,13 @@ def compare(*fits: Fit, names: Sequence[str] | None = None) -> Comparison:
     """
     if len(fits) < 2 or not all(isinstance(fit, Fit) for fit in fits):
         raise GlmkitError(
-            "compare() takes two or more fits made by gk.glm. Compare other models by their loss()."
+            "compare() takes two or more fits made by gk.glm. Compare other models by score()."
         )
     names = (
         [f"model {at + 1}" for at in range(len(fits))] if names is None else list(map(str, names))
     )
     if len(set(names)) != len(fits) or len(names) != len(fits):
         raise GlmkitError(f"names must hold {len(fits)} different names, one for each fit.")
-    return Comparison({name: state_of(fit) for name, fit in zip(names, fits, strict=True)})
+    return Comparison(
+        {name: state_of(fit) for name, fit in zip(names, fits, strict=True)}, test, unseen
+    )

@@ -21,8 +21,9 @@ from glmkit.model.findings import announce
 from glmkit.model.fitting import fit_frame
 from glmkit.model.frame import model_frame
 from glmkit.model.options import Options
-from glmkit.model.predict import Query, most_likely
+from glmkit.model.predict import Query, most_likely, require_threshold
 from glmkit.model.roles import ROLES
+from glmkit.model.state import FitState
 from glmkit.results.base import WaldResults
 from glmkit.tables.table import Table
 
@@ -163,11 +164,17 @@ class Fit(WaldResults):
         refuse_unknown(columns, ("offset", "exposure", "trials", "weights", *own))
         return self._predict(data, Query(scale, interval, alpha, unseen, columns, part))
 
-    def predict_class(self, data: Any = None, *, unseen: str = "error") -> Any:
-        """The likeliest label of each row."""
+    def predict_class(
+        self, data: Any = None, *, threshold: float | None = None, unseen: str = "error"
+    ) -> Any:
+        """The likeliest label of each row; or the event, if its probability reaches `threshold`."""
         if not self._model.response.classes:
             raise GlmkitError(f"The {self.family.title} family has no classes. Use predict().")
-        return self._predict(data, Query(unseen=unseen), partial(most_likely, self._model))
+        label = partial(most_likely, self._model)
+        if threshold is not None:
+            require_threshold(self._model, threshold)
+            label = partial(label, threshold=threshold)
+        return self._predict(data, Query(unseen=unseen), label)
 
     @quiet
     def simulate(self, n: int = 1, seed: int | None = None) -> Any:
@@ -293,3 +300,6 @@ class Fit(WaldResults):
         text = self.formula if formula is None else updated(spec.spelt_out(), formula)
         options = replace(options, **{**defaults, **changes})
         return fit_formula(text, data, options, spec.takes_arrays and formula is None)
+
+    def _fit_again(self, formula: str, data: Any, options: Options) -> FitState:
+        return fit_formula(formula, data, options)._state

@@ -16,7 +16,9 @@ from glmkit.links import Logit
 from glmkit.model.dense import Dense, dense_rows
 from glmkit.model.findings import Finding
 from glmkit.model.model import Model
-from glmkit.model.predict import Query, most_likely
+from glmkit.model.options import Options
+from glmkit.model.predict import Query, most_likely, require_threshold
+from glmkit.model.state import FitState
 from glmkit.results.base import Results
 from glmkit.solvers.linear_programs import least_kinked_loss, separating_direction
 from glmkit.solvers.perceptron import mistake_bound, perceptron_updates
@@ -50,9 +52,17 @@ class Halfspace(Results):
             else self._predict(data, query, partial(_label, self._model))
         )
 
-    def predict_class(self, data: Any = None, *, unseen: str = "error") -> Any:
-        """The same as `predict`."""
+    def predict_class(
+        self, data: Any = None, *, threshold: float | None = None, unseen: str = "error"
+    ) -> Any:
+        """The same as `predict`. A `threshold` is refused, since there are no probabilities."""
+        if threshold is not None:
+            require_threshold(self._model, threshold)
         return self.predict(data, unseen=unseen)
+
+    def _fit_again(self, formula: str, data: Any, options: Options) -> FitState:
+        soft = self._state.method == "soft_separator"
+        return linear_separator(formula, data, soft=soft, **options.changed())._state
 
 
 class Perceptron(Halfspace):
@@ -76,6 +86,10 @@ class Perceptron(Halfspace):
         """Write the model as versioned JSON, with its mistake bound."""
         _ = self.mistake_bound  # it cannot be worked out later, without the rows
         super().save(path)
+
+    def _fit_again(self, formula: str, data: Any, options: Options) -> FitState:
+        arguments = self._state.statistics.get("arguments", {})
+        return perceptron(formula, data, **arguments, **options.changed())._state
 
 
 def _label(model: Model, scores: pd.Series) -> pd.Series:

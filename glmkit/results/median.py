@@ -11,7 +11,9 @@ from glmkit.likelihoods.means import Median
 from glmkit.links import Identity
 from glmkit.model.dense import Dense
 from glmkit.model.findings import Finding
+from glmkit.model.options import Options
 from glmkit.model.predict import Query
+from glmkit.model.state import FitState
 from glmkit.results.base import WaldResults
 from glmkit.solvers.median import density_at_zero, least_absolute
 from glmkit.tables.table import Table
@@ -40,6 +42,9 @@ class MedianFit(WaldResults):
         """The predicted median, with its interval if interval="confidence"."""
         require_choice("interval", interval, (None, "confidence"))
         return self._predict(data, Query("response", interval, alpha, unseen))
+
+    def _fit_again(self, formula: str, data: Any, options: Options) -> FitState:
+        return lad(formula, data, **options.changed())._state
 
 
 @quiet
