@@ -108,6 +108,8 @@ def double_lift(one: FitState, other: FitState, bins: int = 10) -> pd.DataFrame:
     if min(first.min(), second.min()) >= 0:  # in the order of their ratio, even where one is 0
         gap = np.where(gap == 0, 0.0, gap / (first + second)).round(_TIED_DIGITS)
     group = quality.equal_bins(gap, weight * exposure, bins)
+    if not gap.any():
+        raise GlmkitError("The two models predict the same, so there is no double lift to draw.")
     size = np.bincount(group, weight * exposure)
     means = {"actual": y, "first": first, "second": second}
     rates = {name: np.bincount(group, weight * values) / size for name, values in means.items()}

@@ -226,7 +226,7 @@ def _score_fold(trained: FitState, held_out: Subset, levels: _Levels, unseen: st
     )
     if unseen == "error":
         raise _UnseenError(f'{evidence} Pool rare levels, or pass unseen="reference" or "nan".')
-    fate = "Such rows were scored as if they had the reference level."
+    fate = "Such rows were scored as the reference level, or with no effect if it is penalised."
     if unseen == "nan":
         fate = "Such rows were left out of the scores."
         judged = trained.on(Subset(held_out, (), levels.is_known))

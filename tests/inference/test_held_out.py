@@ -101,6 +101,8 @@ def test_double_lift_lines_up_the_fitted_rows(mixed, fits):
     assert_allclose(lines(fits[0], shuffled), lines(*fits, data=mixed[:160]))
     with pytest.raises(gk.GlmkitError, match="on the same rows"):
         lines(fits[0], fits[1].refit(data=mixed))
+    with pytest.raises(gk.GlmkitError, match="predict the same"):
+        lines(shuffled, fits[1])
     with pytest.raises(gk.GlmkitError, match="one mean per row"):
         lines(*[gk.glm("label ~ x", mixed, "multinomial")] * 2)
 
