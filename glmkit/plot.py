@@ -3,12 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from glmkit._util.arrays import quiet
 from glmkit.errors import GlmkitError, require_choice
 from glmkit.inference import held_out, quality
-from glmkit.inference.coefficients import ratio_name
+from glmkit.inference.coefficients import exponentiated, ratio_name
 from glmkit.inference.variables import describe
 from glmkit.model.findings import announce
 from glmkit.results.base import Results, WaldResults, state_of
@@ -21,10 +19,12 @@ __all__ = [
     "coefficients",
     "confusion",
     "convergence",
+    "cross_validation",
     "double_lift",
     "effect",
     "influence",
     "lift",
+    "path",
     "qq",
     "residuals",
     "roc",
@@ -74,7 +74,7 @@ def coefficients(
         _require(fit, Fit, "ratio")
     require_choice("part", part, state_of(fit).model.spec.designs)
     ratio = ratio_name(state_of(fit).model, part) if exponentiate else None
-    table = np.exp(fit.table()[["estimate", "lower", "upper"]]) if exponentiate else fit.table()
+    table = exponentiated(fit.table()) if exponentiate else fit.table()
     ax, charts, _ = _start(ax)
     series = charts.forest_series(state_of(fit), table, labels or {}, part)
     return charts.forest(ax, series, ratio)
@@ -117,9 +117,29 @@ def convergence(*fits: Fit, ax: Any = None, names: Sequence[str] | None = None) 
     for fit in fits or [None]:
         _require(fit, Fit, "convergence")
     ax, charts, _ = _start(ax)
-    return charts.convergence(
-        ax, [state_of(fit) for fit in fits], names or [state_of(fit).method for fit in fits]
-    )
+    states = [state_of(fit) for fit in fits]
+    methods = [state.method for state in states]
+    if len(set(methods)) < len(methods):
+        methods = [f"{at}: {method}" for at, method in enumerate(methods, 1)]
+    return charts.convergence(ax, states, names or methods)
+
+
+@quiet
+def path(fit: Fit, ax: Any = None) -> Any:
+    """A penalised fit's standardised coefficients against the strength of the penalty."""
+    from glmkit.report import penalty_charts
+
+    _require(fit, Fit, "path")
+    return penalty_charts.path(_start(ax)[0], state_of(fit))
+
+
+@quiet
+def cross_validation(fit: Fit, ax: Any = None) -> Any:
+    """The held-out deviance against the strength of the penalty, with its standard error."""
+    from glmkit.report import penalty_charts
+
+    _require(fit, Fit, "cross-validation")
+    return penalty_charts.cross_validation(_start(ax)[0], state_of(fit))
 
 
 @quiet

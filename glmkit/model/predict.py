@@ -78,6 +78,8 @@ class Predictor:
 
     def __post_init__(self) -> None:
         require_choice("part", self.query.part or MAIN, self.model.spec.designs)
+        if self.query.interval is not None:
+            self.model.require_errors("An interval")
         if self.query.interval == "prediction" and self.model.response.is_vector:
             raise GlmkitError(
                 'Classes and shares have no single range to predict. Use interval="confidence", or '
@@ -97,7 +99,9 @@ class Predictor:
         classes = list(self.model.response.classes)
         if self.is_mean:
             return classes if self.model.response.is_vector else None
-        return classes[1:] if self.model.mean_model.by_class and self._part == MAIN else None
+        if self.model.mean_model.by_class and self._part == MAIN:
+            return self.model.mean_model.predicted_classes(classes)
+        return None
 
     def estimates(self, matrices: Matrices, linear: Linear) -> list[Array]:
         """The estimate and any confidence limits, each with a column per class."""

@@ -224,12 +224,14 @@ class WaldResults(Results):
     @property
     def bse(self) -> Any:
         """The standard errors, laid out as `params` is."""
+        self._model.require_errors("Standard errors")
         return self._model.sections.labelled(self._model.errors)
 
     @property
     @quiet
     def tvalues(self) -> Any:
         """Each estimate over its standard error."""
+        self._model.require_errors("Test statistics")
         return self._model.sections.labelled(self._model.estimates / self._model.errors)
 
     @property
@@ -237,10 +239,12 @@ class WaldResults(Results):
     def pvalues(self) -> Any:
         """Two-sided, from t where the dispersion is Pearson's, and otherwise from z."""
         model = self._model
+        model.require_errors("P-values")
         return model.sections.labelled(model.p_values(model.estimates / model.errors))
 
     def cov_params(self) -> pd.DataFrame:
         """The covariance of the coefficients, NaN for those that are aliased or infinite."""
+        self._model.require_errors("A covariance")
         known, index = np.isfinite(self._model.estimates), self._model.sections.index
         covariance = np.where(known & known[:, None], self._model.reported_covariance(), np.nan)
         return pd.DataFrame(covariance, index, index)

@@ -21,11 +21,12 @@ from glmkit.model.findings import announce
 from glmkit.model.fitting import fit_frame
 from glmkit.model.frame import model_frame
 from glmkit.model.options import Options
+from glmkit.model.penalty import ElasticNet
 from glmkit.model.predict import Query, most_likely, require_threshold
 from glmkit.model.roles import ROLES
 from glmkit.model.state import FitState
 from glmkit.results.base import WaldResults
-from glmkit.tables.table import Table
+from glmkit.tables.table import Table, noted, number
 
 
 @quiet
@@ -69,8 +70,29 @@ class Fit(WaldResults):
         """The coefficients that are infinite, for any class."""
         return self._model.sections.columns_where(np.isinf(self._model.estimates))
 
+    @property
+    def penalty(self) -> ElasticNet | None:
+        """With the `strength` that was chosen. None if the fit has no penalty."""
+        return None if self._state.path is None else self._state.path.chosen
+
+    @property
+    def path(self) -> Table | None:
+        """For a penalised fit, a row for each strength, strongest first; otherwise None.
+
+        The columns are `strength`, the count of `nonzero` penalised coefficients, the `deviance`,
+        and the mean held-out deviance `cv_loss` with its standard error `cv_se`.
+        """
+        if (path := self._state.path) is None:
+            return None
+        frame = pd.DataFrame(path.columns, copy=True).astype({"nonzero": int})
+        notes = [f"The strength chosen is {number(path.strength)}."] if path.folds else []
+        if not self._model.likelihood.loss_is_deviance:
+            notes.append("The saturated model depends on what is estimated, so deviance is −2·llf.")
+        return noted(frame, notes)
+
     def conf_int(self, alpha: float = 0.05, method: str = "wald") -> Table:
         """Columns `lower` and `upper`. `method` is "wald" or "profile"."""
+        self._model.require_errors("Confidence intervals")
         return self.table(ci=method, alpha=alpha)[["lower", "upper"]]  # type: ignore[no-any-return]
 
     @quiet
