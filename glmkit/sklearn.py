@@ -54,7 +54,8 @@ class _GLM(BaseEstimator):  # type: ignore[misc]
         """The predictors, the response's name, the formula, the response and the weights."""
         require_choice("unseen", self.unseen, ("error", "reference"))
         if self.formula is None:
-            X, y = validate_data(self, X, y, dtype=np.float64)
+            least = 1 if self.penalty is None else 2  # one row has no spread to standardise by
+            X, y = validate_data(self, X, y, dtype=np.float64, ensure_min_samples=least)
             source, name, right = self._array_source(X), None, "."
         else:
             source, (name, right) = _in_memory(X), _sides(self.formula)

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from glmkit._util.arrays import Array
+from glmkit.errors import DataError
 from glmkit.linalg.rows import Rows, scaled
 from glmkit.model.model import Model
 from glmkit.model.state import FitState
@@ -25,6 +26,11 @@ def finite_model(fit: FitState) -> Model:
     model = fit.model
     if not model.is_separated:
         return model
+    if not fit.has_errors:  # the fit below would lose the penalty
+        raise DataError(
+            "A term that the penalty leaves free is separated, so it has no finite estimate. "
+            "Penalise it too, or pool its levels."
+        )
     frame, designs = fit.rows(), model.spec.designs
     problem = Problem(
         frame.rows.split(partial(_with_doubt, _other_outcomes(fit))),
