@@ -1,5 +1,7 @@
 """Estimators for scikit-learn's pipelines, searches and calibration."""
 
+from dataclasses import replace
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -18,11 +20,13 @@ from glmkit.formula.tokens import tokenize
 from glmkit.linalg.rows import MAIN
 from glmkit.model.arrays import as_frame
 from glmkit.model.finite import finite_model
+from glmkit.model.penalty import as_penalty
 from glmkit.model.predict import Query, predict
 from glmkit.results.base import state_of
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+    from sklearn.model_selection import check_cv
     from sklearn.utils.multiclass import check_classification_targets
     from sklearn.utils.validation import (
         check_array,
@@ -39,6 +43,7 @@ except ImportError as error:
 
 __all__ = ["GLMClassifier", "GLMRegressor"]
 
+_FOLDS = "(folds)"
 _TWO_CLASSES = (ResponseKind.BINARY,)
 _ANY_CLASSES = (ResponseKind.CLASSES, ResponseKind.ORDERED)
 
@@ -48,6 +53,7 @@ class _GLM(BaseEstimator):  # type: ignore[misc]
     family: Any
     link: Any
     penalty: Any
+    cv: Any
     unseen: str
 
     def _inputs(self, X: Any, y: Any, sample_weight: Any) -> tuple[Source, str, str, Array, Any]:
@@ -87,9 +93,15 @@ class _GLM(BaseEstimator):  # type: ignore[misc]
     @quiet
     def _fit(self, formula: str, data: Any, family: Any, weights: Any) -> tuple[Array, Array]:
         """The slopes, with a row for each predictor of the mean, and the intercepts."""
-        options = {} if self.penalty is None else {"penalty": self.penalty}
+        penalty = as_penalty(self.penalty)
+        if penalty is not None and self.cv is not None:
+            if isinstance(self.cv, Integral):
+                penalty = replace(penalty, folds=int(self.cv))
+            else:
+                penalty = replace(penalty, folds=_FOLDS)
+                data = data.assign(**{_FOLDS: _fold_labels(self.cv, data)})
         self.fit_ = glm(
-            formula, data, family, link=self.link, weights=weights, missing="raise", **options
+            formula, data, family, link=self.link, weights=weights, missing="raise", penalty=penalty
         )
         self._model = model = finite_model(state_of(self.fit_))
         estimates = np.nan_to_num(model.estimates, nan=0.0)
@@ -150,6 +162,22 @@ def _sides(formula: str) -> tuple[str | None, str]:
     return node.name, right
 
 
+def _fold_labels(cv: Any, data: pd.DataFrame) -> Array:
+    """The split that holds out each row. The response is the last column."""
+    labels, times_held = np.zeros((2, len(data)), dtype=int)
+    is_complement = True
+    for at, (train, test) in enumerate(check_cv(cv).split(data, data.iloc[:, -1].to_numpy())):
+        labels[test] = at
+        times_held[test] += 1
+        is_complement &= len(train) + len(test) == len(data)
+    if not is_complement or (times_held != 1).any():
+        raise GlmkitError(
+            "cv must hold out each row exactly once, and train on all the others, as KFold does. "
+            "For other splits, search over the penalty with GridSearchCV."
+        )
+    return labels
+
+
 def _weights(sample_weight: Any, count: int) -> Array | None:
     if sample_weight is None:
         return None
@@ -174,6 +202,8 @@ class GLMRegressor(RegressorMixin, _GLM):  # type: ignore[misc]
     family : str or ExponentialFamily
     link : str or Link, optional
     penalty : str or ElasticNet, optional
+    cv : int, splitter or iterable of splits, optional
+        The folds that choose a penalty's strength, in place of its own.
     unseen : {"error", "reference"}
         What to do with a level that the fitted rows did not have.
 
@@ -199,12 +229,14 @@ class GLMRegressor(RegressorMixin, _GLM):  # type: ignore[misc]
         link: Any = None,
         penalty: Any = None,
         *,
+        cv: Any = None,
         unseen: str = "error",
     ) -> None:
         self.formula = formula
         self.family = family
         self.link = link
         self.penalty = penalty
+        self.cv = cv
         self.unseen = unseen
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -249,6 +281,8 @@ class GLMClassifier(ClassifierMixin, _GLM):  # type: ignore[misc]
         in that of an ordered category.
     link : str or Link, optional
     penalty : str or ElasticNet, optional
+    cv : int, splitter or iterable of splits, optional
+        The folds that choose a penalty's strength, in place of its own.
     unseen : {"error", "reference"}
         What to do with a level that the fitted rows did not have.
 
@@ -277,12 +311,14 @@ class GLMClassifier(ClassifierMixin, _GLM):  # type: ignore[misc]
         link: Any = None,
         penalty: Any = None,
         *,
+        cv: Any = None,
         unseen: str = "error",
     ) -> None:
         self.formula = formula
         self.family = family
         self.link = link
         self.penalty = penalty
+        self.cv = cv
         self.unseen = unseen
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:

@@ -24,11 +24,12 @@ PACKAGE = ROOT / "glmkit"
 ORDER = """
 errors _util tables datasets
 links families linalg likelihoods solvers data formula model inference
-crosscheck saving report results api plot
+crosscheck saving report results api plot sklearn
 __init__ cli __main__
 """
 LAYERS = ORDER.split()  # a part may import only from those before it
 OWNERS = {
+    "sklearn": {"sklearn"},
     "patsy": {"formula", "crosscheck"},
     "statsmodels": {"crosscheck"},
     "matplotlib": {"report", "plot"},
@@ -129,6 +130,7 @@ def test_importing_loads_no_heavy_library():
         "statsmodels",
         "matplotlib",
         "dask",
+        "sklearn",
         "jinja2",
         "scipy.stats",
         "scipy.optimize",

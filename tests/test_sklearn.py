@@ -21,7 +21,15 @@ tolerant = pytest.mark.filterwarnings("ignore::glmkit.GlmkitWarning")
 
 @tolerant
 @pytest.mark.parametrize(
-    "estimator", [GLMRegressor(), GLMRegressor(family="poisson"), GLMClassifier()], ids=repr
+    "estimator",
+    [
+        GLMRegressor(),
+        GLMRegressor(family="poisson"),
+        GLMClassifier(),
+        GLMRegressor(penalty="ridge"),
+        GLMClassifier(penalty="ridge"),
+    ],
+    ids=repr,
 )
 def test_scikit_learns_own_checks_pass(estimator):
     results = check_estimator(estimator, on_fail=None, on_skip=None)

@@ -18,6 +18,7 @@ from glmkit.inference.deviance import has_saturated_model
 from glmkit.inference.scores import ORDER, score
 from glmkit.model.findings import Finding, announce
 from glmkit.model.model import Model
+from glmkit.model.roles import GROUPS
 from glmkit.model.spec import UNSEEN, ModelSpec
 from glmkit.model.state import FitState
 from glmkit.model.subset import Subset
@@ -34,7 +35,7 @@ def on_common_rows(
     require_choice("unseen", unseen, UNSEEN)
     specs = [fit.model.spec for fit in fits]
     wanted = {name: None for spec in specs for name in spec.scope.columns}
-    wanted |= {name: None for s in specs for role, name in s.roles.items() if role != "cluster"}
+    wanted |= {name: None for s in specs for role, name in s.roles.items() if role not in GROUPS}
     levels = known_levels(factor for spec in specs for factor in spec.factors.values())
     source = as_source(data, list(wanted), levels)
     needed = tuple(name for name in wanted if name in source.names)

@@ -66,6 +66,16 @@ class Cholesky:
             result[self.block] -= self.cross @ result[self.rest]
         return result * scale
 
+    def half_solve(self, right: Array) -> Array:
+        """L⁻¹·right, for a factor with no block eliminated."""
+        scaled: Array = right * by_row(self.scale, right)
+        return lapack.dtrtrs(self.lower, scaled, lower=True)[0] if scaled.size else scaled
+
+    def back_solve(self, half: Array) -> Array:
+        """L⁻ᵀ·half, which completes `half_solve`."""
+        solved = lapack.dtrtrs(self.lower, half, lower=True, trans=1)[0] if half.size else half
+        return np.asarray(solved * by_row(self.scale, half))
+
     def inverse(self) -> Array:
         size, block, rest = len(self.scale), self.block, self.rest
         if not self.lower.size:

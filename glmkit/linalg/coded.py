@@ -42,6 +42,8 @@ class Gram(NamedTuple):
         return self._replace(tables=[a + b for a, b in zip(self.tables, other.tables, strict=True)])
 
     def matrix(self) -> Array:
+        if len(self.tables) == 1 and np.array_equal(self.places[0][0], np.arange(self.width)):
+            return self.tables[0]
         gram = np.zeros((self.width, self.width))
         for (left, right), table in zip(self.places, self.tables, strict=True):
             rows = left if table.ndim == 1 else left[:, None]
@@ -172,7 +174,7 @@ class CodedMatrix:
     def tdot(self, values: Array) -> Array:
         """Xᵀ·values, for one vector or several side by side."""
         product = np.zeros((self.width, *values.shape[1:]))
-        product[self.dense_at] = self.dense @ values
+        product[self.dense_at] = (values.T @ self.dense.T).T  # the quicker way round for BLAS
         for block in self.categorical:
             columns = np.atleast_2d(block.scale(values).T)
             totals = np.column_stack([block.totals(column) for column in columns])

@@ -27,11 +27,13 @@ _MANY_LEVELS = 50
 _FEW_COLUMNS = 64
 _TALL = 50
 # Otherwise it takes those whose score is this near their threshold; at least so many of them.
-_NEAR = 0.9
+_NEAR = 0.97
 _NEWCOMERS = 30
 # On the way down to the first strength, each is this share of the last.
 _STONE = 0.5
 _MOST_STONES = 12
+# A deviance can fall to 0, so this share of the first one is added in judging a step.
+_SHARE_OF_NULL = 1e-2
 
 
 @dataclass(frozen=True)
@@ -143,7 +145,7 @@ class NetProblem:
         #: What the loss per unit of weight is at least taken to be, in judging a step.
         self.least_scale = 1.0
         if self.likelihood.loss_is_deviance:
-            self.least_scale = 1e-6 * abs(free.last.loss) / self.whole.weight
+            self.least_scale = _SHARE_OF_NULL * abs(free.last.loss) / self.whole.weight
 
     @property
     def fold_weights(self) -> Array:
@@ -226,7 +228,7 @@ class NetProblem:
 
     def stepping_stones(self, first: float) -> Array:
         """Strengths to pass on the way to the first, so that columns enter a few at a time."""
-        if first >= _STONE * self.strongest or self.spec.l1_ratio == 0:
+        if first >= _STONE * self.strongest or self.takes_all_columns:
             return np.zeros(0)
         count = min(int(np.log(first / self.strongest) / np.log(_STONE)), _MOST_STONES)
         return np.geomspace(self.strongest, first, count + 2)[1:-1]

@@ -31,8 +31,11 @@ _ROWS_TO_BORROW = 100
 # The fits that share a pass may hold about this many numbers, and be this many.
 _CELLS = 100_000_000
 _FITS_AT_ONCE = 128
-# Where reading is the cost, so many stretches of the path are followed at once.
-_STRETCHES = 10
+# Where reading is the cost, several stretches of the path are followed at once: from files, and
+# from memory when the design has more cells than a cache holds.
+_STRETCHES_ON_DASK = 10
+_STRETCHES_IN_MEMORY = 3
+_CACHED_CELLS = 4_000_000
 
 
 class Path(NamedTuple):
@@ -118,9 +121,7 @@ def fit_path(problem: NetProblem, strengths: Array, control: Control) -> Path:
     count = problem.spec.count
     folds = [problem.whole, *(problem.fold(at) for at in range(count if count > 1 else 0))]
     at_once = int(np.clip(_CELLS // _cells(problem), 1, _FITS_AT_ONCE))
-    stretches = 1
-    if not isinstance(problem.rows, MemoryBlocks):
-        stretches = int(np.clip(at_once // len(folds), 1, min(_STRETCHES, len(strengths))))
+    stretches = int(np.clip(at_once // len(folds), 1, min(_stretches(problem), len(strengths))))
     done: list[list[list[Stop]]] = [[] for _ in folds]
     waiting = []
     for stretch in np.array_split(strengths, stretches):
@@ -190,6 +191,13 @@ def _together(problem: NetProblem, fits: Sequence[Asking[Any]], say: Any) -> lis
             found = problem.passes.answer(list(requests.values())) if requests else []
             answers = dict(zip(requests, found, strict=True))
     return results
+
+
+def _stretches(problem: NetProblem) -> int:
+    if not isinstance(problem.rows, MemoryBlocks):
+        return _STRETCHES_ON_DASK
+    is_large = problem.row_count * problem.rest_size > _CACHED_CELLS
+    return _STRETCHES_IN_MEMORY if is_large and problem.takes_all_columns else 1
 
 
 def _cells(problem: NetProblem) -> int:

@@ -12,6 +12,8 @@ import numpy as np
 
 from glmkit._util.arrays import Array
 from glmkit.likelihoods.base import Information
+from glmkit.linalg.arrow import Arrow
+from glmkit.linalg.dense import Dense
 from glmkit.linalg.rows import MAIN
 from glmkit.solvers.active_set import Indefinite, LeastSquares, Matrix, Net
 from glmkit.solvers.net import Fold, NetProblem
@@ -22,21 +24,28 @@ T = TypeVar("T")
 Asking: TypeAlias = Generator[SumsAt | InformationAt, Any, T]
 
 # Along the path a fit is done when its next step promises this share of the loss.
-_PATH_DECREMENT = 1e-10
+_PATH_DECREMENT = 1e-9
 # The optimality conditions hold if no coefficient alone can gain this share of the loss.
 _OPTIMAL = 1e-12
-# An information has aged if the decrement falls by less than this; a borrowed one is of no use.
+# An information has aged if the decrement falls by less than this; a borrowed one is of no use if
+# it falls by less than that, after so many steps.
 _AGED = 5e-3
 _USELESS = 0.1
+_PATIENCE = 5
 _STALLED = 0.1
 # The damping, as a share of a column's information, and of what it would have at no limit.
 _DAMPING = 1e-9
 _LEAST_DAMPING = 1e-12
+# A ridge of this many times the damping overcomes it, and is still too slight to matter.
+_TOUCH = 1e4
 # A coefficient is at a limit if it has this share of the information that it would have elsewhere.
 _FLAT = 1e-8
 _SUFFICIENT_DECREASE = 1e-4
 _LONGEST_STEP = 10.0
 _HALVINGS = 40
+# Among so many columns, those that are unlikely to leave are factored once: all but the small.
+_WORTH_A_CORE = 100
+_SMALL = 0.25
 
 
 class Curvature(NamedTuple):
@@ -73,7 +82,9 @@ class PenalizedIRLS:
             change = yield from self._step(net, is_aged)
             if change is None:
                 return False
-            decrement = self._score @ change - net.rise(self.coef, self.coef + change)
+            # The fall that the step's slope promises. The ridge's own curvature is no part of it.
+            decrement = (self._score + net.l2 * change / 2) @ change
+            decrement -= net.rise(self.coef, self.coef + change)
             if decrement <= tolerance * self._scale:
                 return True
             if decrement > _STALLED * last and is_aged and self._is_rounding(decrement):
@@ -81,7 +92,8 @@ class PenalizedIRLS:
             share = yield from self._line_search(net, change, decrement)
             if not share and is_aged and self.lender is None:
                 return self._is_rounding(decrement)
-            if share < 1 or decrement > _USELESS * last:
+            is_slow = decrement > _USELESS * last and len(self.losses) > _PATIENCE
+            if is_slow or not share:
                 self.lender = None
             is_aged = share < 1 or decrement > _AGED * last
             last = decrement
@@ -93,8 +105,7 @@ class PenalizedIRLS:
         if not (yield from self.fit(strength)):
             return False
         if self.fold.l1_ratio == 1:
-            # Dependent columns can share an effect in many ways. A touch of ridge evens it out.
-            yield from self._settle(Net(net.l1, (net.l1 > 0) * self.damping_of_all()))
+            yield from self._even_out(net)
         yield from self.fit(strength, tol**2)
         yield from self._settle(net)
         assert self.curvature is not None
@@ -165,6 +176,14 @@ class PenalizedIRLS:
                 return change
         return None
 
+    def _even_out(self, net: Net) -> Asking[None]:
+        """Dependent columns can share an effect in many ways. Take the limit of elastic nets."""
+        squares, is_active = self.fold.scales**2, (self.coef != 0) & (self.fold.scales > 0)
+        if is_active.any():
+            touch = _TOUCH * np.median(self.damping_of_all()[is_active] / squares[is_active])
+            for _ in range(2):
+                yield from self._settle(Net(net.l1, touch * squares))
+
     def _settle(self, net: Net) -> Asking[None]:
         """A last step, too slight for the loss to judge, after which the zeros are exact."""
         if (change := (yield from self._step(net, is_aged=True))) is not None:
@@ -186,7 +205,12 @@ class PenalizedIRLS:
         working = self.problem.working_set(self.coef, self._score, net)
         kind = "expected" if working.is_wide else kind  # which has a square root
         matrix = yield InformationAt(self.fold.index, self.coef, self.fold.weight, kind, working)
-        self._use(Curvature(working.positions, matrix, matrix.diagonal()))
+        covered, diagonal = working.positions, matrix.diagonal()
+        if isinstance(matrix, Arrow) and not matrix.split and len(covered) > _WORTH_A_CORE:
+            sizes = np.abs(self.coef[covered]) * np.sqrt(np.abs(diagonal))
+            is_large = sizes > _SMALL * np.median(sizes[sizes > 0]) if sizes.any() else False
+            matrix = Dense(matrix.corner, is_large | (net.l1[covered] == 0))
+        self._use(Curvature(covered, matrix, diagonal))
 
     def _use(self, curvature: Curvature) -> None:
         if curvature is not self.curvature:
