@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test lint reports bench bench-scale bench-coverage
+.PHONY: demo test lint reports bench bench-scale bench-coverage bench-peaks
 
 demo: .venv/installed
 	$(BIN)/glmkit fit doctors "deaths ~ smoker + age" --family poisson \
@@ -20,6 +20,7 @@ reports: .venv/installed
 
 bench: .venv/installed-dev .venv-peers/installed
 	$(BIN)/python benchmarks/speed.py .venv-peers/bin/python
+	$(BIN)/python benchmarks/models.py .venv-peers/bin/python
 	$(BIN)/python benchmarks/sizes.py
 
 bench-scale: .venv/installed-dev
@@ -27,6 +28,9 @@ bench-scale: .venv/installed-dev
 
 bench-coverage: .venv/installed
 	$(BIN)/python benchmarks/coverage_study.py
+
+bench-peaks: .venv/installed
+	$(BIN)/python benchmarks/peaks.py
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -1,0 +1,128 @@
+"""glmkit beside R for each model beyond the plain GLM: `models.py PEERS_PYTHON [NAME ...]`."""
+
+import gc
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import model_workloads
+import numpy as np
+from contenders import megabytes
+
+HERE = Path(__file__).parent
+PEERS = {
+    "lasso": "cv.glmnet",
+    "lasso-wide": "cv.glmnet",
+    "zero-inflated": "pscl",
+    "ordinal": "clm",
+}
+SECONDS = 600
+INSTALL = (
+    "For R's times, install R and put Rscript on the PATH, as with: micromamba create -n r -c "
+    "conda-forge r-data.table r-glmnet r-glmmtmb r-mgcv r-ordinal r-pscl"
+)
+
+
+def glmkit(data, formula, options):
+    """The figure is the one that model_peers.R prints."""
+    import glmkit as gk
+
+    def run():
+        fit = gk.glm(formula, data, **options)
+        if fit.path is not None:
+            return lambda: fit.path.cv_loss.min()
+        fit.table()
+        return lambda: fit.deviance if "s(" in formula else fit.llf
+
+    return run
+
+
+def glum(data, formula, options):
+    """Its own grid of 100 strengths, with ten folds."""
+    from glum import GeneralizedLinearRegressorCV
+
+    x, y = data.drop(columns="y").to_numpy(), data.y.to_numpy()
+    ratio = 1e-4 if len(x) > x.shape[1] else 1e-2
+
+    def run():
+        fit = GeneralizedLinearRegressorCV(
+            family="binomial", l1_ratio=1, cv=10, scale_predictors=True, min_alpha_ratio=ratio
+        ).fit(x, y)
+        return lambda: fit.deviance_path_.mean(axis=0).min() / (len(y) / 10)
+
+    return run
+
+
+def measure(library, name):
+    """In a process of its own: the median of three runs, or one run if it is long."""
+    data, formula, options = model_workloads.make(name)
+    run = globals()[library](data, formula, options)
+    gc.collect()
+    Path("/proc/self/clear_refs").write_text("5")  # restart the high-water mark of memory
+    before, times = megabytes("VmRSS"), []
+    while len(times) < 3 and max(times, default=0) < 30:
+        figure, start = None, time.perf_counter()
+        figure = run()
+        times.append(time.perf_counter() - start)
+        if len(times) == 1:
+            peak = megabytes("VmHWM") - before
+    frame = data.memory_usage(deep=True).sum() / 2**20
+    return {"seconds": np.median(times), "figure": float(figure()), "peak": peak, "frame": frame}
+
+
+def output(command):
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, timeout=SECONDS)
+    except subprocess.TimeoutExpired:
+        return None, f"over {SECONDS} s"
+    if done.returncode:
+        return None, f"failed: {done.stderr.strip().splitlines()[-1][:70]}"
+    return done.stdout.splitlines()[-1], None
+
+
+def in_python(python, library, name):
+    line, failure = output([python, __file__, "--measure", library, name])
+    return failure or json.loads(line)
+
+
+def in_r(name):
+    if shutil.which("Rscript") is None:
+        return "no R"
+    with tempfile.TemporaryDirectory() as folder:
+        model_workloads.make(name)[0].to_csv(path := Path(folder) / "rows.csv", index=False)
+        line, failure = output(["Rscript", HERE / "model_peers.R", name, path])
+    return failure or dict(zip(("seconds", "figure"), map(float, line.split()), strict=True))
+
+
+def cell(result):
+    if isinstance(result, str):
+        return result
+    memory = f", {result['peak']:,.0f} MB" if "peak" in result else ""
+    return f"{result['seconds']:.3g} s{memory} ({result['figure']:.10g})"
+
+
+def main(peers, *chosen):
+    print("| Workload | Frame | glmkit | R | Times as fast | glum |", flush=True)
+    lacks_r = False
+    for name in chosen or PEERS:
+        ours, theirs = in_python(sys.executable, "glmkit", name), in_r(name)
+        other = cell(in_python(peers, "glum", name)) if name.startswith("lasso") else ""
+        lacks_r |= isinstance(theirs, str)
+        ratio = "" if isinstance(theirs, str) else f"{theirs['seconds'] / ours['seconds']:.3g}"
+        cells = [f"{ours['frame']:.3g} MB", cell(ours), f"{PEERS[name]}: {cell(theirs)}", ratio]
+        print(f"| {name} | {' | '.join(cells)} | {other} |", flush=True)
+    if lacks_r:
+        print(INSTALL)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    if sys.argv[1] == "--measure":
+        print(json.dumps(measure(*sys.argv[2:])))
+    else:
+        main(*sys.argv[1:])
