@@ -52,7 +52,7 @@ def check(fit: FitState) -> Findings:
     outcomes = Outcomes.of(fit)
     found = [*fit.findings, *_overdispersion(fit, outcomes), *_zeros(fit, outcomes)]
     found += [*_events(fit), *_collinearity(fit), *_influential(fit), *_missing(fit)]
-    found += parallel_slopes(fit, CHANCE)
+    found += parallel_slopes(fit, CHANCE) if fit.has_errors else ()
     return as_table(found, fit.sample_notes)
 
 

@@ -53,7 +53,9 @@ class Dense:
         if (factor := Cholesky.of(matrix[:split, :split], eliminating=False)) is None:
             return None
         half = factor.half_solve(matrix[:split, split:])
-        return _Eliminated(core, others, ridge, factor, half, matrix[split:, split:] - half.T @ half)
+        return _Eliminated(
+            core, others, ridge, factor, half, matrix[split:, split:] - half.T @ half
+        )
 
 
 @dataclass(frozen=True)

@@ -218,7 +218,7 @@ class NetProblem:
         """The active columns, and those that are about to be."""
         if self.takes_all_columns:
             return self._everything
-        is_active: Array = (coef != 0) | (net.l1 == 0)
+        is_active = np.asarray((coef != 0) | (net.l1 == 0))
         urge = np.where(is_active, 0.0, np.abs(score) / net.l1)
         for a in self.stack.members[MAIN]:
             urge[self.stack.spans[a].start + self.levels] = 0.0

@@ -11,14 +11,13 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from glmkit._util.arrays import Array
-from glmkit.likelihoods.base import Information
 from glmkit.linalg.arrow import Arrow
 from glmkit.linalg.dense import Dense
 from glmkit.linalg.rows import MAIN
 from glmkit.solvers.active_set import Indefinite, LeastSquares, Matrix, Net
 from glmkit.solvers.net import Fold, NetProblem
 from glmkit.solvers.shared_pass import InformationAt, Sums, SumsAt
-from glmkit.solvers.steps import LOSS_ROUNDING
+from glmkit.solvers.steps import LOSS_ROUNDING, SHARES_OF_EXPECTED
 
 T = TypeVar("T")
 Asking: TypeAlias = Generator[SumsAt | InformationAt, Any, T]
@@ -119,7 +118,7 @@ class PenalizedIRLS:
     def effective_df(self, strength: float) -> Asking[float]:
         """The trace of the hat matrix of the active columns."""
         net = self.fold.net(strength)
-        yield from self._inform(net, "expected")
+        yield from self._inform(net, expected_share=1.0)
         assert self.curvature is not None and self._squares is not None
         own = net.at(self.curvature.positions)
         active = (self.coef[self.curvature.positions] != 0) | (own.l1 == 0)
@@ -160,7 +159,7 @@ class PenalizedIRLS:
             self._use(self.lender.curvature)
         elif is_aged or not self._covers(net):
             yield from self._inform(net)
-        for is_last_try in (False, True):
+        for share in (*SHARES_OF_EXPECTED, None):
             assert self.curvature is not None and self._squares is not None
             covered, change = self.curvature.positions, np.zeros(len(self.coef))
             coef = self.coef[covered]
@@ -169,9 +168,9 @@ class PenalizedIRLS:
                     self._squares.minimum(coef, self._score[covered], net.at(covered)) - coef
                 )
             except Indefinite:
-                if not is_last_try:
+                if share is not None:
                     self.lender = None
-                    yield from self._inform(net, "expected")
+                    yield from self._inform(net, share)
             else:
                 return change
         return None
@@ -201,10 +200,10 @@ class PenalizedIRLS:
         wanting[self.curvature.positions] = False
         return not wanting.any()
 
-    def _inform(self, net: Net, kind: Information = "observed") -> Asking[None]:
+    def _inform(self, net: Net, expected_share: float = 0.0) -> Asking[None]:
         working = self.problem.working_set(self.coef, self._score, net)
-        kind = "expected" if working.is_wide else kind  # which has a square root
-        matrix = yield InformationAt(self.fold.index, self.coef, self.fold.weight, kind, working)
+        share = 1.0 if working.is_wide else expected_share  # which has a square root
+        matrix = yield InformationAt(self.fold.index, self.coef, self.fold.weight, share, working)
         covered, diagonal = working.positions, matrix.diagonal()
         if isinstance(matrix, Arrow) and not matrix.split and len(covered) > _WORTH_A_CORE:
             sizes = np.abs(self.coef[covered]) * np.sqrt(np.abs(diagonal))

@@ -42,7 +42,8 @@ class InformationAt(NamedTuple):
     fold: int
     coef: Array
     total_weight: float
-    kind: Information
+    #: Of the expected information, in a blend with the observed.
+    expected_share: float
     columns: "WorkingSet"
 
 
@@ -129,6 +130,15 @@ class SharedPass:
             found.loss[(linear[0] <= low) | (linear[0] >= high)] = np.inf
         return found.scaled(product(likelihood.multiplier(rows), rows.frequencies))
 
+    def _weights(self, rows: Rows, linear: list[Array], share: float) -> Pairs:
+        if share in (0, 1):
+            return self._derivatives(rows, linear, "expected" if share else "observed").weights
+        observed, expected = (self._weights(rows, linear, end) for end in (0, 1))
+        return {
+            pair: (1 - share) * weight + share * expected.get(pair, 0.0)
+            for pair, weight in (dict.fromkeys(expected, np.zeros(1)) | observed).items()
+        }
+
     def _information(
         self, request: InformationAt, rows: Rows, folds: Array, matrices: Matrices
     ) -> Arrow | Wide:
@@ -145,7 +155,7 @@ class SharedPass:
         is_held = folds == request.fold
         weights = {
             pair: np.where(is_held, 0.0, weight / request.total_weight)
-            for pair, weight in self._derivatives(rows, linear, request.kind).weights.items()
+            for pair, weight in self._weights(rows, linear, request.expected_share).items()
         }
         if working.is_wide:
             return _root(stack, rest, weights)

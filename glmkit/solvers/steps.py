@@ -11,8 +11,8 @@ from glmkit.solvers.objective import Evaluation, Objective
 
 #: The loss is a sum of many terms, and is known to about this share of itself.
 LOSS_ROUNDING = 1e-13
-# Where the loss is not convex, the expected information alone would give timid steps.
-_SHARES_OF_EXPECTED = (1 / 512, 1 / 64, 1 / 8, 1 / 2, 1.0)
+#: Where the loss is not convex, the expected information alone would give timid steps.
+SHARES_OF_EXPECTED = (1 / 512, 1 / 64, 1 / 8, 1 / 2, 1.0)
 # The first ridge, as a share of each diagonal entry and of the largest. Both grow until it works.
 _RIDGE = 1e-13
 _RIDGE_FLOOR = 1e-20
@@ -58,7 +58,7 @@ def positive_definite(objective: Objective, current: Evaluation) -> tuple[Choles
     if not objective.likelihood.is_canonical:
         current = objective.evaluate(current.coef, "expected") or current
         assert current.information is not None
-        for share in _SHARES_OF_EXPECTED:
+        for share in SHARES_OF_EXPECTED:
             blend = current.information * share + (np.nan_to_num(observed) * (1 - share))
             if (factor := factorize(objective, blend)) is not None:
                 return factor, True
