@@ -1,8 +1,7 @@
 """Tests of whole terms."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import cache
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +21,7 @@ from glmkit.model.model import Model
 from glmkit.model.solving import solve_submodel
 from glmkit.model.state import FitState
 from glmkit.model.statistics import log_likelihood
+from glmkit.solvers.solve import Solution
 from glmkit.solvers.stopping import CONVERGED
 from glmkit.tables.table import Table, number
 
@@ -32,6 +32,13 @@ _MEANINGS = {
 }
 # An aliased column draws on another if it does so by more than this share.
 _RCOND = 1e-9
+
+
+class _Submodel(NamedTuple):
+    #: NaN if it did not converge, as is the log-likelihood.
+    loss: float
+    size: int
+    llf: float
 
 
 class Question(NamedTuple):
@@ -89,13 +96,20 @@ def _tests(
     model.require_errors("A test of terms")
     names = [":".join(question.term) for question in questions]
     by_wald = by_wald or fit.covariance != "model" or fit.options.firth
+    aics = None
     if by_wald:
         tests = [_wald_test(model, question) for question in questions]
         found = [(df, test.chi_square) for df, test in tests]
         strongest = np.array([test.strongest for _, test in tests]).reshape(-1, model.stack.size)
         findings = examined(fit, strongest, [f"the term {name}" for name in names])
     else:
-        found = _likelihood_ratios(for_likelihood_ratios(fit), questions, recode)
+        exact, wants_aic = for_likelihood_ratios(fit), with_aic and _has_aic(fit)
+        # A test may hold θ at its estimate, but an AIC needs it estimated afresh.
+        is_shared = wants_aic and exact.rows().mean_model is fit.rows().mean_model
+        submodels = _Submodels(exact, recode, with_llf=is_shared)
+        found = _likelihood_ratios(submodels, questions)
+        if wants_aic:
+            aics = _aics(submodels if is_shared else _Submodels(fit, recode, True), fit, questions)
     df, chi_square = np.array(found, dtype=float).reshape(-1, 2).T
     statistic, p = tail(model, chi_square, df)
     index = pd.Index(names)
@@ -107,8 +121,9 @@ def _tests(
     test = "F" if model.df < np.inf else "chi-square" if by_wald else "likelihood-ratio chi-square"
     test = f"Wald {test}" if by_wald else test
     notes = [f"{title}; {test} tests."]
+    if aics is not None:
+        frame["aic"] = aics
     if with_aic:
-        frame["aic"] = _aics(fit, questions)
         notes.append(_aic_note(fit))
     if np.isnan(chi_square).any():
         why = (
@@ -124,35 +139,42 @@ def _tests(
     return fit.table(frame, notes, findings, test=test)
 
 
-def _likelihood_ratios(
-    fit: FitState, questions: list[Question], recode: bool
-) -> list[tuple[int, float]]:
-    frame = fit.rows("A likelihood-ratio test")
+@dataclass(frozen=True)
+class _Submodels:
+    """The fit without some terms. Each is fitted once."""
 
-    @cache
-    def without(part: str, dropped: frozenset[Term]) -> tuple[float, int]:
+    fit: FitState
+    recode: bool
+    with_llf: bool
+    known: dict[tuple[str, frozenset[Term]], _Submodel] = field(default_factory=dict)
+
+    def without(self, part: str, dropped: frozenset[Term]) -> _Submodel:
+        if (part, dropped) not in self.known:
+            solution = self._solve(part, dropped) if dropped else self.fit.solved()
+            loss = llf = np.nan
+            if solution.status in CONVERGED:
+                loss = solution.last.loss
+                llf = log_likelihood(solution) if self.with_llf and dropped else np.nan
+            self.known[part, dropped] = _Submodel(loss, len(solution.coef), llf)
+        return self.known[part, dropped]
+
+    def _solve(self, part: str, dropped: frozenset[Term]) -> Solution:
+        frame = self.fit.rows("A likelihood-ratio test")
         design = frame.spec.designs[part]
         kept = [term for term in design.terms if term not in dropped]
-        if not dropped:
-            solution = fit.solved()
-        elif recode:  # coded afresh, so that no choice of reference level matters
-            solution = solve_submodel(
-                replace(frame, spec=frame.spec.with_design(part, design.with_terms(kept)))
-            )
-        else:
-            columns = np.array(
-                sorted(at for term in kept for at in design.layout.spans[term]), np.intp
-            )
-            solution = solve_submodel(frame, {part: design.basis.select(columns)})
-        return solution.last.loss if solution.status in CONVERGED else np.nan, len(solution.coef)
+        if self.recode:  # coded afresh, so that no choice of reference level matters
+            spec = frame.spec.with_design(part, design.with_terms(kept))
+            return solve_submodel(replace(frame, spec=spec))
+        columns = np.array(sorted(at for term in kept for at in design.layout.spans[term]), np.intp)
+        return solve_submodel(frame, {part: design.basis.select(columns)})
 
-    found = []
+
+def _likelihood_ratios(submodels: _Submodels, questions: list[Question]) -> list[tuple[int, float]]:
+    found, dispersion = [], np.float64(submodels.fit.model.dispersion)
     for part, term, absent in progress.counting("Testing terms", questions):
-        loss, size = without(part, absent)
-        worse, fewer = without(part, absent | {term})
-        found.append(
-            (size - fewer, np.maximum(worse - loss, 0.0) / np.float64(fit.model.dispersion))
-        )
+        larger, smaller = submodels.without(part, absent), submodels.without(part, absent | {term})
+        rise = np.maximum(smaller.loss - larger.loss, 0.0)
+        found.append((larger.size - smaller.size, rise / dispersion))
     return found
 
 
@@ -161,17 +183,12 @@ def _has_aic(fit: FitState) -> bool:
     return fit.covariance == "model" and not fit.options.firth and fit.model.family.has_density
 
 
-def _aics(fit: FitState, questions: list[Question]) -> list[float]:
-    """Of the model without each term, with any shape estimated afresh."""
-    if not _has_aic(fit):
-        return [np.nan] * len(questions)
-    frame, others, found = fit.rows(), fit.n_params - fit.model.stack.size, []
+def _aics(submodels: _Submodels, fit: FitState, questions: list[Question]) -> list[float]:
+    """Of the model without each term."""
+    others, found = fit.n_params - fit.model.stack.size, []
     for part, term, _ in progress.counting("AIC", questions):
-        design = frame.spec.designs[part]
-        smaller = design.with_terms([other for other in design.terms if other != term])
-        solution = solve_submodel(replace(frame, spec=frame.spec.with_design(part, smaller)))
-        aic = 2 * (len(solution.coef) + others - log_likelihood(solution))
-        found.append(aic if solution.status in CONVERGED else np.nan)
+        smaller = submodels.without(part, frozenset([term]))
+        found.append(2 * (smaller.size + others - smaller.llf))
     return found
 
 

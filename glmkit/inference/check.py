@@ -1,6 +1,6 @@
 """Findings about a fit, with evidence and remedies. docs/inference.md gives the rules."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import get_args
 
@@ -12,11 +12,13 @@ from glmkit._util.arrays import Array
 from glmkit.errors import DataError, GlmkitError, counted, joined, listing, quote
 from glmkit.formula.design import Design
 from glmkit.inference.collinearity import vif
+from glmkit.inference.overdispersion import overdispersion
 from glmkit.inference.parallel import parallel_slopes
 from glmkit.inference.quality import Outcomes
 from glmkit.inference.rowwise import influence
 from glmkit.likelihoods.dispersion import DISPERSION
 from glmkit.linalg.rows import MAIN, Rows, product
+from glmkit.links import Logit
 from glmkit.model.findings import Finding, Severity
 from glmkit.model.frame import bind
 from glmkit.model.options import allows_firth
@@ -26,13 +28,20 @@ from glmkit.tables.table import Table, wrapped
 
 #: A finding needs evidence that would be this rare under a right model.
 CHANCE = 0.001
-_OVERDISPERSED = 1.15
-_DRAWS = 20_000
 _EXCESS_ZEROS = 1.05
+# So many zeros too many are never a finding, however few are due.
+_SPARE_ZEROS = 2
 _EVENTS_PER_COEFFICIENT = 5
 _INFLATED = np.sqrt(10)
 # Dropped rows differ if their mean is this many standard deviations from the others'.
 _DIFFERENT = 0.1
+_LEAST_DROPPED = 10
+# An influential row is past both this Cook's distance and this standardized residual.
+_FAR = 1
+_OUTLYING = 2
+# A dispersion's information is often estimated by squared scores, which inflates the distances.
+_FAR_IN_DISPERSION = 10
+_MOST_ROWS_NAMED = 5
 
 
 class Findings(Table):
@@ -50,102 +59,80 @@ def check(fit: FitState) -> Findings:
     """What the fit already warned of, and what its rows show."""
     fit.rows("check()")
     outcomes = Outcomes.of(fit)
-    found = [*fit.findings, *_overdispersion(fit, outcomes), *_zeros(fit, outcomes)]
-    found += [*_events(fit), *_collinearity(fit), *_influential(fit), *_missing(fit)]
-    found += parallel_slopes(fit, CHANCE) if fit.has_errors else ()
-    return as_table(found, fit.sample_notes)
+    # Each gives None if it does not apply.
+    results = {
+        "non-convergence": [],
+        "separation": [] if fit.has_errors else None,
+        "aliasing": [] if fit.has_errors else None,
+        "overdispersion": overdispersion(fit, outcomes, CHANCE),
+        "excess zeros": _zeros(fit, outcomes),
+        "too few events": _events(fit),
+        "too few clusters": [] if fit.clusters else None,
+        "collinearity": _collinearity(fit),
+        "influential rows": _influential(fit),
+        "telling missing values": _missing(fit),
+    }
+    assumption = "proportional odds" if isinstance(fit.model.link, Logit) else "parallel slopes"
+    results[f"a failure of {assumption}"] = _thresholds(fit)
+    found = [finding for result in results.values() for finding in result or ()]
+    table = as_table(fit, [*fit.findings, *found], fit.sample_notes)
+    table.attrs["checked"] = tuple(name for name, result in results.items() if result is not None)
+    return table
 
 
-def as_table(found: Iterable[Finding], notes: Iterable[str] = ()) -> Findings:
+def as_table(fit: FitState, found: Iterable[Finding], notes: Iterable[str] = ()) -> Findings:
     """Ranked by severity."""
     ranked = sorted(found, key=lambda finding: get_args(Severity).index(finding.severity))
     table = Findings(pd.DataFrame(ranked, columns=["finding", "severity", "evidence", "remedy"]))
     table.attrs = {"notes": tuple(notes)}
+    if fit.model.response.is_classifier:
+        table.attrs["outcome"] = fit.model.describe({})
     return table
 
 
-def _overdispersion(fit: FitState, outcomes: Outcomes) -> Iterator[Finding]:
-    model, response = fit.model, fit.model.response
-    is_free = model.likelihood.uses_pearson or DISPERSION in model.stack.members
-    is_single = response.is_classifier and (outcomes.dispersion == 1).all()
-    if is_free or is_single or (model.family.shape_name and not response.is_discrete):
-        return
-    squares, spread = _squared_residuals(fit, outcomes)
-    count = max(len(response.classes) - 1, 1)
-    # Rows with next to no variance have wild squared residuals, so they count for less.
-    usable = np.isfinite(squares + spread)
-    frequency, squares, spread = outcomes.frequency[usable], squares[usable], spread[usable]
-    weight = frequency * np.minimum(1, 3 * count / spread)
-    expected = count - 1 + fit.df_resid / fit.counts.nobs
-    if expected <= 0 or not len(weight):
-        return
-    due = weight.sum() * expected
-    ratio = weight @ squares / due
-    df = 2 * due**2 / ((weight**2 / frequency) @ spread * expected / count)
-    if ratio > _OVERDISPERSED and special.chdtrc(df, ratio * df) < CHANCE:
-        evidence = (
-            f"The residuals vary {ratio:.2f} times as much as the {model.mean_model.title} family "
-            "allows"
-        )
-        better = 'family="negative_binomial"' if model.has_parts else response.if_overdispersed
-        remedy = f"Look for a missing term, or use {better}"
-        if not fit.has_errors:
-            yield Finding("overdispersion", "note", f"{evidence}.", f"{remedy}.")
-        elif fit.is_robust:
-            yield Finding(
-                "overdispersion",
-                "note",
-                f"{evidence}; the robust errors allow for that.",
-                f"{remedy}.",
-            )
-        else:
-            evidence += f", so standard errors are about {np.sqrt(ratio):.1f} times too small."
-            yield Finding("overdispersion", "serious", evidence, f'{remedy}, or cov="HC1".')
+def _thresholds(fit: FitState) -> list[Finding] | None:
+    model = fit.model
+    has_several = model.mean_model.intercept_part is not None and len(model.response.classes) > 2
+    if (
+        has_several
+        and fit.has_errors
+        and not model.is_separated
+        and model.spec.design.ordered_terms
+    ):
+        return list(parallel_slopes(fit, CHANCE))
+    return None
 
 
-def _squared_residuals(fit: FitState, outcomes: Outcomes) -> tuple[Array, Array]:
-    """Pearson's, and their variance under the model."""
-    mean, dispersion, family = outcomes.mean, outcomes.dispersion, fit.model.family
-    if mean.ndim > 1:
-        squares = np.nansum((outcomes.y - mean) ** 2 / mean, axis=1) / dispersion
-        inverses = np.nansum(np.where(mean > 0, 1 / mean, 0), axis=1)
-        return squares, 2 * (mean.shape[1] - 1) + dispersion * inverses
-    variance = outcomes.distribution.standard_deviation**2
-    squares = (outcomes.y - mean) ** 2 / variance
-    if not fit.model.mean_model.is_inverse_link:  # no closed form, so simulate
-        rng, repeats = np.random.default_rng(0), range(_DRAWS // len(mean) + 1)
-        draws = [(outcomes.distribution.sample(rng) - mean) ** 2 / variance for _ in repeats]
-        return squares, np.full(len(squares), np.nanvar(draws))
-    growth, step = family.variance_growth, 1e-6 * mean
-    bend = (growth(mean + step) - growth(mean - step)) / (2 * step)
-    return squares, 2 + variance * (2 * growth(mean) ** 2 + bend)
-
-
-def _zeros(fit: FitState, outcomes: Outcomes) -> Iterator[Finding]:
+def _zeros(fit: FitState, outcomes: Outcomes) -> list[Finding] | None:
     model = fit.model
     if model.response.is_classifier or not model.response.is_discrete:
-        return
+        return None
     try:
         chance = outcomes.distribution.cdf(np.zeros_like(outcomes.y))
     except GlmkitError:  # the family has no distribution function
-        return
+        return None
     seen, due, variance = (
         outcomes.frequency @ v for v in (outcomes.y == 0, chance, chance * (1 - chance))
     )
-    if seen > _EXCESS_ZEROS * due and seen - due > 2 - special.ndtri(CHANCE) * np.sqrt(variance):
+    if seen > _EXCESS_ZEROS * due and seen - due > _SPARE_ZEROS - special.ndtri(CHANCE) * np.sqrt(
+        variance
+    ):
         remedy = (
             'Pass zero_inflation="~ 1" or hurdle="~ 1", with the terms that may explain the zeros.'
         )
         if model.family.shape_name is None:
             remedy = f'Try family="negative_binomial" first. If zeros remain, p{remedy[1:]}'
         evidence = f"{seen:,.0f} responses are 0, where the model expects {due:,.0f}."
-        yield Finding("excess zeros", "warning", evidence, remedy)
+        return [Finding("excess zeros", "warning", evidence, remedy)]
+    return []
 
 
-def _events(fit: FitState) -> Iterator[Finding]:
+def _events(fit: FitState) -> list[Finding] | None:
     model = fit.model
     if not (model.response.is_discrete and model.family.has_density and model.has_errors):
-        return
+        return None
+    if model.mean_model.intercept_part is not None:
+        return None
 
     def totals(rows: Rows) -> Array:
         # Where φ is fixed, a weight multiplies the log density just as a frequency does.
@@ -156,59 +143,74 @@ def _events(fit: FitState) -> Iterator[Finding]:
     rarest = fit.rows().rows.sum(totals).min()
     design = model.spec.design
     slopes = len(design.names) - len(model.aliases.get(MAIN, ())) - design.has_intercept
-    if model.mean_model.intercept_part is None and rarest < _EVENTS_PER_COEFFICIENT * slopes:
+    if rarest < _EVENTS_PER_COEFFICIENT * slopes:
         firth = " or firth=True" if allows_firth(model.likelihood) and not fit.options.firth else ""
-        yield Finding(
-            "too few events",
-            "note" if fit.options.firth else "warning",
-            f"The rarest outcome occurs {counted(rarest, 'time')} for "
-            f"{counted(slopes, 'coefficient')}: under {_EVENTS_PER_COEFFICIENT} each.",
-            f"Use fewer terms{firth}, and profile intervals.",
-        )
+        return [
+            Finding(
+                "too few events",
+                "note" if fit.options.firth else "warning",
+                f"The rarest outcome occurs {counted(rarest, 'time')} for "
+                f"{counted(slopes, 'coefficient')}: under {_EVENTS_PER_COEFFICIENT} each.",
+                f"Use fewer terms{firth}, and profile intervals.",
+            )
+        ]
+    return []
 
 
-def _collinearity(fit: FitState) -> Iterator[Finding]:
-    design = fit.model.spec.design
+def _collinearity(fit: FitState) -> list[Finding] | None:
+    by_part = [_inflated(fit, part) for part in fit.model.spec.designs]
+    if not (inflated := [term for terms in by_part for term in terms or ()]):
+        return None if all(terms is None for terms in by_part) else []
+    evidence = f"Other predictors make the intervals wider for {joined(inflated)}."
+    remedy = "Drop or combine overlapping predictors, unless only predictions matter."
+    return [Finding("collinearity", "warning", evidence, remedy)]
+
+
+def _inflated(fit: FitState, part: str) -> list[str] | None:
+    design = fit.model.spec.designs[part]
     try:
-        inflation = vif(fit)["se_inflation"]
+        inflation = vif(fit, part)["se_inflation"]
     except (GlmkitError, np.linalg.LinAlgError):
-        return
+        return None
     # Powers and interactions of one variable are collinear by construction, and harmlessly.
     inputs = {":".join(term): design.inputs(term) for term in design.ordered_terms}
     uses = pd.Series([v for names in inputs.values() for v in names], dtype=object).value_counts()
-    inflated = [
-        f"{term} ({times:.1f} times)"
+    return [
+        f"{term}{_in_part(part)} ({times:.1f} times)"
         for term, times in inflation.items()
         if times > _INFLATED and all(uses[name] == 1 for name in inputs[term])
     ]
-    if inflated:
-        yield Finding(
-            "collinearity",
-            "warning",
-            f"Other predictors make the intervals wider for {joined(inflated)}.",
-            "Drop or combine overlapping predictors, unless only predictions matter.",
-        )
 
 
-def _influential(fit: FitState) -> Iterator[Finding]:
-    table = influence(fit, fit.at_hand)
-    # In a model with hardly more rows than coefficients, every row is influential.
-    is_extreme = (table["cooks_distance"] > 1) & (table["std_resid"].abs() > 2)
-    if len(worst := table["cooks_distance"][is_extreme].nlargest(5)):
-        yield Finding(
-            "influential rows",
-            "warning",
-            f"Cook's distance is above 1 for row{'s' if len(worst) > 1 else ''} "
-            f"{listing(worst.index)}, and reaches {worst.max():.3g}.",
-            "Check those rows for errors, and see whether the conclusions hold without them.",
-        )
+def _in_part(part: str) -> str:
+    return "" if part == MAIN else f" in the {part} part"
 
 
-def _missing(fit: FitState) -> Iterator[Finding]:
+def _influential(fit: FitState) -> list[Finding]:
+    model, sentences = fit.model, []
+    others = (s for s in model.sections.each if s.part != MAIN and s.design is not None)
+    for part in [MAIN, *(s.part for s in others if np.isfinite(model.estimates[s.rows]).any())]:
+        table = influence(fit, fit.at_hand, part)
+        far = _FAR_IN_DISPERSION if part == DISPERSION else _FAR
+        # In a model with hardly more rows than coefficients, every row is influential.
+        is_extreme = (table["cooks_distance"] > far) & (table["std_resid"].abs() > _OUTLYING)
+        if len(worst := table["cooks_distance"][is_extreme].nlargest(_MOST_ROWS_NAMED)):
+            sentences.append(
+                f"Cook's distance{_in_part(part)} is above {far} for "
+                f"row{'s' if len(worst) > 1 else ''} {listing(worst.index)}, and reaches "
+                f"{worst.max():.3g}."
+            )
+    remedy = "Check those rows for errors, and see whether the conclusions hold without them."
+    return (
+        [Finding("influential rows", "warning", " ".join(sentences), remedy)] if sentences else []
+    )
+
+
+def _missing(fit: FitState) -> list[Finding] | None:
     """Do the rows dropped for a missing predictor have another response than those used?"""
     frame, spec, response = fit.rows(), fit.model.spec, fit.model.response
     if not fit.counts.incomplete:
-        return
+        return None
     read = (*spec.scope.inputs(response.expression), *spec.offset_variables)
     alone = Design(
         replace(spec.scope, columns=tuple(dict.fromkeys(read))), {}, (), spec.design.offsets
@@ -231,7 +233,7 @@ def _missing(fit: FitState) -> Iterator[Finding]:
         )
         whole, used = everyone.rows.sum(moments), frame.rows.sum(moments)
     except DataError:  # a dropped row has a response that the model cannot take
-        return
+        return None
     dropped = whole - used
     _, actual, size, squares, products, sizes = whole
     rate = actual / size
@@ -242,7 +244,7 @@ def _missing(fit: FitState) -> Iterator[Finding]:
     is_large = abs(rates[0][at] - rates[1][at]) > _DIFFERENT * min(
         np.sqrt(variance[at]), abs(rate[at]) or np.inf
     )
-    if dropped[0, 0] >= 10 and z[at] > -special.ndtri(CHANCE / 2 / len(z)) and is_large:
+    if dropped[0, 0] >= _LEAST_DROPPED and z[at] > -special.ndtri(CHANCE / 2 / len(z)) and is_large:
         form = ".0%" if response.is_classifier else ".3g"
         label = response.classes[at] if response.is_vector else response.event
         what = (
@@ -251,11 +253,14 @@ def _missing(fit: FitState) -> Iterator[Finding]:
             else f"the share of {response.name} = {quote(label)}"
         )
         columns = joined(name for name in fit.counts.missing if name not in everyone.counts.missing)
-        yield Finding(
-            "missing values",
-            "warning",
-            f"In the {counted(dropped[0, 0], 'row')} dropped for a missing {columns}, {what} is "
-            f"{rates[0][at]:{form}}, against {rates[1][at]:{form}} in the rows used.",
-            "The fit describes only the complete rows. Fill in the values, or give the missing "
-            "ones a level of their own.",
-        )
+        return [
+            Finding(
+                "missing values",
+                "warning",
+                f"In the {counted(dropped[0, 0], 'row')} dropped for a missing {columns}, {what} "
+                f"is {rates[0][at]:{form}}, against {rates[1][at]:{form}} in the rows used.",
+                "The fit describes only the complete rows. Fill in the values, or give the missing "
+                "ones a level of their own.",
+            )
+        ]
+    return []

@@ -13,8 +13,9 @@ from glmkit.errors import GlmkitError, require_alpha, require_choice
 from glmkit.formula.hypothesis import parse_hypothesis
 from glmkit.inference.profile import profile_limits
 from glmkit.inference.reliability import examined
+from glmkit.likelihoods.zeros import ZERO
 from glmkit.linalg.cholesky import Cholesky
-from glmkit.linalg.rows import MAIN
+from glmkit.linalg.rows import MAIN, Rows
 from glmkit.model.model import Model
 from glmkit.model.state import FitState
 from glmkit.tables.table import Table
@@ -75,7 +76,20 @@ def coefficient_table(fit: FitState, exponentiate: bool, ci: str, alpha: float) 
         notes.insert(0, f"Each estimate is exp(coefficient), {meaning}.")
     for part in model.sections.parts[1:]:
         notes.append(f"The {part} part models {model.mean_model.quantities[part].predictor}.")
-    return fit.table(frame, notes, scale=scale)
+    return fit.table(frame, notes + where_main_holds(model), scale=scale)
+
+
+def where_main_holds(model: Model) -> list[str]:
+    """A note, if a zero part keeps the main part from describing the overall mean."""
+    if ZERO not in model.stack.members:
+        return []
+    where = "beyond the hurdle, and come from the rows with a positive response"
+    if model.likelihood.informative(MAIN, Rows({}, np.zeros(1))).all():
+        where = "apart from the structural zeros"
+    return [
+        f"The main part's estimates and ratios hold {where}. marginal_effects() gives the effects "
+        "on the overall mean."
+    ]
 
 
 def ratio_if_any(model: Model, part: str = MAIN) -> str | None:

@@ -11,25 +11,26 @@ from glmkit.model.state import FitState
 from glmkit.tables.table import Table
 
 
-def vif(fit: FitState) -> Table:
-    """For the terms of the main part, from the model-based covariance."""
-    model, design = fit.model, fit.model.spec.design
+def vif(fit: FitState, part: str = MAIN) -> Table:
+    """For the terms of one part, from the model-based covariance."""
+    model, design = fit.model, fit.model.spec.designs[part]
     model.require_errors("Variance inflation")
-    main = model.estimates[: sum(len(s.rows) for s in model.sections.each if s.part == MAIN)]
-    if not design.has_intercept or np.isinf(main).any():
+    rows = [row for section in model.sections.each if section.part == part for row in section.rows]
+    if not design.has_intercept or np.isinf(model.estimates[rows]).any():
         raise GlmkitError(
             "Variance inflation needs a model with an intercept and finite estimates."
         )
     inverse = model.covariance
     if fit.is_robust or not model.dispersion > 0:
         inverse = fit.solved("vif()").inverse_information()
-    basis, count = model.stack.bases[MAIN], len(model.stack.members[MAIN])
+    basis, count = model.stack.bases[part], len(model.stack.members[part])
     own = np.tile(basis.own_columns, count)
     slopes = np.flatnonzero(own)
     # The intercept is in no later working column's way, so dropping it commutes with the basis.
     square = sparse.csr_array(basis.as_matrix)[basis.own_columns]
     transform = sparse.csr_array(sparse.block_diag([square] * count))[slopes][:, slopes]
-    covariance = inverse[np.ix_(slopes, slopes)]
+    places = model.stack.span(part).start + slopes
+    covariance = inverse[np.ix_(places, places)]
     information = _scaled_inverse(covariance)
     undo = np.linalg.inv(transform.toarray()) if basis.mixed else None
     found = {}
@@ -49,7 +50,7 @@ def vif(fit: FitState) -> Table:
         "se_inflation is gvif^(1/(2·df)): how many times wider collinearity makes the intervals."
     ]
     if len(model.spec.designs) > 1:
-        notes.append("These are the terms of the main part.")
+        notes.append(f"These are the terms of the {part} part.")
     return fit.table(frame, notes)
 
 

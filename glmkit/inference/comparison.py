@@ -148,7 +148,8 @@ def _test(
     small: FitState, large: FitState, is_on_boundary: bool
 ) -> tuple[str, float, float, float]:
     df, model = large.n_params - small.n_params, large.model
-    if model.likelihood.uses_pearson and not is_on_boundary:
+    # Only then are both deviances free of φ, and so on one scale.
+    if small.model.likelihood.uses_pearson and model.likelihood.uses_pearson:
         fall = max(small.statistic("deviance") - large.statistic("deviance"), 0.0)
         ratio = fall / df / np.float64(model.dispersion)
         return "F", df, ratio, special.fdtrc(df, model.df, ratio)

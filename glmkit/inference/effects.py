@@ -1,7 +1,7 @@
 """Predictions along one variable, and pairwise contrasts of a factor's levels."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations, product
 from typing import Any
@@ -12,15 +12,24 @@ from scipy import sparse
 
 from glmkit._util import limits, progress
 from glmkit._util.arrays import Array
+from glmkit.data.columns import Columns
 from glmkit.errors import GlmkitError, LimitError, joined, quote, require_alpha, require_choice
 from glmkit.formula.design import Design
 from glmkit.formula.factors import find_level
-from glmkit.inference.coefficients import exponentiated, level, ratio_name, wald_frame
+from glmkit.inference.coefficients import (
+    exponentiated,
+    level,
+    ratio_name,
+    wald_frame,
+    where_main_holds,
+)
 from glmkit.inference.reliability import examined
 from glmkit.inference.variables import Variable, as_floats, describe, grid, pick
-from glmkit.linalg.rows import MAIN
+from glmkit.likelihoods.means import Linear
+from glmkit.linalg.rows import MAIN, scaled
 from glmkit.model.model import Model
-from glmkit.model.predict import LIMITS, Predictor, Query
+from glmkit.model.predict import LIMITS, Predictor, Query, require_part
+from glmkit.model.roles import role_values
 from glmkit.model.state import FitState
 from glmkit.tables.table import Table, number
 
@@ -39,6 +48,35 @@ def _by_values(variable: Variable) -> Sequence[Any]:
     if ends[0] == 0 and ends[2] == 1:
         return [0.0, 1.0]
     return [float(f"{(end + variable.typical) / 2:.6g}") for end in ends]
+
+
+def typical_exposure(fit: FitState) -> float | None:
+    """The mean exposure, if the rate depends on it, as that of a truncated count does."""
+    model, roles = fit.model, fit.model.spec.roles
+    if "exposure" not in roles or model.mean_model.is_inverse_link:
+        return None
+    others = [np.zeros(2)] * (len(model.stack.predictors) - 1)
+    once, twice = model.mean_model.mean(Linear([np.log([1.0, 2.0]), *others]))
+    if np.allclose(twice, 2 * once):
+        return None
+
+    def total(columns: Columns) -> float:
+        copies = scaled(np.ones(len(columns)), role_values(roles, "freq_weights", columns))
+        return float(scaled(copies, role_values(roles, "exposure", columns)).sum())
+
+    return float(fit.rows().columns.sum(total) / fit.counts.nobs)
+
+
+def exposure_note(fit: FitState, varied: Collection[str] = ()) -> str:
+    """What the rates are, where `typical_exposure` has one."""
+    name = fit.model.spec.roles["exposure"]
+    at = (
+        "that exposure" if name in varied else f"the mean exposure, {number(typical_exposure(fit))}"
+    )
+    return (
+        f"This mean is not proportional to exposure, so each rate is the prediction at {at}, "
+        "divided by it."
+    )
 
 
 def effect(
@@ -63,9 +101,16 @@ def effect(
     columns = grid(variables, varied)
     roles = {role: column for role, column in model.spec.roles.items() if role == "offset"}
     matrices = model.spec.matrices(columns)[0]
-    linear = model.linear(matrices, replace(model.spec, roles=roles).offsets(columns))
-    values = np.stack(predictor.estimates(matrices, linear), axis=-1)
-    values[model.not_estimable(matrices) | model.is_outside(linear)] = np.nan
+    offsets = replace(model.spec, roles=roles).offsets(columns)
+    typical = typical_exposure(fit) if predictor.is_mean else None
+    exposure = np.ones(len(columns))
+    if typical is not None:
+        column = model.spec.roles["exposure"]
+        exposure *= as_floats(columns[column]) if column in variables else typical
+        offsets[MAIN] = offsets.get(MAIN, 0.0) + np.log(exposure)
+    linear = model.linear(matrices, offsets)
+    values = np.stack(predictor.estimates(matrices, linear), axis=-1) / exposure[:, None, None]
+    values[predictor.not_estimable(matrices, linear) | model.is_outside(linear)] = np.nan
     shown = {
         key: variables[key].column(x) if variables[key].is_date else x for key, x in varied.items()
     }
@@ -77,10 +122,13 @@ def effect(
     held = [
         f"{key} = {number(other.typical)}" for key, other in variables.items() if key not in varied
     ]
-    if "exposure" in model.spec.roles:
+    if "exposure" in model.spec.roles and typical is None:
         held.append("one unit of exposure")
     what = f"{level(query.alpha)} confidence band" if model.has_errors else "Predictions"
-    return fit.table(frame, [what + (f", at {joined(held, 12)}." if held else ".")])
+    notes = [what + (f", at {joined(held, 12)}." if held else ".")]
+    if typical is not None:
+        notes.append(exposure_note(fit, varied))
+    return fit.table(frame, notes)
 
 
 def _given(variable: Variable, at: Any) -> Sequence[Any] | Array:
@@ -108,7 +156,7 @@ def contrasts(
     part: str,
 ) -> Table:
     """Pairwise differences of a factor's levels, in one part's linear predictor."""
-    require_choice("part", part, fit.model.spec.designs)
+    require_part(fit.model, part)
     require_choice("adjust", adjust, (None, "holm", "bonferroni", "tukey", "fdr"))
     require_alpha(alpha)
     model, variables = fit.model, describe(fit, "contrasts()")
@@ -151,11 +199,10 @@ def contrasts(
         frames.append(_adjusted(model, frame, adjust, len(factor.levels), alpha))
         if fit.is_robust:
             combinations_tested.append(np.where(np.isfinite(estimates)[:, None], working, 0.0))
-    findings = (
-        examined(fit, np.concatenate(combinations_tested), labels * len(frames))
-        if fit.is_robust
-        else []
-    )
+    findings = []
+    if fit.is_robust:
+        names = labels * len(frames)
+        findings = examined(fit, np.concatenate(combinations_tested), names, [name] * len(names))
     keys = {"class": classes, None if within is None else within.name: groups}
     keys = {key: values for key, values in keys.items() if values[0] is not None}
     frame = pd.concat(frames)
@@ -170,11 +217,10 @@ def contrasts(
         None: "Not adjusted for multiplicity." if model.has_errors else "",
         "tukey": "P-values and intervals: Tukey.",
     }.get(adjust, f"P-values: {adjust}; intervals: Bonferroni.")
-    return fit.table(
-        frame,
-        [f"On {scale}, with other factors weighted equally and numbers at their means. {method}"],
-        findings,
-    )
+    notes = [
+        f"On {scale}, with other factors weighted equally and numbers at their means. {method}"
+    ]
+    return fit.table(frame, notes + (where_main_holds(model) if part == MAIN else []), findings)
 
 
 def _level_means(

@@ -15,6 +15,8 @@ from glmkit.solvers.steps import positive_definite
 
 # Along the direction of separation, a separated margin is at least 1.
 _SEPARATED = 0.5
+#: A leverage above this is 1, but for rounding error.
+FULL_LEVERAGE = 1 - 1e-9
 
 
 def observation_derivatives(model: Model, rows: Rows) -> RowDerivatives:
@@ -54,7 +56,9 @@ class Hat:
 
     def spread(self, rows: Rows) -> Array:
         """xᵀ(XᵀWX)⁻¹x, with axes (row, predictor, predictor)."""
-        return self.stack.quadratic(self.stack.prepare(rows.matrices), self.forms)
+        # The main part's matrix gives the number of rows, even when it is not among these parts.
+        matrices = {**rows.matrices, **self.stack.prepare(rows.matrices)}
+        return self.stack.quadratic(matrices, self.forms)
 
     def matrices(self, rows: Rows, derivatives: RowDerivatives) -> Array:
         """Each row's own block of the hat matrix."""

@@ -23,6 +23,7 @@ from glmkit.linalg.rows import Rows
 from glmkit.linalg.stack import Matrices
 from glmkit.model.findings import Finding, announce
 from glmkit.model.model import Model
+from glmkit.model.predict import not_estimable
 from glmkit.model.state import FitState
 from glmkit.tables.table import Table
 
@@ -52,8 +53,11 @@ def marginal_effects(fit: FitState, chosen: str | Sequence[str] | None, alpha: f
     names = model.mean_variables if names is None else names
     averages = _Averages(model, rows, [])
     effects: dict[str, Effect] = {}
+    owners: dict[str, str] = {}
     for name in progress.counting("Marginal effects", list(names)):
-        effects.update(averages.effects(pick(fit, variables, name)))
+        found = averages.effects(pick(fit, variables, name))
+        effects |= found
+        owners |= dict.fromkeys(found, name)
     announce(averages.findings)
     count = rows.sum(lambda block: block.repeats.sum())
     index: Any = list(effects)
@@ -64,12 +68,13 @@ def marginal_effects(fit: FitState, chosen: str | Sequence[str] | None, alpha: f
     )
     gradients = np.reshape([e.gradient for e in effects.values()], (-1, model.stack.size)) / count
     frame = wald_frame(model, estimates, model.standard_errors(gradients), alpha, index)
-    labels = [f"the effect of {key[0] if isinstance(key, tuple) else key}" for key in index]
-    findings = [*averages.findings, *examined(fit, gradients, labels)]
-    return fit.table(frame, _notes(model, frame, alpha), findings)
+    keys = [key[0] if isinstance(key, tuple) else key for key in index]
+    labels, terms = [f"the effect of {key}" for key in keys], [owners[key] for key in keys]
+    findings = [*averages.findings, *examined(fit, gradients, labels, terms)]
+    return fit.table(frame, _notes(model, rows, frame, alpha), findings)
 
 
-def _notes(model: Model, frame: pd.DataFrame, alpha: float) -> list[str]:
+def _notes(model: Model, rows: Blocks[Rows], frame: pd.DataFrame, alpha: float) -> list[str]:
     roles, response = model.spec.roles, model.response
     units = "observations" if "freq_weights" in roles else "rows"
     if model.mean_model.takes_trials and (
@@ -83,9 +88,12 @@ def _notes(model: Model, frame: pd.DataFrame, alpha: float) -> list[str]:
     ]
     if model.spec.offset_parts:
         notes.append("Each row's offset and exposure are held fixed.")
-    if model.is_separated:
+    if model.is_separated and model.has_errors:
+        ends = model.mean_model.mean_range
         notes.append(
             "Rows that separation fits exactly add no uncertainty, so these errors are too small."
+            if rows.sum(lambda block: np.isin(model.fitted(block), ends).sum())
+            else "Part of the model is at its limit, and these errors take that limit as known."
         )
     if frame["estimate"].isna().any():
         notes.append("An effect with no estimate needs predictions that are not estimable.")
@@ -195,7 +203,7 @@ class _Averages:
             linear = model.linear(matrices, rows.offsets)
             total = np.atleast_1d(rows.repeats @ model.mean_model.mean(linear))
             gradient = self._gradient(matrices, rows, model.mean_model.mean_jacobian(linear))
-            return Effect(total, gradient, int(model.not_estimable(matrices).sum()))
+            return Effect(total, gradient, self._doubtful(matrices, linear))
 
         total: Effect = self.rows.sum(block)
         return total
@@ -228,7 +236,11 @@ class _Averages:
         gradient = self._gradient(slopes, rows, jacobian) + self._gradient(
             rows.matrices, rows, bend
         )
-        return Effect(total, gradient, int(model.not_estimable(slopes).sum()))
+        return Effect(total, gradient, self._doubtful(slopes, linear))
+
+    def _doubtful(self, matrices: Matrices, linear: Linear) -> int:
+        parts = self.model.mean_model.mean_parts
+        return int(not_estimable(self.model, matrices, linear, parts).sum())
 
     def _gradient(self, matrices: Matrices, rows: Rows, jacobian: Array) -> Array:
         stack = self.model.stack

@@ -1,11 +1,13 @@
 """Whether one fit is a special case of another, and so can be tested against it."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from glmkit._util.arrays import Array
+from glmkit.likelihoods.base import Likelihood
 from glmkit.likelihoods.dispersion import DISPERSION
 from glmkit.linalg.basis import Basis
 from glmkit.linalg.cholesky import dependent_columns
@@ -38,7 +40,9 @@ def nesting(small: FitState, large: FitState) -> Nesting:
     if small.n_params == large.n_params:
         return Nesting("they have as many parameters, so neither is nested in the other")
     parts = [
-        part for part in _parts(small) if any(part in f.model.spec.designs for f in (small, large))
+        part
+        for part in _parts(_freed(small, large))
+        if any(part in fit.model.spec.designs for fit in (small, large))
     ]
     if any(fit.frame is None or not fit.frame.source.in_memory for fit in (small, large)):
         is_nested = all(_has_terms(small, large, part) for part in parts)
@@ -50,25 +54,34 @@ def nesting(small: FitState, large: FitState) -> Nesting:
     )
 
 
-def _parts(fit: FitState) -> set[str]:
+def _parts(likelihood: Likelihood) -> set[str]:
     """Pearson's φ counts as a constant part."""
-    likelihood = fit.options.likelihood()
     return {*likelihood.predictors, *([DISPERSION] if likelihood.uses_pearson else [])}
 
 
+def _freed(small: FitState, large: FitState) -> Likelihood:
+    """The smaller fit's likelihood, with its given shape set free if the larger estimates that."""
+    inner, family = small.options.likelihood(), large.options.likelihood().family
+    if family.needs_shape and type(inner.family) is type(family):
+        return replace(small.options, family=family).likelihood()
+    return inner
+
+
 def _of_likelihoods(small: FitState, large: FitState) -> Nesting:
-    inner, outer = small.options.likelihood(), large.options.likelihood()
-    extra = _parts(large) - _parts(small)
-    reduced = outer.without(extra) if _parts(small) <= _parts(large) else None
+    inner, outer = _freed(small, large), large.options.likelihood()
+    extra = _parts(outer) - _parts(inner)
+    reduced = outer.without(extra) if _parts(inner) <= _parts(outer) else None
     if reduced is None or not inner.is_like(reduced):
         return Nesting("their families or links differ")
-    if len(extra) > 1 or any(
-        large.model.stack.bases[p].rank > 1 for p in extra & set(large.model.spec.designs)
-    ):
+    designs = {part: d for part, d in large.model.spec.designs.items() if part in extra}
+    if len(extra) > 1 or any(large.model.stack.bases[part].rank > 1 for part in designs):
         return Nesting(
             "several of the larger model's parameters vanish at once in the smaller, so no "
             "chi-square holds. Compare their AIC"
         )
+    for part, design in designs.items():
+        if not design.has_intercept:
+            return Nesting(f"the {part} part has no intercept, so they are not nested")
     return Nesting(None, bool(extra))
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from glmkit._util import progress
 from glmkit._util.arrays import Array
 from glmkit.errors import GlmkitError
+from glmkit.linalg.rows import Rows
 from glmkit.model.fitting import for_likelihood_ratios
 from glmkit.model.state import FitState
 from glmkit.solvers.boundary import Barrier
@@ -19,6 +20,21 @@ from glmkit.solvers.stopping import Control
 
 # A cutoff this small beside the null deviance is that of an exact fit.
 _EXACT_FIT = 1e-25
+# Shares of the cutoff: the gain at which a start is near enough, and at which a refit is done.
+_ROUGH_GAIN = 1e-6
+_FINE_GAIN = 1e-10
+# A limit is found to this share of the last stride, or to rounding error.
+_ROOT_WIDTH = 1e-7
+_ROOT_ROUNDING = 1e-15
+_MOST_DOUBLINGS = 60
+_MOST_MOVES = 40
+# A move that costs this many cutoffs is shortened, down to this share of the way.
+_OVERSHOOT = 100
+_SHORTEST_MOVE = 0.01
+# How far along the separating direction a finite start is sought.
+_DISTANCES = 2.0 ** np.arange(-12, 40)
+# A margin moves with the separating direction if it does so by this share of its terms.
+_MOVES = 1e-9
 
 
 def why_no_profile(fit: FitState) -> str | None:
@@ -45,15 +61,56 @@ def profile_limits(fit: FitState, alpha: float) -> Array:
     limits = np.full((len(estimates), 2), np.nan)
     if not cutoff > _EXACT_FIT * abs(fit.statistic("null_deviance") if model.df < np.inf else 0):
         return limits if np.isnan(cutoff) else np.column_stack([estimates, estimates])
+    margins = _margins(fit) if np.isinf(estimates).any() else np.zeros((0, 0))
     for at in progress.counting("Profiling", np.flatnonzero(~np.isnan(estimates)).tolist(), shown):
         normal = model.combine(model.sections.selection[[at]].toarray())[1][0]
         if np.isfinite(estimates[at]):
             profile = _Profile(replace(objective, constraint=normal), best, best.value, cutoff)
             limits[at] = [replace(profile).limit(side) for side in (-1, 1)]
+        elif _is_unidentified(margins, normal):
+            limits[at] = -np.inf, np.inf
         else:
             side = -int(np.sign(estimates[at]))
-            limits[at] = sorted([estimates[at], _from_infinity(fit, best, normal, cutoff, side)])
+            limits[at] = [estimates[at], _from_infinity(fit, best, normal, cutoff, side)][::side]
     return limits
+
+
+def _margins(fit: FitState) -> Array:
+    """The distinct margins that matter, by working coefficient, and last where each is heading."""
+    assert fit.model.direction is not None
+    objective = fit.solved().objective
+    stack, direction = objective.stack, objective.stack.from_design(fit.model.direction)
+
+    def block(rows: Rows) -> list[Array]:
+        assert rows.separated is not None
+        matrices = stack.prepare(rows.matrices)
+        changes = (stack.dot(matrices, unit) for unit in np.eye(stack.size))
+        margins = np.column_stack(
+            [objective.likelihood.margins(rows.y, change).ravel() for change in changes]
+        )
+        rates = margins @ direction
+        heading = np.sign(rates) * (np.abs(rates) > _MOVES * (np.abs(margins) @ np.abs(direction)))
+        is_finite = rows.separated.ravel() == 0
+        found = np.column_stack([margins, np.where(is_finite, 0.0, heading)])
+        return [np.unique(found[is_finite | (heading != 0)], axis=0)]
+
+    return np.unique(np.concatenate(objective.rows.sum(block)), axis=0)
+
+
+def _is_unidentified(margins: Array, normal: Array) -> bool:
+    """Whether the same limit can be reached with this coefficient held, at any value.
+
+    So it is with the difference between two levels that both run to infinity.
+    """
+    from scipy.optimize import linprog
+
+    rates, heading = margins[:, :-1], margins[:, -1]
+    moving = -(rates * heading[:, None])[heading != 0]
+    held = np.vstack([rates[heading == 0], normal / np.abs(normal).max()])
+    found = linprog(
+        0 * normal, moving, -np.ones(len(moving)), held, np.zeros(len(held)), (None, None)
+    )
+    return bool(found.success)
 
 
 def _from_infinity(
@@ -64,7 +121,7 @@ def _from_infinity(
     unfixed = np.zeros(0, dtype=np.intp)
     whole = replace(fit.solved().objective, rows=fit.rows().rows, fixed=unfixed, constraint=normal)
     direction = whole.stack.from_design(fit.model.direction)
-    for distance in 2.0 ** np.arange(-12, 40):
+    for distance in _DISTANCES:
         start = whole.evaluate(best.coef + distance * direction)
         if start is not None and start.value < best.value + cutoff / 2:
             stride = abs(normal @ direction) * distance / 2
@@ -88,7 +145,7 @@ class _Profile:
             stride = float(np.sqrt(self.cutoff * self._tangent()[1]))
         seen = {near: self._excess_at(self.current)}
         if self._is_fenced and (inside := self._guide.evaluate(self.current.coef)) is not None:
-            self.current = irls(self._guide, inside, Control(enough=1e-6 * self.cutoff)).last
+            self.current = irls(self._guide, inside, Control(enough=_ROUGH_GAIN * self.cutoff)).last
             stride = max(stride, float(np.sqrt(self.cutoff * self._tangent()[1])))
 
         def excess(value: float) -> float:
@@ -96,7 +153,7 @@ class _Profile:
                 seen[value] = self._excess(value)
             return seen[value]
 
-        for _ in range(60):
+        for _ in range(_MOST_DOUBLINGS):
             far = near + side * stride
             if not excess(far) < 0:
                 if np.isnan(excess(far)):
@@ -106,8 +163,8 @@ class _Profile:
                         lambda v: np.nan_to_num(excess(v), nan=1.0),
                         near,
                         far,
-                        xtol=1e-7 * stride,
-                        rtol=1e-15,
+                        xtol=_ROOT_WIDTH * stride,
+                        rtol=_ROOT_ROUNDING,
                     )
                 )
             near, stride = far, 2 * stride
@@ -134,12 +191,13 @@ class _Profile:
 
     def _excess(self, value: float) -> float:
         """Walk to `value` in steps that keep every mean valid. Beyond the edge it is excluded."""
-        share, control, guide = 1.0, Control(enough=1e-10 * self.cutoff), self._guide
-        for _ in range(40):
+        share, control, guide = 1.0, Control(enough=_FINE_GAIN * self.cutoff), self._guide
+        for _ in range(_MOST_MOVES):
             move = share * (value - self._value(self.current))
             trial = guide.evaluate(self.current.coef + move * self._tangent()[0])
             if trial is None or (
-                share > 0.01 and trial.value > self.current.value + 100 * self.cutoff
+                share > _SHORTEST_MOVE
+                and trial.value > self.current.value + _OVERSHOOT * self.cutoff
             ):
                 share /= 3
                 continue

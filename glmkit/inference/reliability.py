@@ -9,23 +9,26 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from glmkit._util.arrays import Array
 from glmkit.data.keys import cluster_keys
 from glmkit.errors import joined
 from glmkit.inference.leverage import observation_derivatives
-from glmkit.linalg.rows import Rows, scaled
+from glmkit.linalg.rows import MAIN, Rows, scaled
 from glmkit.model.findings import Finding, announce
 from glmkit.model.model import Model
 from glmkit.model.state import FitState
 
 _ENOUGH_UNITS = 2.5
 _ENOUGH_CLUSTERS = 30
-# Rows times estimates examined. Past it, those whose errors shrank most are the ones examined.
+# Rows times estimates examined. Past it, the terms take turns with the errors that shrank most.
 _MOST_WORK = 10_000_000
 _LEAST_EXAMINED = 16
 _BATCH = 8
+_MOST_TERMS_NAMED = 100
+_MOST_NAMED_IN_TERM = 2
 # A robust variance under this share of the model-based one has shrunk suspiciously.
 _SHRUNK = 0.5
 
@@ -67,41 +70,78 @@ def robust_findings(fit: FitState) -> list[Finding]:
     working = model.sections.selection[finite]
     if model.stack.transform is not None:
         working = working @ model.stack.transform
-    return findings + _unsupported(fit, working, [model.sections.names[at] for at in finite])
+    names, terms = model.sections.names, _terms(model)
+    return findings + _unsupported(
+        fit, working, [names[at] for at in finite], [terms[at] for at in finite.tolist()]
+    )
 
 
-def examined(fit: FitState, working: Array, names: Sequence[Any]) -> list[Finding]:
-    """Of combinations of the working coefficients, for their table. It warns too."""
+def _terms(model: Model) -> dict[int, str]:
+    """The term of each reported coefficient."""
+    terms: dict[int, str] = {}
+    for section in model.sections.each:
+        terms |= dict.fromkeys(section.rows, section.part)
+        prefix = "" if section.part == MAIN else f"{section.part}: "
+        for term, span in section.design.layout.spans.items() if section.design else ():
+            terms |= dict.fromkeys(section.rows_of(span), prefix + (":".join(term) or "Intercept"))
+    return terms
+
+
+def examined(
+    fit: FitState, working: Array, names: Sequence[str], terms: Sequence[str] | None = None
+) -> list[Finding]:
+    """Of combinations of the working coefficients, for their table. It warns too.
+
+    Those with the same entry in `terms` share their turn to be examined, and are listed together.
+    """
     if not fit.is_robust or fit.solution is None:
         return []
-    findings = _unsupported(fit, working, names)
+    findings = _unsupported(fit, working, names, terms or names)
     announce(findings := [finding for finding in findings if finding not in fit.findings])
     return findings
 
 
-def _unsupported(fit: FitState, working: Any, names: Sequence[Any]) -> list[Finding]:
+def _unsupported(
+    fit: FitState, working: Any, names: Sequence[str], terms: Sequence[str]
+) -> list[Finding]:
     if not len(names):
         return []
     directions = np.asarray(working @ fit.solved().inverse_information())
     robust = (working * np.asarray(working @ fit.model.covariance)).sum(axis=1)
     shrinkage = robust / (working * directions).sum(axis=1)
-    chosen = np.argsort(shrinkage)[: max(_MOST_WORK // fit.counts.used, _LEAST_EXAMINED)]
-    if fit.clusters is None:  # clusters can also hide a large error, but rows only shrink one
-        chosen = chosen[~(shrinkage[chosen] > _SHRUNK * _typical_scale(fit))]
-    if not len(chosen := np.sort(chosen)):
+    if not len(chosen := _chosen(fit, shrinkage, terms)):
         return []
     batches = np.array_split(directions[chosen], -(-len(chosen) // _BATCH))
     units = _effective_units(fit, batches)
-    weak = list(dict.fromkeys(str(names[at]) for at in chosen[units < _ENOUGH_UNITS]))
+    weak: dict[str, dict[str, None]] = {}
+    for at in chosen[units < _ENOUGH_UNITS]:
+        weak.setdefault(terms[at], {})[names[at]] = None
     if not weak:
         return []
+    listed = (
+        first + (f" (likewise {joined(others, _MOST_NAMED_IN_TERM)})" if others else "")
+        for first, *others in weak.values()
+    )
     cause = "one or two clusters" if fit.clusters else "one or two rows of high leverage"
     evidence = (
-        f"The robust standard error of {joined(weak)} rests on {cause}, whose residuals are fitted "
-        "away, so it can be far too small and its p-value means nothing."
+        f"The robust standard error of {joined(listed, _MOST_TERMS_NAMED)} rests on {cause}, "
+        "whose residuals are fitted away, so it can be far too small and its p-value means nothing."
     )
     remedy = "Pool rare levels, or read that test from the fit with model-based errors."
     return [Finding("robust error with no information", "serious", evidence, remedy)]
+
+
+def _chosen(fit: FitState, shrinkage: Array, terms: Sequence[str]) -> Array:
+    """The estimates to examine. A factor with many levels must not crowd out another term."""
+    order = np.argsort(shrinkage)
+    turn = pd.Series(order).groupby(np.array(terms)[order]).cumcount().to_numpy()
+    is_shrunk = ~(shrinkage[order] > _SHRUNK * _typical_scale(fit))
+    is_chosen = is_shrunk & (turn == 0)
+    room = max(_MOST_WORK // fit.counts.used, _LEAST_EXAMINED)
+    # Clusters can also hide a large error, but rows only shrink one.
+    candidates = np.flatnonzero(is_shrunk | (fit.clusters is not None))
+    is_chosen[candidates[np.argsort(turn[candidates], kind="stable")[:room]]] = True
+    return np.sort(order[is_chosen])
 
 
 def _typical_scale(fit: FitState) -> float:

@@ -10,7 +10,7 @@ from scipy import special
 
 from glmkit._util.arrays import Array, times
 from glmkit.errors import GlmkitError, require_choice, require_positive, require_seed
-from glmkit.inference.leverage import Hat, observation_derivatives
+from glmkit.inference.leverage import FULL_LEVERAGE, Hat, observation_derivatives
 from glmkit.linalg.rows import MAIN, Rows, scaled
 from glmkit.linalg.stack import as_matrices
 from glmkit.model.frame import ModelFrame
@@ -19,7 +19,6 @@ from glmkit.model.state import FitState
 
 RESIDUALS = ("deviance", "pearson", "response", "working", "quantile")
 INFLUENCE = ["leverage", "cooks_distance", "std_resid"]
-_FULL_LEVERAGE = 1 - 1e-10
 _LEAST_CHANCE = 2.0**-53
 
 
@@ -97,9 +96,9 @@ def _residual(model: Model, kind: str, seed: int | None, rows: Rows) -> Array:
     return size if raw.ndim > 1 else times(np.sign(raw), size)
 
 
-def influence(fit: FitState, frame: ModelFrame) -> Any:
-    """On the coefficients of the main part."""
-    parts = [MAIN, *filter(None, [fit.model.mean_model.intercept_part])]
+def influence(fit: FitState, frame: ModelFrame, part: str = MAIN) -> Any:
+    """On the coefficients of one part. Thresholds go with the main part."""
+    parts = [part, *filter(None, [fit.model.mean_model.intercept_part])]
     hat = Hat.of(fit, parts)
     # The trace of the hat matrix, which a penalty makes less than the number of coefficients.
     size = min(hat.stack.size, fit.counts.nobs - fit.df_resid)
@@ -111,7 +110,7 @@ def _influence(model: Model, hat: Hat, size: float, rows: Rows) -> Array:
     scores = np.column_stack([derivatives.scores[a] for a in hat.predictors])
     leverage = np.einsum("nab,nba->n", as_matrices(derivatives.weights, hat.predictors), spread)
     share = leverage / len(hat.predictors)
-    left = np.where(share < _FULL_LEVERAGE, 1 - share, np.nan)
+    left = np.where(share < FULL_LEVERAGE, 1 - share, np.nan)
     distance = np.einsum("na,nab,nb->n", scores, spread, scores)
     cooks = distance / (left**2 * model.dispersion * size)
     standardized = _residual(model, "deviance", None, rows) / np.sqrt(left * model.residual_scale)

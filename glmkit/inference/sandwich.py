@@ -8,14 +8,13 @@ from scipy import sparse
 
 from glmkit._util.arrays import Array
 from glmkit.errors import DataError, GlmkitError
-from glmkit.inference.leverage import Hat, observation_derivatives
+from glmkit.inference.leverage import FULL_LEVERAGE, Hat, observation_derivatives
 from glmkit.inference.reliability import ClusterSums, robust_findings, row_clusters
 from glmkit.linalg.rows import Rows, scaled
 from glmkit.linalg.stack import Products, outer
 from glmkit.model.state import FitState
 
 _HAT_POWERS = {"HC2": 0.5, "HC3": 1.0}
-_FULL_LEVERAGE = 1 - 1e-9
 _CLUSTERS_AT_ONCE = 20_000
 # Past this share of filled cells, a dense product is the quicker.
 _DENSE = 0.05
@@ -61,7 +60,7 @@ def _adjusted(scores: Array, hat: Array, power: float, rows: Rows) -> Array:
     """(I − H)^−power times each row's scores."""
     is_single = scores.shape[1] == 1
     values, vectors = (hat[:, 0], np.ones_like(hat)) if is_single else np.linalg.eig(hat)
-    if (values.real > _FULL_LEVERAGE).any():
+    if (values.real > FULL_LEVERAGE).any():
         where = rows.origin.where(int(values.real.max(axis=1).argmax()))
         raise GlmkitError(
             f"HC2 and HC3 divide by 1 − leverage, which is 0 for {where}. Pool its level, or leave "

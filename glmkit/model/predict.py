@@ -1,6 +1,6 @@
 """Predictions for any rows, with confidence or prediction intervals."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from numbers import Real
@@ -25,6 +25,8 @@ from glmkit.errors import (
     warn,
 )
 from glmkit.likelihoods.means import Linear
+from glmkit.likelihoods.zeros import ZERO
+from glmkit.linalg.blocks import MemoryBlocks
 from glmkit.linalg.rows import MAIN
 from glmkit.linalg.stack import Matrices, Pairs
 from glmkit.model import intervals
@@ -77,7 +79,7 @@ class Predictor:
     query: Query
 
     def __post_init__(self) -> None:
-        require_choice("part", self.query.part or MAIN, self.model.spec.designs)
+        require_part(self.model, self.query.part or MAIN)
         if self.query.interval is not None:
             self.model.require_errors("An interval")
         if self.query.interval == "prediction" and self.model.response.is_vector:
@@ -123,6 +125,13 @@ class Predictor:
         return found + (
             ends if query.scale == "link" else intervals.on_response_scale(model, part, ends)
         )
+
+    def not_estimable(self, matrices: Matrices, linear: Linear) -> Array:
+        """The rows whose answer would change with the choice of which column to drop."""
+        if self.query.interval == "prediction":
+            return not_estimable(self.model, matrices, linear, self.model.stack.members)
+        parts = self.model.mean_model.mean_parts if self.is_mean else [self._part]
+        return not_estimable(self.model, matrices, linear, parts)
 
     def block(self, spec: ModelSpec, columns: Columns) -> tuple[Array, list[Doubt]]:
         """The answer's columns side by side, NaN where an input is missing."""
@@ -182,7 +191,7 @@ class Predictor:
     def _doubtful(self, matrices: Matrices, linear: Linear) -> dict[str, Array]:
         model, doubts = self.model, {}
         if model.aliased:
-            doubts["aliased"] = model.not_estimable(matrices)
+            doubts["aliased"] = self.not_estimable(matrices, linear)
         if model.mean_model.is_bounded and self.query.scale == "response":
             doubts["outside"] = model.is_outside(linear)
         if model.is_separated:
@@ -190,6 +199,38 @@ class Predictor:
             is_extreme = np.isin(means[0], model.mean_model.mean_range) & (means[0] != means[1])
             doubts["separated"] = is_extreme.reshape(len(is_extreme), -1).any(axis=1)
         return doubts
+
+
+def require_part(model: Model, part: str) -> None:
+    """Refuse a part that has no formula."""
+    if part == model.mean_model.intercept_part:
+        raise GlmkitError(
+            f"The {part} part is the same on every row, so it has nothing to predict or contrast. "
+            f'Read it from params["{part}"]; predict() gives the probability of each class.'
+        )
+    if isinstance(part, str) and part in model.constants:
+        raise GlmkitError(
+            f"The {part} part has no formula, so it is the same on every row. Read it from the "
+            "fit's family or dispersion."
+        )
+    require_choice("part", part, model.spec.designs)
+
+
+def not_estimable(
+    model: Model, matrices: Matrices, linear: Linear, parts: Collection[str]
+) -> Array:
+    """The rows on which aliasing leaves open a quantity that draws on these parts."""
+
+    def open_in(chosen: Collection[str]) -> Array:
+        aliases = {part: found for part, found in model.aliases.items() if part in chosen}
+        own = model if len(aliases) == len(model.aliases) else replace(model, aliases=aliases)
+        return own.not_estimable(matrices)
+
+    if ZERO not in parts or not model.aliased:
+        return open_in(parts)
+    # Where a zero is certain, the other parts have no say.
+    is_certain = linear.limit(model.stack.members[ZERO][0]) == np.inf
+    return np.where(is_certain, open_in([ZERO]), open_in(parts))
 
 
 def predict(model: Model, data: Any, query: Query, finish: Callable[[Any], Any]) -> Any:
@@ -220,8 +261,16 @@ def predict(model: Model, data: Any, query: Query, finish: Callable[[Any], Any])
         return finish(predictor.labelled(values, columns.index))
 
     like = finish(predictor.labelled(np.zeros((0, predictor.width)), pd.RangeIndex(0)))
+    pieces = blocks.split(partial(Columns.cut, size=size))
     with progress.showing("Predicting"):
-        result = source.gather(blocks.split(partial(Columns.cut, size=size)), block, like)
+        if query.interval == "prediction" and isinstance(pieces, MemoryBlocks):
+            # The blocks run on other threads, so they are counted here as they arrive.
+            done = zip(
+                progress.counting("Predicting", pieces.items), pieces.each(block), strict=True
+            )
+            result = source.gather(MemoryBlocks([piece for _, piece in done]), lambda x: x, like)
+        else:
+            result = source.gather(pieces, block, like)
     _warn(model, doubts)
     return result
 

@@ -17,6 +17,7 @@ from glmkit._util import progress
 from glmkit._util.silence import silenced
 from glmkit.errors import GlmkitError, joined
 from glmkit.inference.coefficients import ratio_if_any
+from glmkit.inference.effects import exposure_note, typical_exposure
 from glmkit.inference.quality import Outcomes
 from glmkit.inference.variables import Variable, describe
 from glmkit.linalg.rows import MAIN
@@ -147,6 +148,8 @@ def effects(
         len(names) > _MOST_EFFECTS
     )
     text += " Rates are per unit of exposure." * ("exposure" in fit.model.spec.roles)
+    if typical_exposure(fit) is not None:
+        text += f" {exposure_note(fit)}"
     text = text if pictures else ""
     if (
         len(names) == 2

@@ -12,7 +12,7 @@ from glmkit.formula.coding import reference_position
 from glmkit.formula.design import Design
 from glmkit.formula.terms import Term
 from glmkit.inference.anova import anova
-from glmkit.inference.coefficients import coefficient_table, ratio_if_any
+from glmkit.inference.coefficients import coefficient_table, ratio_if_any, where_main_holds
 from glmkit.inference.profile import why_no_profile
 from glmkit.linalg.rows import MAIN, Rows, scaled
 from glmkit.model.model import WHY_NO_ERRORS, Model
@@ -41,7 +41,8 @@ class TermBlock:
 
 @dataclass
 class Journal:
-    columns: dict[str, str]
+    #: For each section, the titles of the columns that it fills.
+    columns: dict[str, dict[str, str]]
     #: A list of terms for each class.
     sections: dict[str, list[TermBlock]]
     notes: list[str]
@@ -68,51 +69,44 @@ def journal(fit: FitState, labels: Mapping[str, str]) -> Journal:
     model = fit.model
     table, interval, notes = _estimates(fit)
     tests, records = _tests(fit, notes), table.to_dict("records")
-    counts = {part: _counts(fit, design) for part, design in model.spec.designs.items()}
-    sections = {}
+    counts = {part: _counts(fit, part) for part in model.spec.designs}
+    sections, columns = {}, {}
     for at, section in enumerate(model.sections.each):
         own = tests
         if tests is not None and model.has_parts:
             own = tests[tests.index.isin([section.part], 0)].droplevel(0)
         blocks = _blocks(model, section, records, labels, counts.get(section.part, {}), at, own)
-        sections[words.section_title(model, section)] = blocks
-    ratios = {part: ratio_if_any(model, part) for part in model.sections.parts}
-    named = set(filter(None, ratios.values()))
+        title = words.section_title(model, section)
+        sections[title], columns[title] = blocks, _columns(model, section.part, blocks)
+    notes += where_main_holds(model)
     for part in model.sections.parts[1:]:
-        ratio = f", and its ratio is the {ratios[part]}" if ratios[part] else ""
-        notes.append(
-            f"The {part} part models {model.mean_model.quantities[part].predictor}{ratio}."
-        )
-    if len(named) > 1 and ratios[MAIN]:
-        notes.append(f"The main part's ratio is the {ratios[MAIN]}.")
+        notes.append(f"The {part} part models {model.mean_model.quantities[part].predictor}.")
+    return Journal(
+        columns, sections, notes, table, interval, None if tests is None else tests.attrs["test"]
+    )
+
+
+def _columns(model: Model, part: str, blocks: list[TermBlock]) -> dict[str, str]:
+    """The titles of those that these lines fill. It aligns their decimals too."""
+    ratio = ratio_if_any(model, part)
     titles = {
         "rows": "Rows",
         "events": "Events",
         "estimate": "Estimate",
         "error": "SE",
-        "ratio": words.capital(named.pop()) if len(named) == 1 else "Ratio",
-        "interval": "95% CI of ratio" if all(ratios.values()) else "95% CI",
+        "ratio": words.capital(ratio or ""),
+        "interval": "95% CI of ratio" if ratio else "95% CI",
         "p": "p",
-        "test": "Term p, all classes" if len(model.stack.members[MAIN]) > 1 else "Term p",
+        "test": "Term p, all classes" if len(model.stack.members[part]) > 1 else "Term p",
     }
-    if any(ratios.values()) and not all(ratios.values()):
-        notes.append(
-            "An interval is that of the ratio where there is one, and otherwise of the estimate."
-        )
-    every = [
-        line
-        for blocks in sections.values()
-        for block in blocks
-        for line in (block.head, *block.lines)
-    ]
-    columns = {
-        key: title for key, title in titles.items() if any(line.cells.get(key) for line in every)
-    }
+    if ratio and part == model.mean_model.intercept_part:
+        titles["interval"] = f"95% CI of {ratio}"
+    cells = [line.cells for block in blocks for line in (block.head, *block.lines)]
     for key in ("estimate", "error", "ratio"):
-        _align_decimals([line.cells for line in every if line.cells.get(key)], key)
-    return Journal(
-        columns, sections, notes, table, interval, None if tests is None else tests.attrs["test"]
-    )
+        _align_decimals([own for own in cells if own.get(key)], key)
+    # A remark, such as "not estimable", stands in the column of estimates.
+    filled = {"estimate", *(key for own in cells for key, text in own.items() if text)}
+    return {key: title for key, title in titles.items() if key in filled}
 
 
 def _blocks(
@@ -225,20 +219,16 @@ def _cells(row: dict[str, Any], ratio: str | None) -> tuple[dict[str, str], str]
     return cells, ""
 
 
-def _counts(fit: FitState, design: Design) -> dict[Term, Array]:
-    """For each factor on its own: rows by level, then events by level for each class."""
-    model = fit.model
+def _counts(fit: FitState, part: str) -> dict[Term, Array]:
+    """For each factor on its own: the part's rows by level, then events by level for each class."""
+    model, design = fit.model, fit.model.spec.designs[part]
     terms = [term for term in design.terms if len(term) == 1 and design.factors[term[0]].levels]
-    has_events = (
-        design is model.spec.design
-        and model.response.is_discrete
-        and not model.mean_model.intercept_part
-    )
+    has_events = part == MAIN and model.response.is_discrete and not model.mean_model.intercept_part
     design = design.with_terms(terms)
 
     def tally(rows: Rows) -> tuple[Array, ...]:
-        repeats, values = scaled(rows.ones(), rows.frequencies), design.values(rows.origin)
-        columns = [repeats]
+        used = model.likelihood.informative(part, rows) if model.has_likelihood else rows.ones()
+        columns, values = [used * rows.copies], design.values(rows.origin)
         if has_events:
             events = scaled(rows.y, rows.repeats)
             columns += list(

@@ -78,16 +78,18 @@ def call(fit: FitState) -> str:
 def paragraph(fit: FitState, table: Journal, labels: Mapping[str, str], confirmed: bool) -> str:
     """For the methods section of a paper."""
     model, counts = fit.model, fit.counts
-    how = _ESTIMATION[fit.method]
+    how, subject = _ESTIMATION[fit.method], f"We modelled {model.describe(labels)}"
+    sentences = [f"{subject} {how}."]
     if model.has_likelihood:
         criterion = "maximum likelihood" if model.family.has_density else "quasi-likelihood"
         criterion = "Firth's bias reduction" if fit.options.firth else criterion
         criterion = criterion if fit.path is None else f"penalised {criterion}"
-        how = (
-            f"with a generalized linear model ({words.family(fit)}), fitted by {criterion} "
-            f"through{how[2:]}"
-        )
-    sentences = [f"We modelled {model.describe(labels)} {how}."]
+        kind = "model with several parts" if model.has_parts else "generalized linear model"
+        kind = "cumulative link model" if model.mean_model.intercept_part else kind
+        sentences = [
+            f"{subject}.",
+            f"We used a {kind} ({words.family(fit)}), fitted by {criterion} through{how[2:]}.",
+        ]
     for part, design in model.spec.designs.items():
         terms = joined(
             (words.term_label(design, term, labels) for term in design.ordered_terms), 30

@@ -12,7 +12,7 @@ from glmkit._util import atomic, progress
 from glmkit._util.arrays import quiet
 from glmkit._util.atomic import PathLike
 from glmkit.crosscheck.verdict import crosscheck
-from glmkit.errors import GlmkitError, counted, nearest
+from glmkit.errors import GlmkitError, counted, joined, nearest
 from glmkit.inference import check, quality
 from glmkit.inference.coefficients import coefficient_table
 from glmkit.model.state import FitState
@@ -72,7 +72,7 @@ def _contents(
     model, has_rows, gallery = fit.model, fit.frame is not None, figures.Gallery()
     own = quality.Outcomes.of(fit) if has_rows else None
     outcomes = own if judged is fit else quality.Outcomes.of(judged)
-    findings = check.check(fit) if fit.solution else check.as_table(fit.findings)
+    findings = check.check(fit) if fit.solution else check.as_table(fit, fit.findings)
     progress.step("the cross-check")
     second = crosscheck(fit) if has_rows and (fit.has_errors or model.has_likelihood) else None
     table = journal(fit, labels)
@@ -88,6 +88,7 @@ def _contents(
         "comparisons": [] if second is None else list(second.table.head(_MOST_ROWS).itertuples()),
         "findings": findings.to_dict("records"),
         "checked": fit.solution is not None,
+        "checks": joined(checks := findings.attrs.get("checked", ()), len(checks)),
         "has_rows": has_rows,
         "sampled": fit.sample_notes if has_rows else [],
         "data": _data(fit, labels),
@@ -104,17 +105,12 @@ def _contents(
         "quality": [] if outcomes is None else list(figures.quality(gallery, fit, outcomes)),
         "residuals": [] if own is None else list(figures.residuals(gallery, fit, own)),
         "history": list(figures.history(gallery, fit)),
-        "notation": notation_of(model.family) if model.has_likelihood else None,
+        "notation": notation_of(model) if model.has_likelihood else None,
         "paragraph": methods.paragraph(fit, table, labels, second is not None and second.ok),
         "call": methods.call(fit),
         "versions": methods.versions(),
         "omitted": gallery.omitted,
     }
-
-
-def _formulas(fit: FitState) -> str:
-    main, *others = words.formulas(fit).items()
-    return "; ".join([main[1], *(f"{label.lower()} {text}" for label, text in others)])
 
 
 def _sentence(fit: FitState, labels: Mapping[str, str]) -> str:
@@ -156,14 +152,20 @@ def _data(fit: FitState, labels: Mapping[str, str]) -> dict[str, str]:
 
 
 def _scores(judged: FitState, outcomes: quality.Outcomes) -> dict[str, str]:
-    model, frame = judged.model, judged.at_hand
-    scores = {"Rows judged": f"{len(outcomes.y):,}"}
+    """Weighted as the plots beside them are."""
+    model, scores = judged.model, {"Rows judged": f"{len(outcomes.y):,}"}
+    weighted = ", weighted" if outcomes.rows.weights is not None else ""
+
+    def loss(kind: str) -> float:
+        losses = quality.row_losses(model, kind, outcomes.rows)
+        return float(np.average(losses, weights=outcomes.weight))
+
     if model.response.is_classifier:
-        scores["Misclassified"] = f"{quality.loss(model, frame, 'zero_one'):.1%}"
+        scores[f"Misclassified{weighted}"] = f"{loss('zero_one'):.1%}"
         if judged.has_errors:
-            scores["Log loss"] = figure(quality.loss(model, frame, "cross_entropy"))
+            scores[f"Log loss{weighted}"] = figure(loss("cross_entropy"))
         return scores
-    scores["Mean absolute error"] = figure(quality.loss(model, frame, "absolute"))
+    scores[f"Mean absolute error{weighted}"] = figure(loss("absolute"))
     if not model.response.is_vector and model.mean_model.mean_range[0] == 0:
         scores["Actual / expected"] = (
             f"{outcomes.weight @ outcomes.y / (outcomes.weight @ outcomes.mean):.3f}"
@@ -213,7 +215,11 @@ def write_comparison(
                 f"{first.counts.describe()}."
             ),
             models={
-                name: (_formulas(fit), words.family(fit), fit.has_errors and fit.errors_in_words)
+                name: (
+                    words.formulas_in_line(fit),
+                    "; ".join([words.family(fit), *words.penalty(fit).values()]),
+                    fit.has_errors and fit.errors_in_words,
+                )
                 for name, fit in fits.items()
             },
             statistics=statistics,

@@ -82,6 +82,12 @@ def formulas(fit: FitState) -> dict[str, str]:
     return {"Formula": fit.model.spec.formula, **given}
 
 
+def formulas_in_line(fit: FitState) -> str:
+    """The formula, and then each other part's."""
+    main, *others = formulas(fit).items()
+    return "; ".join([main[1], *(f"{label.lower()} {text}" for label, text in others)])
+
+
 def section_title(model: Model, section: Section) -> str:
     """Nothing, for the only section of a plain model."""
     if section.part != MAIN:

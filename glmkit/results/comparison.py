@@ -3,11 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import pandas as pd
+
 from glmkit._util.arrays import quiet
 from glmkit._util.atomic import PathLike
 from glmkit.errors import GlmkitError
 from glmkit.inference import comparison, held_out
 from glmkit.model.state import FitState
+from glmkit.report import words
 from glmkit.results.base import state_of
 from glmkit.results.fit import Fit
 from glmkit.tables.table import Table, noted
@@ -42,9 +45,17 @@ class Comparison:
             self.scores = held_out.score_table(self._judged, findings)
 
     def _formulas(self) -> Table:
-        return noted(
-            {"formula": {name: fit.model.spec.formula for name, fit in self._fits.items()}}
-        )
+        rows = {
+            name: {
+                "formula": words.formulas_in_line(fit),
+                "family": words.family(fit),
+                "penalty": words.penalty(fit).get("Penalty", "none"),
+            }
+            for name, fit in self._fits.items()
+        }
+        table = pd.DataFrame.from_dict(rows, orient="index")
+        is_penalised = any(fit.path is not None for fit in self._fits.values())
+        return noted(table if is_penalised else table.drop(columns="penalty"))
 
     def __repr__(self) -> str:
         return "\n\n".join(map(repr, self._tables(noted(self.coefficients))))

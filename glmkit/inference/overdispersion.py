@@ -1,0 +1,126 @@
+"""Whether the responses vary more than the model says, by Pearson's residuals."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from glmkit._util.arrays import Array
+from glmkit.inference.quality import Outcomes
+from glmkit.likelihoods.dispersion import DISPERSION
+from glmkit.likelihoods.zeros import ZERO
+from glmkit.linalg.rows import MAIN
+from glmkit.model.findings import Finding
+from glmkit.model.state import FitState
+
+# The least ratio that is reported: where the family fixes the variance, and where the likelihood
+# estimates φ. Squared residuals of amounts have long tails, so there it takes more.
+_OVERDISPERSED = 1.15
+_UNLIKE_PEARSON = 1.5
+# A squared residual counts for less once its own variance is above this, for each class.
+_WILD = 3
+# The width of a difference in the mean, as a share of it.
+_DIFFERENCE = 1e-6
+
+
+class _Squares(NamedTuple):
+    """Squared Pearson residuals, their variance under the model, and how often each occurs."""
+
+    values: Array
+    spread: Array
+    frequency: Array
+
+
+def overdispersion(fit: FitState, outcomes: Outcomes, chance: float) -> list[Finding] | None:
+    """What a right model would give with this chance. None if the check does not apply."""
+    model, response = fit.model, fit.model.response
+    is_estimated = DISPERSION in model.stack.members
+    if is_estimated and model.family.estimates_dispersion and fit.has_errors:
+        ratio, p = _test(_squares(outcomes), 1, 1.0)
+        return [_unlike_pearson(fit, ratio)] if ratio > _UNLIKE_PEARSON and p < chance else []
+    is_single = response.is_classifier and (outcomes.dispersion == 1).all()
+    has_own_spread = model.family.shape_name and not response.is_discrete
+    if is_estimated or model.likelihood.uses_pearson or is_single or has_own_spread:
+        return None
+    squares, count = _squares(outcomes), max(len(response.classes) - 1, 1)
+    used = 1 - fit.df_resid / fit.counts.nobs
+    if ZERO in model.stack.members:
+        share = squares.frequency.sum() / outcomes.frequency.sum()
+        used = min(used, model.stack.bases[MAIN].rank / fit.counts.nobs) / share
+    ratio, p = _test(squares, count, count - used)
+    return [_overdispersed(fit, ratio)] if ratio > _OVERDISPERSED and p < chance else []
+
+
+def _test(squares: _Squares, count: int, expected: float) -> tuple[float, float]:
+    """Their ratio to what is `expected` of each, and its tail in a chi-square of like spread."""
+    usable = np.isfinite(squares.values + squares.spread) & (squares.spread > 0)
+    values, spread, frequency = (column[usable] for column in squares)
+    if expected <= 0 or not usable.any():
+        return np.nan, np.nan
+    # Rows with next to no variance have wild squared residuals, so they count for less.
+    weight = frequency * np.minimum(1, _WILD * count / spread)
+    due = weight.sum() * expected
+    ratio = weight @ values / due
+    df = 2 * due**2 / ((weight**2 / frequency) @ spread * expected / count)
+    return float(ratio), float(special.chdtrc(df, ratio * df))
+
+
+def _squares(outcomes: Outcomes) -> _Squares:
+    """With a zero part, of the positive responses: the zeros say nothing of the family's spread."""
+    model, y, dispersion = outcomes.model, outcomes.y, outcomes.dispersion
+    if (mean := outcomes.mean).ndim > 1:
+        squares = np.nansum((y - mean) ** 2 / mean, axis=1) / dispersion
+        inverses = np.nansum(np.where(mean > 0, 1 / mean, 0), axis=1)
+        spread = 2 * (mean.shape[1] - 1) + dispersion * inverses
+        return _Squares(squares, spread, outcomes.frequency)
+    family, linear = model.family, model.linear(outcomes.rows.matrices, outcomes.rows.offsets)
+    mean = model.link.inverse(linear.limit())
+    if DISPERSION in model.stack.members:
+        dispersion = dispersion * np.exp(linear.limit(model.stack.members[DISPERSION][0]))
+    deviation = np.sqrt(dispersion) * family.root_variance(mean)
+    growth, step = family.variance_growth, _DIFFERENCE * mean
+    bend = (growth(mean + step) - growth(mean - step)) / (2 * step)
+    kurtosis = 3 + deviation**2 * (2 * growth(mean) ** 2 + bend)
+    squares = ((y - mean) / deviation) ** 2
+    if ZERO not in model.stack.members:
+        return _Squares(squares, kurtosis - 1, outcomes.frequency)
+    if model.response.is_discrete:
+        # Take the mass at 0 out of the moments. Distances are in standard deviations.
+        odds = 1 / np.expm1(family.unit_deviance(0 * y, mean) / 2)
+        centre, skewness = mean * (1 + odds) / deviation, deviation * growth(mean)
+        shift = -mean * odds / deviation
+        second = (1 + odds) * (1 + shift**2) - odds * centre**2
+        whole = kurtosis + 4 * shift * skewness + 6 * shift**2 + shift**4
+        kurtosis = ((1 + odds) * whole - odds * centre**4) / second**2
+        squares = (y / deviation - centre) ** 2 / second
+    return _Squares(squares[y > 0], kurtosis[y > 0] - 1, outcomes.frequency[y > 0])
+
+
+def _overdispersed(fit: FitState, ratio: float) -> Finding:
+    model, title = fit.model, fit.model.mean_model.title
+    subject = "The positive counts" if ZERO in model.stack.members else "The residuals"
+    evidence = f"{subject} vary {ratio:.2f} times as much as the {title} family allows"
+    better = 'family="negative_binomial"' if model.has_parts else model.response.if_overdispersed
+    remedy = f"Look for a missing term, or use {better}"
+    if not fit.has_errors:
+        return Finding("overdispersion", "note", f"{evidence}.", f"{remedy}.")
+    if fit.is_robust:
+        evidence += "; the robust errors allow for that."
+        return Finding("overdispersion", "note", evidence, f"{remedy}.")
+    evidence += f", so standard errors are about {np.sqrt(ratio):.1f} times too small."
+    return Finding("overdispersion", "serious", evidence, f'{remedy}, or cov="HC1".')
+
+
+def _unlike_pearson(fit: FitState, ratio: float) -> Finding:
+    evidence = (
+        f"Pearson's estimate of the dispersion is {ratio:.2f} times the maximum-likelihood one"
+    )
+    if fit.is_robust:
+        evidence += "; the robust errors allow for that."
+        remedy = "Prediction intervals and AIC still rest on the family, so read them with caution."
+        return Finding("overdispersion", "note", evidence, remedy)
+    evidence += (
+        f" that the standard errors use, so they are about {np.sqrt(ratio):.1f} times too small."
+    )
+    remedy = 'The tails are longer than the family allows. Pass cov="HC1".'
+    return Finding("overdispersion", "serious", evidence, remedy)
