@@ -1,5 +1,6 @@
 """Plots of what a model says: coefficients, effects, a decision boundary, and the path to them."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from matplotlib import ticker
 from matplotlib.colors import ListedColormap
 
 from glmkit.data.columns import as_labels
-from glmkit.errors import GlmkitError, counted
+from glmkit.errors import GlmkitError, counted, joined
 from glmkit.inference import effects
 from glmkit.inference.quality import Outcomes
 from glmkit.inference.variables import Variable, as_floats, describe, grid
@@ -20,6 +21,7 @@ from glmkit.report import style, words
 from glmkit.report.style import GREY, PALE
 
 MOST_ROWS = 40
+_MOST_CURVES = 24
 
 
 def forest(ax: Any, tables: Mapping[str, pd.DataFrame], ratio: str | None, legend: str = "") -> Any:
@@ -117,24 +119,28 @@ def effect(
     part: str | None = None,
 ) -> Any:
     table = effects.effect(fit, name, by, None, Query(interval="confidence", part=part), variables)
-    frame, keys = pd.DataFrame(table).reindex(columns=LIMITS), list(table.index.names)
-    variable = variables[keys[by is not None]]
-    others = [key for key in keys if key != variable.name]
+    frame, levels = pd.DataFrame(table).reindex(columns=LIMITS), list(table.index.names)
+    variable = variables[levels[by is not None]]
+    others = [key for key in levels if key != variable.name]
     groups = (
         list(frame.groupby(level=others if others[1:] else others[0], sort=False))
         if others
         else [("", frame)]
     )
-    for at, (key, rows) in enumerate(groups[:8]):
-        look, x = style.series(at), rows.index.get_level_values(variable.name).to_numpy()
-        tag = style.keyed(", ".join(map(str, key)) if isinstance(key, tuple) else key)
+    keys = [key if isinstance(key, tuple) else (key,) for key, _ in groups]
+    names = [", ".join(map(str, key)) for key in keys]
+    looks = _looks(keys[:_MOST_CURVES])
+    dodge, haze = min(0.12, 0.8 / len(looks)), min(0.15, 0.9 / len(looks))
+    for at, (look, marker) in enumerate(looks):
+        rows, tag = groups[at][1], style.keyed(names[at])
+        x = rows.index.get_level_values(variable.name).to_numpy()
         if variable.levels is None:
             ax.fill_between(
-                x, rows["lower"], rows["upper"], color=look["color"], alpha=0.15, linewidth=0
+                x, rows["lower"], rows["upper"], color=look["color"], alpha=haze, linewidth=0
             )
             ax.plot(x, rows["estimate"], linewidth=1.8, **look, **tag)
         else:
-            spot = np.arange(len(x)) + (at - (min(len(groups), 8) - 1) / 2) * 0.12
+            spot = np.arange(len(x)) + (at - (len(looks) - 1) / 2) * dodge
             ax.vlines(
                 spot,
                 rows["lower"],
@@ -145,12 +151,14 @@ def effect(
             ax.plot(
                 spot,
                 rows["estimate"],
-                style.MARKERS[at % 7],
+                marker,
                 color=look["color"],
                 markersize=5 if len(x) < 30 else 2,
                 **tag,
             )
     _distribution(ax, fit, variable)
+    if len(names) > len(looks):
+        _say_left_out(ax, names[len(looks) :])
     legend = (
         ", ".join(labels.get(key, key) for key in others if key in variables) if others else None
     )
@@ -158,6 +166,38 @@ def effect(
     if part not in (None, MAIN):
         quantity = words.capital(fit.model.mean_model.quantities[str(part)].name)
     return style.finish(ax, labels.get(variable.name, variable.name), quantity, legend)
+
+
+def _looks(keys: list[tuple[Any, ...]]) -> list[tuple[dict[str, Any], str]]:
+    """A line and a marker for each. With a group and a class, the class has the colour."""
+    firsts, lasts = (list(dict.fromkeys(key[end] for key in keys)) for end in (0, -1))
+    colours, looks = style.shades(len(lasts)), []
+    for key in keys:
+        at = firsts.index(key[0])
+        line = {"color": colours[lasts.index(key[-1])], "linestyle": _dashes(at, len(key) > 1)}
+        looks.append((line, style.MARKERS[at % len(style.MARKERS)]))
+    return looks
+
+
+def _dashes(at: int, must_differ: bool) -> Any:
+    if must_differ and at >= len(style.DASHES):  # a dash, then more and more dots
+        return (0, (4, 1, *(1, 1) * (at - len(style.DASHES) + 2)))
+    return style.series(at)["linestyle"]
+
+
+def _say_left_out(ax: Any, names: list[str]) -> None:
+    listed = joined((f"[{style.short(name, 20)}]" for name in names), 6)
+    ax.annotate(
+        textwrap.fill(f"Not drawn: {listed}. effect() gives them all.", 60),
+        (0.5, 0),
+        (0, -3),
+        xycoords=ax.xaxis.label,
+        textcoords="offset points",
+        ha="center",
+        va="top",
+        fontsize=8.5,
+        **style.literal(),
+    )
 
 
 def _distribution(ax: Any, fit: FitState, variable: Variable) -> None:

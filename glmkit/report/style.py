@@ -4,7 +4,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from matplotlib import font_manager, ticker
+from matplotlib import colormaps, font_manager, ticker
 from matplotlib.colors import LinearSegmentedColormap
 
 from glmkit._util.arrays import Array
@@ -27,6 +27,13 @@ _WIDE_FONTS = (
 
 def series(at: int) -> dict[str, Any]:
     return {"color": COLOURS[at % len(COLOURS)], "linestyle": DASHES[at % len(DASHES)]}
+
+
+def shades(count: int) -> list[Any]:
+    """A colour for each of several series: from dark to light, once the palette runs out."""
+    if count <= len(COLOURS):
+        return list(COLOURS[:count])
+    return list(colormaps["viridis"](np.linspace(0, 0.92, count)))
 
 
 @cache

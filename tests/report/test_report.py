@@ -125,11 +125,15 @@ def test_plots_draw_on_the_given_axes_and_leave_matplotlib_alone(mixed, tmp_path
         gk.glm("yes ~ x + z", mixed, "bernoulli"),
         gk.glm("count ~ x * g", mixed, "poisson"),
     )
+    lasso = binary.refit(penalty="lasso")
     for name in gk.plot.__all__:
         ax = Figure().add_subplot()
         arguments = {
             "effect": (counts, "x", "g"),
             "rootogram": (counts,),
+            "path": (lasso,),
+            "cross_validation": (lasso,),
+            "double_lift": (counts, counts.refit(". ~ x")),
             "convergence": (binary, binary.refit(method="gradient")),
         }
         assert getattr(gk.plot, name)(*arguments.get(name, (binary,)), ax=ax) is ax

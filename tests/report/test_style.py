@@ -18,6 +18,9 @@ def test_a_plot_on_one_panel_leaves_every_panel_its_room(name, mixed):
     binary = gk.glm("yes ~ x + z", mixed, "bernoulli")
     counts = gk.glm("count ~ x * g", mixed, "poisson")
     arguments = {"effect": (counts, "x", "g"), "rootogram": (counts,), "coefficients": (counts,)}
+    arguments["double_lift"] = (counts, counts.refit(". ~ x"))
+    if name in ("path", "cross_validation"):
+        arguments[name] = (binary.refit(penalty="lasso"),)
     plot = getattr(gk.plot, name)
     sizes = panel_sizes(lambda ax: plot(*arguments.get(name, (binary,)), ax=ax))
     assert all(min(size) > 0.3 for size in sizes)
