@@ -1,11 +1,10 @@
 """The errors and warnings that glmkit raises on purpose, and helpers that word them."""
 
+import inspect
 import re
-import sys
 import warnings
 from collections.abc import Collection, Iterable
 from pathlib import Path
-from types import FrameType
 
 import numpy as np
 
@@ -55,7 +54,7 @@ class DataWarning(GlmkitWarning):
 
 def warn(message: str, category: type[GlmkitWarning] = GlmkitWarning) -> None:
     """Warn at the user's line, however deep in the package the call is."""
-    frame: FrameType | None = sys._getframe()
+    frame = inspect.currentframe()
     level = 1
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1

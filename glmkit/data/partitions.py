@@ -12,6 +12,7 @@ import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+from dask.dataframe.utils import make_meta
 
 from glmkit._util import progress
 from glmkit.data.columns import Columns
@@ -140,10 +141,11 @@ def _dates_across(frame: Any, names: Sequence[str]) -> dict[str, set[str]]:
     """For columns of dates as text, a few that have every partition read as the whole would be."""
     found = {}
     unseen = [name for name in names if frame.dtypes[name].kind == "O"]
-    for partition in frame[unseen].to_delayed() if unseen else ():
-        for name, is_open in dask.delayed(_first_values)(partition).compute().items():
-            if is_open and name in unseen:
-                parts = map(dask.delayed(telling_dates), frame[name].to_delayed())
+    partitions = frame.to_delayed() if unseen else ()
+    for partition in partitions:
+        for name, is_open in dask.delayed(_first_values)(partition[unseen]).compute().items():
+            if is_open:
+                parts = (dask.delayed(telling_dates)(part[name]) for part in partitions)
                 found[name] = set().union(*dask.compute(*parts))
             unseen = [other for other in unseen if other != name]
         if not unseen:  # as a rule, the first partition shows what every column is
@@ -196,8 +198,13 @@ class DaskSource(Source):
             )
         return DaskSource(self.frame.assign(**{name: values}))
 
+    def _select(self, names: Collection[str]) -> Any:
+        """In the frame's own order: after categorize(), Dask's optimizer fails on any other."""
+        wanted = set(names)
+        return self.frame[[name for name in self.names if name in wanted] or self.names[:1]]
+
     def columns(self, names: Sequence[str]) -> Blocks[Columns]:
-        chosen = self.frame[list(names) or self.names[:1]]
+        chosen = self._select(names)
         start = partial(_columns, list(names), _dates_across(chosen, names))
         blocks: DaskBlocks[Columns] = DaskBlocks(chosen, chosen.to_delayed(), (), start)
         self.handed_out.append(blocks)
@@ -206,10 +213,10 @@ class DaskSource(Source):
     def gather(self, blocks: Blocks[T], function: Callable[[T], Any], like: Any) -> Any:
         assert isinstance(blocks, DaskBlocks)
         blocks.require_unchanged()
-        return blocks.joined(function, like.set_axis(self.frame._meta.index))
+        return blocks.joined(function, like.set_axis(make_meta(self.frame).index))
 
     def sample(self, names: Sequence[str], share: float) -> MemorySource:
         self._verify()
-        part = self.frame[list(names)]
+        part = self._select(names)
         rows = (part.sample(frac=share, random_state=0) if share < 1 else part).compute()
         return MemorySource(rows, dates=_dates_across(part, names))

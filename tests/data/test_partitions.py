@@ -134,3 +134,10 @@ def test_lazy_predictions_line_up_with_a_parquet_frame(mixed, tmp_path):
     lazy = lazy[lazy.z > 2]
     joined = lazy.assign(p=gk.glm("count ~ x", lazy, "poisson").predict(lazy)).compute()
     assert_allclose(joined.p, gk.glm("count ~ x", mixed[mixed.z > 2], "poisson").fittedvalues)
+
+
+@pytest.mark.parametrize("formula", ["amount ~ g", "amount ~ h + x + g", "x ~ g", "amount ~ x"])
+def test_a_categorized_frame_fits(mixed, formula):
+    frame = dd.from_pandas(mixed, npartitions=3).categorize(["g"])
+    fit, expected = gk.glm(formula, frame), gk.glm(formula, mixed)
+    assert_allclose(fit.predict(frame).compute(), expected.fittedvalues)
