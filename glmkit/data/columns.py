@@ -215,6 +215,14 @@ class Columns:
             )
         return value
 
+    def as_codes(self, name: str, beside_text: bool) -> Value:
+        """A file's column of numbers as its text, if that holds codes or is to meet other text."""
+        labels = self.as_written(name)
+        if not isinstance(labels, Labels) or all(isinstance(x, str) for x in labels.levels):
+            return labels
+        texts = tuple(level.text for level in labels.levels if isinstance(level, Numeral))
+        return Labels(labels.codes, texts) if texts and beside_text else self[name]
+
     def with_levels(self, extra: Mapping[str, Collection[str]]) -> "Columns":
         """With more levels for columns of text, such as some that other partitions have."""
         values = dict(self.values)

@@ -2,14 +2,18 @@
 
 import numpy as np
 
-from glmkit._util.arrays import Array, quiet
+from glmkit._util.arrays import Array, by_row, quiet
 from glmkit.data.columns import Columns, Labels
 from glmkit.errors import DataError
-from glmkit.formula.dual import Dual
-from glmkit.formula.forward import Forward, as_floats, has_slope
+from glmkit.formula.dual import Dual, choose
+from glmkit.formula.expression import Call, walk
+from glmkit.formula.forward import Forward, as_floats, has_slope, just_above
 from glmkit.formula.jumps import JumpSearch
 from glmkit.formula.scope import Scope
 from glmkit.formula.terms import Expression
+
+#: Two branches meet if they differ by no more than this share of their size.
+_MEETING = 1e-12
 
 
 @quiet
@@ -22,7 +26,7 @@ def derivative(scope: Scope, expression: Expression, columns: Columns, variable:
     value = scope.evaluate(expression, columns)
     if isinstance(value, Labels):
         return np.zeros(len(columns))
-    slope = differentiate(scope, expression, columns, variable, as_floats(value)).slope
+    slope = differentiate(scope, expression, columns, variable, as_floats(value))[0].slope
     if not np.isfinite(slope).all():
         position = int(np.argwhere(~np.isfinite(slope))[0, 0])
         raise undefined_slope(scope, expression, columns, variable, position)
@@ -32,13 +36,28 @@ def derivative(scope: Scope, expression: Expression, columns: Columns, variable:
 @quiet
 def differentiate(
     scope: Scope, expression: Expression, columns: Columns, variable: str, value: Array
-) -> Dual:
-    """The expression's `value` with its slopes, which need not be finite."""
+) -> tuple[Dual, Dual]:
+    """The expression's `value` with its slopes, and the branch that a rise leads to.
+
+    The slopes need not be finite. They are that branch's, unless it takes a jump to reach it.
+    """
     scope.require_finite(expression, value, columns)
-    if is_step(scope, expression, variable):
-        return Dual.of(value)
-    dual = Forward(scope, expression, columns, variable).dual(expression.node)
-    return Dual.of(value, dual.slope, dual.moving)
+    dual = Dual.of(value)
+    if not is_step(scope, expression, variable):
+        found = Forward(scope, expression, columns, variable).dual(expression.node)
+        dual = Dual.of(value, found.slope, found.moving)
+    calls = (node for node in walk(expression.node) if isinstance(node, Call))
+    if all(has_slope(scope, call, variable) for call in calls if scope.varies(call, variable)):
+        return dual, dual
+    try:
+        steps = just_above(columns, variable)
+        above = Forward(scope, expression, columns, variable, steps).dual(expression.node)
+    except ValueError:  # the variable is a code, or cannot rise
+        return dual, dual
+    x = by_row(as_floats(columns[variable]), value)
+    size = np.abs(value) + np.abs(np.where(np.isfinite(above.slope), above.slope * x, 0.0))
+    meets = np.abs(above.value - value) <= _MEETING * size
+    return choose(meets, Dual.of(value, above.slope, above.moving), dual), above
 
 
 def undefined_slope(

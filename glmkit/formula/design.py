@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import compress, product
@@ -13,9 +14,10 @@ from glmkit.data.columns import Columns, Labels
 from glmkit.data.text import as_numbers, look_alikes
 from glmkit.errors import DataError, listing, nearest, quote
 from glmkit.formula.coding import Coding, Layout, lay_out, reference_position
-from glmkit.formula.derivative import derivative, differentiate, undefined_slope
+from glmkit.formula.derivative import differentiate, undefined_slope
 from glmkit.formula.dual import Dual
 from glmkit.formula.factors import Factor, level_positions
+from glmkit.formula.forward import just_above
 from glmkit.formula.scope import Scope
 from glmkit.formula.terms import Expression, Term
 from glmkit.formula.undefined import UnlistedError
@@ -23,6 +25,9 @@ from glmkit.linalg.basis import Basis
 from glmkit.linalg.coded import CategoricalBlock, CodedMatrix
 
 Values = dict[str, Array]
+#: Sums of squares beyond these are too near the ends of floating point to solve with.
+_LARGEST_SQUARE = 1e300
+_SMALLEST_SQUARE = 1e-290
 
 
 @dataclass(frozen=True)
@@ -149,40 +154,45 @@ class Design:
             np.einsum("ij,ij->i", dense, dense),
             [s.values @ s.values for s in blocks if s.values is not None],
         ]
-        if not ((sizes := np.concatenate(squares)) < 1e300).all() or (sizes < 1e-290).any():
-            self._check_numbers(values, columns, overflowed=not (sizes < 1e300).all())
+        sizes = np.concatenate(squares)
+        overflowed = not (sizes < _LARGEST_SQUARE).all()
+        if overflowed or (sizes < _SMALLEST_SQUARE).any():
+            self._check_numbers(values, columns, overflowed)
         return CodedMatrix(dense, dense_at, tuple(blocks), self.layout.stored)
-
-    def offset_slope(self, columns: Columns, variable: str) -> Array | None:
-        """d(offset)/d(variable) on each row; None if no offset() term reads the variable."""
-        parts = [
-            derivative(self.scope, offset, columns, variable)
-            for offset in self.offsets
-            if self.scope.varies(offset.node, variable)
-        ]
-        return reduce(np.add, parts) if parts else None
 
     @quiet
     def slope_matrix(
         self, columns: Columns, variable: str, values: Values | None = None
     ) -> CodedMatrix:
-        """d(row of `matrix`)/d(variable), laid out alike. Categorical factors are held."""
+        """d(row of `matrix`)/d(variable), laid out alike.
+
+        Categorical factors are held, except at a corner such as that of I(x > 3):I(x - 3).
+        """
         values = self.values(columns) if values is None else values
-        duals = {
-            name: differentiate(self.scope, factor.expression, columns, variable, values[name])
-            for name, factor in self.factors.items()
-            if factor.levels is None
-        }
+        duals, above = {}, {}
+        for name, factor in self.factors.items():
+            if factor.levels is None:
+                duals[name], above[name] = differentiate(
+                    self.scope, factor.expression, columns, variable, values[name]
+                )
         dense_at, plan = self._plan
         dense = []
         blocks = []
         for numeric, categorical, places in plan:
-            codes = _cells(categorical, values) if categorical else None
-            choices = product(*(duals[name].columns() for name in numeric[::-1]))
-            for chosen, at in zip(choices, places, strict=True):
-                slope = np.zeros(len(columns))
-                if any(dual.moving.any() for dual in chosen):
-                    slope = reduce(Dual.times, chosen).slope
+            held = _cells(categorical, values) if categorical else None
+            choices, risen = (
+                product(*(each[name].columns() for name in numeric[::-1]))
+                for each in (duals, above)
+            )
+            for chosen, beyond, at in zip(choices, risen, places, strict=True):
+                slope, codes = np.zeros(len(columns)), held
+                if any(dual.moving.any() for dual in (*chosen, *beyond)):
+                    now, then = reduce(Dual.times, chosen), reduce(Dual.times, beyond)
+                    corner = (now.value == 0) & (then.value == 0)
+                    slope = np.where(corner, then.slope, now.slope)
+                    if held is not None and corner.any():
+                        moved = self._levels_above(categorical, columns, variable, values)
+                        codes = np.where(corner, _cells(categorical, moved), held)
                 if codes is not None:
                     slope = np.where(codes > 0, slope, 0.0)
                 if not np.isfinite(slope).all():
@@ -196,6 +206,18 @@ class Design:
                     blocks.append(CategoricalBlock(codes, slope, at))
         stacked = np.array(dense).reshape(len(dense_at), len(columns))
         return CodedMatrix(stacked, dense_at, tuple(blocks), self.layout.stored)
+
+    def _levels_above(
+        self, codings: list[Coding], columns: Columns, variable: str, values: Values
+    ) -> Values:
+        """`values`, with the levels that the least rise in the variable leads to."""
+        moved = dict(values)
+        for factor in (coding.factor for coding in codings):
+            if self.scope.varies(factor.expression.node, variable):
+                with suppress(ValueError):  # the variable is a code, or cannot rise
+                    found = self._positions(factor, just_above(columns, variable), "nan")
+                    moved[factor.name] = np.where(found < 0, values[factor.name], found)
+        return moved
 
     @cached_property
     def _plan(self) -> tuple[Array, list[tuple[list[str], list[Coding], list[Array]]]]:
@@ -216,7 +238,7 @@ class Design:
         extreme = (
             [max(sizes, key=lambda name: sizes[name])]
             if overflowed
-            else [n for n in sizes if 0 < sizes[n] < 1e-145]
+            else [n for n in sizes if 0 < sizes[n] < math.sqrt(_SMALLEST_SQUARE)]
         )
         if extreme and (overflowed or len(columns) > 1):
             raise DataError(

@@ -14,20 +14,30 @@ from glmkit.data.columns import Columns, Labels, Value, as_labels, clean
 from glmkit.data.text import as_numbers, parse_dates
 from glmkit.errors import DataError, GlmkitError, joined, quote
 from glmkit.formula.expression import Call, Literal, Name, Node
-from glmkit.formula.functions import CONSTANTS, GENERAL, NUMERIC, numpy_function
+from glmkit.formula.functions import (
+    CONSTANTS,
+    GENERAL,
+    IFELSE,
+    NUMERIC,
+    is_text,
+    numpy_function,
+    refuse_respelt,
+)
 from glmkit.formula.legacy import VERSION_1, VERSION_1_FUNCTIONS
 from glmkit.formula.sequences import nested_list
 from glmkit.formula.splines import SPLINES, tensor_product
 from glmkit.formula.terms import Expression
 from glmkit.formula.tokens import error_at
 from glmkit.formula.transforms import TRANSFORMS, State, Transform
-from glmkit.formula.undefined import UndefinedRow, UnlistedError, UnlistedRows
+from glmkit.formula.undefined import UndefinedRow, UnlistedError, UnlistedRows, WrongKind
 
 STATEFUL = {**TRANSFORMS, **SPLINES}
 AS_FACTOR = ("C", "factor", "as.factor", "relevel")
 # Functions whose second argument, of this name, may have to be learned from the fitted rows.
 LEVEL_MAKERS = {"cut": "breaks", "factor": "levels", "as.factor": "levels"}
 ON_DATES = ("days", "year", "month", "weekday", "hour")
+# Beside text, these take a file's numbers as they were written.
+_ON_CODES = ("==", "!=", "%in%", *IFELSE)
 
 
 @dataclass(frozen=True)
@@ -176,16 +186,47 @@ class Evaluator:
             return self._numbers(expression, node, first, columns)
         if node.function in AS_FACTOR and isinstance(first, Name) and self.varies(first):
             return columns.as_written(first.name)
+        if node.function in AS_FACTOR and columns.written:
+            return self._codes(expression, first, columns, beside_text=False)
         value = self.value(expression, first, columns)
         if node.function in ON_DATES and isinstance(value, Labels):
             return parse_dates(value, self.inputs(expression)[0])
         return value
+
+    def _codes(
+        self, expression: Expression, node: Node, columns: Columns, beside_text: bool
+    ) -> Any:
+        """A node's value, where a file's codes that it only passes on keep their text."""
+        if isinstance(node, Name) and self.varies(node):
+            return columns.as_codes(node.name, beside_text)
+        if isinstance(node, Call) and node.function in ("I", *IFELSE) and not self.is_users(node):
+            with self._explained(expression, node, columns):
+                return self._on_codes(expression, node, columns, beside_text)
+        return self.value(expression, node, columns)
+
+    def _on_codes(
+        self, expression: Expression, call: Call, columns: Columns, beside_text: bool
+    ) -> Any:
+        def read(child: Node, is_test: bool) -> Any:
+            if is_test and call.function in IFELSE:
+                return self.value(expression, child, columns)
+            return self._codes(expression, child, columns, beside_text)
+
+        args = [read(child, at == 0) for at, child in enumerate(call.args)]
+        options = {name: read(child, name == "test") for name, child in call.options}
+        return GENERAL[call.function](*args, **options)
 
     def _general(
         self, expression: Expression, node: Call, columns: Columns, options: dict[str, Any]
     ) -> Any:
         args = [self._first_argument(expression, node, columns)] if node.args else []
         args += [self.value(expression, argument, columns) for argument in node.args[1:]]
+        is_on_codes = columns.written and node.function in _ON_CODES
+        if is_on_codes and is_text([*args, *options.values()]):
+            for at, side in enumerate(() if node.function in IFELSE else node.args):
+                if isinstance(side, Name) and self.varies(side):
+                    refuse_respelt(at, columns.as_written(side.name), args[1 - at])
+            return self._on_codes(expression, node, columns, beside_text=True)
         learned = LEVEL_MAKERS.get(node.function)
         if learned in (state := self.states.get(node.key, {})):
             options.pop(learned, None)
@@ -255,11 +296,19 @@ class Evaluator:
             raise worded from None
         except (ValueError, TypeError, ArithmeticError, IndexError) as error:
             reason = str(error).rstrip(".")
+            if isinstance(error, WrongKind):
+                reason = f"{_named(expression, node.children[error.args[0]])} {error.args[1]}"
             if isinstance(error, TypeError):  # Python's wording names our own helper
                 reason = reason.split("() ", 1)[-1]
             raise error_at(
                 expression.source, node.span, f"Cannot evaluate this: {reason}."
             ) from error
+
+
+def _named(expression: Expression, node: Node) -> str:
+    if isinstance(node, Name):
+        return f"column {node.name!r}"
+    return expression.source[slice(*node.span)]
 
 
 def call_users(function: Callable[..., Any], args: list[Any], options: dict[str, Any]) -> Any:

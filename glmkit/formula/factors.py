@@ -28,6 +28,9 @@ from glmkit.formula.scope import Scope
 from glmkit.formula.terms import Expression
 from glmkit.linalg.blocks import Blocks
 
+#: The relative change that rounding may make in a row's value when other rows are left out.
+_SAME_VALUE = 1e-9
+
 
 @dataclass(frozen=True)
 class Factor:
@@ -239,7 +242,7 @@ def _require_rowwise(expression: Expression, scope: Scope, columns: Columns, val
     if any(isinstance(node, Call) and node.function in scope.env for node in walk(expression.node)):
         half = slice(len(columns) // 2, None)
         again = np.asarray(scope.evaluate(expression, columns.take(half)))
-        if not np.allclose(again, value[half], rtol=1e-9, atol=0, equal_nan=True):
+        if not np.allclose(again, value[half], rtol=_SAME_VALUE, atol=0, equal_nan=True):
             raise DataError(
                 f"{expression.name} gives a row another value when the other rows change, so "
                 "predictions would be wrong. Use center(), scale() or mean(), or make a column "

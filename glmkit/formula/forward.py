@@ -15,13 +15,12 @@ from glmkit.formula.differences import (
 from glmkit.formula.dual import Dual, choose, rule_of
 from glmkit.formula.evaluation import AS_FACTOR, call_users
 from glmkit.formula.expression import Call, Node
-from glmkit.formula.functions import days
+from glmkit.formula.functions import IFELSE, days
 from glmkit.formula.scope import Scope
 from glmkit.formula.splines import SPLINES, tensor_product
 from glmkit.formula.terms import Expression
 
 IDENTITIES = ("I", "days", "as.numeric")
-IFELSE = ("ifelse", "np.where", "numpy.where")
 # The place of each argument that may be passed by name.
 _PLACES = {
     **dict.fromkeys(["x", "value", "test"], 0),
@@ -29,6 +28,8 @@ _PLACES = {
     **dict.fromkeys(["no", "high", "max", "a_max"], 2),
 }
 MICROSECONDS_A_DAY = 86_400e6
+# How far to the side of a switch to look, as a share of the variable's size: past rounding.
+_NUDGE = 64 * np.finfo(float).eps
 
 
 def arguments(scope: Scope, call: Call) -> list[Node | None]:
@@ -96,6 +97,20 @@ def like(original: Any, numbers: Array) -> Array:
     return np.asarray(np.rint(numbers * MICROSECONDS_A_DAY).astype(f"{kind}8[us]"))
 
 
+def nudge(original: Any, points: Array) -> Array:
+    """The least move of a column from these points that a comparison is sure to notice."""
+    size = _NUDGE * np.maximum(np.abs(points), np.abs(as_floats(original)).max(initial=0) or 1.0)
+    is_date = isinstance(original, Labels) or original.dtype.kind in "Mm"
+    return np.asarray(size + is_date / MICROSECONDS_A_DAY)
+
+
+def just_above(columns: Columns, variable: str) -> Columns:
+    """The rows after the least rise in the variable."""
+    original = columns[variable]
+    x = as_floats(original)
+    return columns.setting({variable: like(original, x + nudge(original, x))})
+
+
 @dataclass(frozen=True)
 class Forward:
     """One expression on some rows, as a function of one variable."""
@@ -104,6 +119,8 @@ class Forward:
     expression: Expression
     columns: Columns
     variable: str
+    #: The rows on which steps, such as comparisons, are taken, if not on `columns`.
+    steps: Columns | None = None
 
     def value(self, node: Node) -> Any:
         """The node's value on these rows."""
@@ -117,7 +134,8 @@ class Forward:
     def dual(self, node: Node) -> Dual:
         """Forward differentiation: a node's value and slope, from its children's."""
         if not has_slope(self.scope, node, self.variable):
-            return Dual.of(as_floats(self.value(node)))
+            rows = self.columns if self.steps is None else self.steps
+            return Dual.of(as_floats(self.scope.value(self.expression, node, rows)))
         if not isinstance(node, Call):
             return Dual.of(as_floats(self.value(node)), 1.0, True)
         if self.scope.is_users(node):

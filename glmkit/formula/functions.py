@@ -10,11 +10,12 @@ import pandas as pd
 from scipy import special
 
 from glmkit._util.arrays import Array
-from glmkit.data.columns import Labels, as_labels, plain
+from glmkit.data.columns import Labels, Numeral, as_labels, plain
 from glmkit.data.text import parse_dates
+from glmkit.errors import quote
 from glmkit.formula.categorical import CONTRASTS, contrast, cut, factor, relevel, with_contrast
 from glmkit.formula.sequences import combine, seq
-from glmkit.formula.undefined import defined
+from glmkit.formula.undefined import WrongKind, defined
 
 
 def _log(x: Array, base: Any = None) -> Array:
@@ -98,19 +99,60 @@ def _objects(value: Any) -> Any:
     return np.array(value.levels, dtype=object)[value.codes] if isinstance(value, Labels) else value
 
 
+def is_text(value: Any) -> bool:
+    """Whether a constant, a vector of them or a column is text."""
+    if isinstance(value, Labels):
+        value = value.levels[:1]
+    return any(map(is_text, value)) if isinstance(value, list | tuple) else isinstance(value, str)
+
+
+def _text_against_number(sides: list[Any]) -> ValueError:
+    clash = "so this compares text with a number"
+    for at, side in enumerate(sides):
+        if isinstance(side, Labels) and is_text(side):
+            advice = f"holds labels, {clash}. Compare it with one, such as {quote(side.levels[0])}"
+            if side.ordered:
+                advice += ". In a Stata or SPSS file, the value labels replace the codes"
+            return WrongKind(at, advice)
+    return WrongKind(
+        int(is_text(sides[0])),
+        f"holds numbers, {clash}. Leave out the quotes, or load the column as text",
+    )
+
+
+def refuse_respelt(place: int, column: Any, texts: Any) -> None:
+    """A file's 1.0 is meant by "1", and its 400 by "00400", though as text they differ."""
+    if not isinstance(column, Labels) or not isinstance(texts, str | list | tuple):
+        return
+    wanted = [text for text in combine(texts) if isinstance(text, str)]
+    meant = {float(text): text for text in wanted if text.removeprefix("-").isdecimal()}
+    for level in column.levels:
+        if isinstance(level, Numeral) and level in meant and level.text not in wanted:
+            raise WrongKind(
+                place,
+                f"has {level.text} in the file, which is not written as {meant[level]!r} is. Spell "
+                "them alike, or leave out the quotes to compare numbers",
+            )
+
+
 def _compare(test: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
     sides = [defined(left), defined(right)]
+    is_equality = test in (operator.eq, operator.ne)
+    for at, side in enumerate(sides):
+        if is_equality and isinstance(side, list) and (len(side) > 1 or is_text(side)):
+            raise WrongKind(
+                1 - at, "is compared with a list. Write x %in% c(...), or !(x %in% c(...))"
+            )
     if any(getattr(side, "dtype", np.dtype(float)).kind == "M" for side in sides):
         return test(
-            *(np.datetime64(side) if isinstance(side, str) else _dates(side) for side in sides)
+            *(
+                np.datetime64(s) if isinstance(s, str) else _dates(s, at)
+                for at, s in enumerate(sides)
+            )
         )
-    is_text = [
-        isinstance(s, str) or (isinstance(s, Labels) and isinstance(s.levels[0], str))
-        for s in sides
-    ]
-    if is_text[0] != is_text[1]:
-        raise ValueError("it compares text with a number")
-    if is_text[0] and test not in (operator.eq, operator.ne):
+    if is_text(left) != is_text(right):
+        raise _text_against_number(sides)
+    if is_text(left) and not is_equality:
         raise ValueError("text has no order. Use == or %in%, or days() for dates")
     if isinstance(left, Labels) and np.isscalar(right):
         return np.array([test(level, right) for level in left.levels])[left.codes]
@@ -139,10 +181,15 @@ def _ifelse(test: Any, yes: Any, no: Any) -> Any:
     return as_labels(chosen.astype(object)) if chosen.dtype.kind in "OU" else chosen
 
 
-def _dates(x: Any) -> Array:
+def _dates(x: Any, place: int = 0) -> Array:
     values = parse_dates(x, "the column") if isinstance(x, Labels) else np.asarray(x)
     if values.dtype.kind not in "Mm":
-        raise ValueError("it needs dates")
+        raise WrongKind(
+            place,
+            "holds numbers, but this needs dates. If they are Excel's serial dates, format the "
+            'cells as dates, or convert with pandas.to_datetime(column, unit="D", '
+            'origin="1899-12-30")',
+        )
     return values
 
 
@@ -161,10 +208,19 @@ def _date_part(part: str, x: Any) -> Array:
 
 def _as_numeric(x: Any) -> Array:
     if isinstance(x, Labels):  # the labels' own values; R would give their codes
-        return np.array(x.levels, dtype=object)[x.codes].astype(float)
+        try:
+            return np.asarray(_objects(x).astype(float))
+        except ValueError:
+            raise WrongKind(
+                0,
+                "has labels that are not numbers, and their positions are not used as scores. "
+                "Write cut(x, breaks, labels=FALSE) for a band's number, or give the scores, as "
+                'in as.numeric(factor(g, levels=c("low", "high"), labels=c(1, 2)))',
+            ) from None
     return days(x) if np.asarray(x).dtype.kind in "Mm" else np.asarray(x, dtype=float)
 
 
+IFELSE = ("ifelse", "np.where", "numpy.where")
 _COMPARISONS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}
 
 GENERAL: dict[str, Callable[..., Any]] = {
@@ -178,7 +234,7 @@ GENERAL: dict[str, Callable[..., Any]] = {
     ":": seq,
     "seq": seq,
     "cut": cut,
-    **{"ifelse": _ifelse, "np.where": _ifelse, "numpy.where": _ifelse},
+    **dict.fromkeys(IFELSE, _ifelse),
     **{"C": with_contrast, "factor": factor, "as.factor": factor, "relevel": relevel},
     "as.numeric": _as_numeric,
     "as.integer": lambda x: np.trunc(_as_numeric(x)),

@@ -33,6 +33,7 @@ _ADVICE = {
     "qcut ntile cut2": "Write cut(x, quantile(x), include.lowest=TRUE).",
     "zscore standardise normalize": "Write scale(x).",
     "std": "Write sd(x), which keeps its value for new rows.",
+    "sum prod rowSums rowMeans": "Across columns, write I(a + b). Else make a column first.",
     "var": "Write sd(x)^2.",
     "range": "Write c(min(x), max(x)).",
     "float int as.double": "Write as.numeric(x) or as.integer(x).",

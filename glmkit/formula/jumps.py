@@ -16,20 +16,18 @@ from glmkit.formula.dual import Dual, is_sawtooth
 from glmkit.formula.expression import Call, Node
 from glmkit.formula.forward import (
     IDENTITIES,
-    IFELSE,
-    MICROSECONDS_A_DAY,
     Forward,
     arguments,
     as_floats,
     has_slope,
     like,
+    nudge,
     passes_slope,
 )
+from glmkit.formula.functions import IFELSE
 
 _COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 _AFFINE = (*IDENTITIES, "+", "-", "offset", "center", "scale", "standardize")
-# How far to either side of a switch to look, as a share of the variable's size: past rounding.
-_NUDGE = 64 * np.finfo(float).eps
 
 
 class JumpSearch(Forward):
@@ -96,10 +94,8 @@ class JumpSearch(Forward):
             right = self.dual(switch.args[1]) if len(switch.args) == 2 else Dual.of(0.0)
             rate = left.slope - right.slope
             root = np.where(rate == 0, x, x - (left.value - right.value) / rate)
-            nudge = _NUDGE * np.maximum(np.abs(root), np.abs(x).max())
-            if isinstance(original, Labels) or original.dtype.kind in "Mm":
-                nudge += 1 / MICROSECONDS_A_DAY
-            around = [self.at(like(original, root + side * nudge)) for side in (-1, 0, 1)]
+            step = nudge(original, root)
+            around = [self.at(like(original, root + side * step)) for side in (-1, 0, 1)]
             first, middle, last = (tree.value(switch) for tree in around)
             below, at, above, observed = (tree.whole() for tree in (*around, self))
         except (ValueError, TypeError):  # it is no number, or not defined around the switch

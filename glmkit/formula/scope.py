@@ -77,6 +77,11 @@ class Scope(Evaluator):
             if node.function in LEVEL_MAKERS and _is_listed(node):
                 return {}
             raise ValueError("its first argument must be a column, without a name")
+        if node.function in ("min", "max") and len(node.args) > 1:
+            raise ValueError(
+                f"{node.function}() gives one number for a whole column. Write p{node.function}() "
+                "to compare row by row"
+            )
         rest = () if node.function == "te" else node.args[1:]
         if any(map(self.varies, (*rest, *dict(node.options).values()))):
             raise ValueError("only its first argument may be a column")

@@ -11,6 +11,8 @@ from glmkit.errors import LimitError
 from glmkit.formula.stream import Stream
 
 State = dict[str, Any]
+#: A polynomial whose squared norm falls to this share of the last one's is only rounding.
+_VANISHED = 1e-22
 
 
 class Transform(NamedTuple):
@@ -78,7 +80,7 @@ def _poly(x: Stream, degree: int = 1, raw: bool = False) -> State:
 
     for _ in range(degree + 1):
         norm, moment = x.mean(moments) * x.count
-        if norms and not norm > 1e-22 * norms[-1]:
+        if norms and not norm > _VANISHED * norms[-1]:
             raise ValueError("its degree must be less than the number of distinct values")
         alpha.append(float(moment / norm))
         norms.append(float(norm))

@@ -27,3 +27,7 @@ def defined(values: Any) -> Any:
     if isinstance(values, np.ndarray) and values.dtype.kind == "f" and np.isnan(values).any():
         raise UndefinedRow(int(np.argwhere(np.atleast_1d(np.isnan(values)))[0, 0]))
     return values
+
+
+class WrongKind(ValueError):
+    """Holds the place of an argument, and the rest of a sentence that begins with its name."""

@@ -151,7 +151,7 @@ def test_random_smooth_expressions_have_the_slope_of_their_values(text):
         ("ifelse(x >= 3, 1, 0) + floor(x) + round(x) + x %/% 2 + sign(x)", 0 * x),
         ("x %% 2", 1 + 0 * x),
         ("ifelse(x > 0, log(x), 0)", [0, *1 / x[1:]]),
-        ("(x > 0) * sqrt(x)", [0, *0.5 / x[1:] ** 0.5]),
+        ("(x > 1) * sqrt(x)", [0, 0, *0.5 / x[2:] ** 0.5]),
         ("z * sqrt(x)", [0, *(0.5 * (x % 2)[1:] / x[1:] ** 0.5)]),
         ("sqrt(x * z)", [0, *(0.5 * (x % 2)[1:] / x[1:] ** 0.5)]),
         ("x * sqrt(x)", 1.5 * x**0.5),
@@ -285,7 +285,6 @@ def test_the_slope_matrix_is_the_slope_of_the_design_matrix(side):
     expected = differences(lambda columns: design.matrix(columns).to_sparse().toarray(), DATA)
     slopes = design.slope_matrix(columns_of(DATA), "x")
     assert_allclose(slopes.to_sparse().toarray(), expected, atol=1e-7)
-    assert design.offset_slope(columns_of(DATA), "x") is None
 
 
 def test_an_infinite_slope_matters_only_where_its_term_is_in_force():
@@ -295,6 +294,41 @@ def test_an_infinite_slope_matters_only_where_its_term_is_in_force():
         design.slope_matrix(columns_of(WHOLE.assign(z=1.0)), "x")
 
 
-def test_offsets_add_their_slopes():
-    design = design_of("z + offset(log(x)) + offset(x * z) + offset(z)")
-    assert_allclose(design.offset_slope(columns_of(DATA), "x"), 1 / DATA.x + DATA.z)
+@pytest.mark.parametrize("knot", [0, 3])
+@pytest.mark.parametrize(
+    "side",
+    [
+        "pmax(x - K, 0)",
+        "ifelse(x > K, x - K, 0)",
+        "ifelse(x >= K, x - K, 0)",
+        "ifelse(x <= K, 0, 10 * (0.1 * x - K / 10))",
+        "np.where(!(x > K & z < 2), K, x)",
+        "I((x > K) * (x - K))",
+        "I((1 + sign(x - K)) * (x - K) / 2)",
+        "as.numeric(x > K):I(x - K)",
+        "I(x > K):I(x - K)",
+        "cut(x, c(-1, K, 6)):I(x - K)",
+    ],
+)
+def test_every_spelling_of_a_corner_has_the_slope_for_an_increase(side, knot):
+    design = design_of("0 + " + side.replace("K", str(knot)), WHOLE)
+    for rows in (WHOLE, WHOLE[knot : knot + 1]):
+        slopes = design.slope_matrix(columns_of(rows), "x").to_sparse().toarray()
+        assert_allclose(slopes[:, -1], 1.0 * (rows.x >= knot))
+
+
+@pytest.mark.parametrize(
+    "text", ["sqrt(pmax(x, 0))", "(x > 0) * sqrt(x)", "ifelse(x > 0, sqrt(x), 0)"]
+)
+def test_every_spelling_of_an_infinite_slope_is_reported(text):
+    with pytest.raises(gk.DataError, match="no finite slope in 'x' in row 0"):
+        slope_of(text, WHOLE)
+
+
+def test_marginal_effects_agree_between_spellings_of_a_corner():
+    data = pd.DataFrame({"x": np.resize([8, 10, 12, 12, 12, 16], 40), "y": DATA.z})
+    for term in ("pmax(x - 12, 0)", "ifelse(x > 12, x - 12, 0)"):
+        fit = gk.glm(f"y ~ {term}", data)
+        assert_allclose(
+            fit.marginal_effects().iloc[0, 0], fit.params.iloc[1] * (data.x >= 12).mean()
+        )
