@@ -6,7 +6,7 @@ from typing import Any
 from glmkit._util.arrays import quiet
 from glmkit._util.atomic import PathLike
 from glmkit.errors import GlmkitError, refuse_unknown, require_choice
-from glmkit.model.arrays import with_response
+from glmkit.model.arrays import check_intercept, with_response
 from glmkit.model.options import Options
 from glmkit.results.base import Results
 from glmkit.results.fit import Fit, fit_formula
@@ -40,7 +40,8 @@ def glm(formula: str, data: Any, family: Any = "gaussian", **options: Any) -> Fi
     zero_inflation, hurdle : str, optional
         A formula for the logit of a structural zero, or of any zero.
     weights, freq_weights, offset, exposure, trials, cluster : str, Series or array, optional
-        A column's name, a Series aligned on the index, or a value for each row.
+        A column's name, a value for each row, or a Series, which is aligned on the data's index
+        if it has one.
     event : label, optional
         Which of two labels is the success. By default True, or the second in order.
     reference : mapping, optional
@@ -98,6 +99,8 @@ def glm_fit(
     refuse_unknown(options, Options.names())
     require_choice("intercept", intercept, (False, True))
     source, response = with_response(X, y)
+    if intercept:
+        check_intercept(source)
     formula = f"{response} ~ ." if intercept else f"{response} ~ . - 1"
     return fit_formula(formula, source, Options(family, **options), takes_arrays=True)
 

@@ -28,7 +28,7 @@ def as_source(
     if isinstance(data, File):
         with data.opened(wanted, hold=True) as content:
             rows = data.rows(content, wanted, levels or {})
-        data = rows if isinstance(rows, FileRows) else MemorySource(rows)
+        data = rows if isinstance(rows, FileRows) else _stored(rows)
     source = data if isinstance(data, Source) else _source(data, wanted)
     # An index serves as a column only when it is named, so that "." leaves it out.
     for name in source.index_names:
@@ -40,7 +40,7 @@ def as_source(
 def _source(data: Any, wanted: Collection[str]) -> Source:
     if isinstance(data, FileRows):
         frame = data.frame.reset_index(drop=True)
-        return MemorySource(frame, data.frame.index.to_numpy(), data.labels)
+        return MemorySource(frame, data.frame.index.to_numpy(), data.labels, has_index=False)
     if isinstance(data, pd.DataFrame):
         if not _COPIES_ON_WRITE:
             return _in_memory(data.copy())
@@ -52,19 +52,28 @@ def _source(data: Any, wanted: Collection[str]) -> Source:
         if is_column:
             return _in_memory(data.copy().to_frame())
         row = {name: [value] for name, value in data.items()}
-        return _in_memory(_from_columns(row).set_axis([0 if data.name is None else data.name]))
+        frame = _from_columns(row).set_axis([0 if data.name is None else data.name])
+        return _in_memory(frame, has_index=data.name is not None)
     if isinstance(data, Mapping):
-        return _in_memory(_from_columns(data))
+        has_index = any(isinstance(values, pd.Series | Mapping) for values in data.values())
+        return _in_memory(_from_columns(data), has_index=has_index)
     if isinstance(data, list | tuple) and data and all(isinstance(row, Mapping) for row in data):
         names = dict.fromkeys(name for row in data for name in row)
-        return _in_memory(_from_columns({name: [row.get(name) for row in data] for name in names}))
+        return _source({name: [row.get(name) for row in data] for name in names}, wanted)
     return _from_library(data)
 
 
-def _in_memory(frame: pd.DataFrame, checksums: dict[str, Any] | None = None) -> MemorySource:
+def _in_memory(
+    frame: pd.DataFrame, checksums: dict[str, Any] | None = None, has_index: bool = True
+) -> MemorySource:
     if frame.columns.inferred_type != "string":
         frame = frame.set_axis([str(name) for name in frame.columns], axis=1)
-    return MemorySource(frame, checksums=checksums)
+    return MemorySource(frame, checksums=checksums, has_index=has_index)
+
+
+def _stored(frame: pd.DataFrame | Columnar) -> MemorySource:
+    """Rows from a file or another library. Only an index that pandas stored there is their own."""
+    return MemorySource(frame, has_index=not frame.index.equals(pd.RangeIndex(len(frame.index))))
 
 
 def _from_columns(data: Mapping[Any, Any]) -> pd.DataFrame:
@@ -97,7 +106,7 @@ def _from_library(data: Any) -> Source:
     if isinstance(frame, nw.DataFrame):
         index = pd.RangeIndex(len(frame))
         fetch = partial(_fetch, frame.clone().to_native(), index)
-        return MemorySource(Columnar(pd.Index(frame.columns), index, fetch))
+        return _stored(Columnar(pd.Index(frame.columns), index, fetch))
     is_stream = hasattr(data, "__arrow_c_stream__") and hasattr(data, "schema")
     if is_stream or (hasattr(data, "to_table") and hasattr(data, "count_rows")):
         from glmkit.data import arrow
@@ -106,7 +115,7 @@ def _from_library(data: Any) -> Source:
         stored = arrow.index_columns(table.schema)
         names = pd.Index([name for name in table.column_names if name not in stored])
         index = arrow.to_frame(table, []).index
-        return MemorySource(Columnar(names, index, partial(arrow.to_frame, table)))
+        return _stored(Columnar(names, index, partial(arrow.to_frame, table)))
     raise DataError(
         f"data is a {type(data).__name__}. Pass a pandas, polars or Dask frame, an Arrow table, a "
         "mapping of columns, a list of records, or the path of a file."

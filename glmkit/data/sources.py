@@ -104,6 +104,8 @@ class MemorySource(Source):
     attached: Mapping[str, pd.Series] = field(default_factory=dict)
     #: Set if the frame shares memory with the user's: each array in use, with its checksum.
     checksums: dict[str, tuple[Array, int]] | None = None
+    #: False if the rows came without labels, as an array's do. A Series then goes by position.
+    has_index: bool = True
 
     @property
     def names(self) -> list[str]:
@@ -128,7 +130,7 @@ class MemorySource(Source):
 
     def attach(self, name: str, values: Any) -> "MemorySource":
         index, role = self.frame.index, name.strip("()")
-        if isinstance(values, pd.Series) and not values.index.equals(index):
+        if self.has_index and isinstance(values, pd.Series) and not values.index.equals(index):
             if not values.index.is_unique:
                 raise DataError(
                     f"{role} cannot be aligned: its index repeats labels. Pass a column name."

@@ -1,19 +1,23 @@
 """Arrays in place of a frame and a formula."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from glmkit.data.frames import as_source
-from glmkit.data.sources import Source
-from glmkit.errors import DataError
+from glmkit.data.sources import MemorySource, Source
+from glmkit.errors import AliasingWarning, DataError, warn
 from glmkit.formula.terms import Expression
 
 
-def as_frame(values: Any, names: Sequence[str] | None = None) -> Any:
-    """An array as a frame with these names, or x1, x2 and so on. Anything else passes through."""
+def as_frame(values: Any, names: Sequence[str] | None = None, used: Collection[str] = ()) -> Any:
+    """An array as data with these names, or x1, x2 and so on. Anything else passes through.
+
+    The array may hold just those of the named columns that are `used`.
+    """
     if hasattr(values, "toarray"):  # a scipy sparse matrix
         raise DataError(
             "X is a sparse matrix. Pass X.toarray(), or its factors as columns of a frame."
@@ -30,22 +34,41 @@ def as_frame(values: Any, names: Sequence[str] | None = None) -> Any:
             f"X needs a row for each case and a column for each predictor: {error}"
         ) from None
     if getattr(getattr(values, "dtype", None), "names", None):  # a structured array
-        return frame
+        return MemorySource(frame, has_index=False)
     names = [f"x{at + 1}" for at in range(frame.shape[1])] if names is None else names
+    if frame.shape[1] == len(kept := [name for name in names if name in used]):
+        names = kept
     if frame.shape[1] != len(names):
         raise DataError(
             f"X has {frame.shape[1]} columns, but the model was fitted to {len(names)}. Give a row "
             "for each case, even if there is only one."
         )
-    return frame.set_axis(names, axis=1)
+    return MemorySource(frame.set_axis(names, axis=1), has_index=False)
+
+
+def check_intercept(source: Source) -> None:
+    """A model matrix brings its own intercept, as its first column or its last."""
+    advice = "and glm_fit adds an intercept. Pass intercept=False, or leave the column out."
+    if "Intercept" in source.names:
+        raise DataError(f"X has a column 'Intercept', {advice}")
+    if isinstance(frame := source.frame, pd.DataFrame) and frame.size:
+        for at in {0, frame.shape[1] - 1}:
+            if frame.iloc[:, at].eq(1).all():
+                warn(f"Column {frame.columns[at]!r} of X is all ones, {advice}", AliasingWarning)
 
 
 def with_response(X: Any, y: Any) -> tuple[Source, str]:
     """The predictors with the response beside them, and its text for a formula."""
     frame = X.to_frame(X.name or "x1") if isinstance(X, pd.Series) else as_frame(X)
-    if frame is not X and not isinstance(X, pd.Series) and isinstance(y, pd.Series | pd.DataFrame):
-        frame = frame.set_axis(y.index) if len(y) == len(frame) else frame
     source = as_source(frame)
+    if isinstance(source, MemorySource) and isinstance(y, pd.Series | pd.DataFrame):
+        if len(y) != (count := len(source.frame.index)):
+            raise DataError(
+                f"y has {len(y):,} rows, but X has {count:,}. Give X a row for each value of y, "
+                "and a column for each predictor."
+            )
+        if not source.has_index and isinstance(source.frame, pd.DataFrame):
+            source = replace(source, frame=source.frame.set_axis(y.index), has_index=True)
     if isinstance(y, pd.DataFrame):
         columns = dict(y.items())
     elif np.ndim(y) == 2:

@@ -11,7 +11,7 @@ from glmkit._util import limits
 from glmkit.data.columns import Columns
 from glmkit.data.frames import as_source
 from glmkit.data.sources import Source
-from glmkit.errors import DataError, GlmkitError, LimitError, counted, joined
+from glmkit.errors import DataError, FormulaError, GlmkitError, LimitError, counted, joined
 from glmkit.formula.design import Design
 from glmkit.formula.factors import learn_factors
 from glmkit.formula.scope import Scope
@@ -93,7 +93,11 @@ def block_size(spec: ModelSpec, model: MeanModel) -> int:
 
 
 def model_frame(
-    formula: str, data: Any, model: MeanModel, options: Options, takes_arrays: bool = False
+    formula: str,
+    data: Any,
+    model: MeanModel,
+    options: Options,
+    takes_arrays: bool | list[str] = False,
 ) -> ModelFrame:
     """Learn the response and each part's design from the complete rows of `data`."""
     named = [name for name in options.roles.values() if isinstance(name, str)]
@@ -106,6 +110,8 @@ def model_frame(
     available = source.names
     others = [name for name in available if name and name not in named]
     parsed = {part: parse_formula(text, others) for part, text in texts.items()}
+    for part in options.formulas:
+        _refuse_response(parsed[part], options.formulas[part], available)
     source, roles = with_roles(source, options.roles)
 
     factors = {name: factor for each in parsed.values() for name, factor in each.factors.items()}
@@ -134,6 +140,18 @@ def model_frame(
     model = model.with_classes(len(response.classes))
     _check_parts(spec, model)
     return ModelFrame(source, spec, model, counts, columns)
+
+
+def _refuse_response(formula: Formula, side: str, available: list[str]) -> None:
+    """A part may read one of a response's several columns, such as the n of cbind(k, n - k)."""
+    response = formula.response
+    read = set(response.names).intersection(available)
+    for factor in formula.mentioned:
+        if factor.node.key == response.node.key or (len(read) == 1 and read & set(factor.names)):
+            raise FormulaError(
+                f"The formula {side!r} has {factor.name}, but the response {response.name!r} "
+                'cannot explain its own spread or zeros. Name predictors, or write "~ 1".'
+            )
 
 
 def _design(learned: Design, formula: Formula, part: str, model: MeanModel) -> Design:

@@ -33,8 +33,9 @@ class ModelSpec:
     designs: Mapping[str, Design]
     response: Response
     roles: Mapping[str, str]
-    #: Whether an array may stand for the predictors' columns, in their order.
-    takes_arrays: bool = False
+    #: Whether an array may stand for the predictors' columns, in their order. After a change of
+    #: formula, the columns that it stood for before.
+    takes_arrays: bool | list[str] = False
     #: What to do with a level that the fitted rows did not have.
     unseen: str = "error"
 
@@ -68,6 +69,11 @@ class ModelSpec:
         return list(dict.fromkeys(name for offset in offsets for name in self.scope.inputs(offset)))
 
     @property
+    def array_columns(self) -> list[str]:
+        """What the columns of an array stand for."""
+        return self.design.variables if isinstance(self.takes_arrays, bool) else self.takes_arrays
+
+    @property
     def offset_parts(self) -> frozenset[str]:
         parts = {part for part, design in self.designs.items() if design.offsets}
         return frozenset(parts | {MAIN for role in SHIFTS if role in self.roles})
@@ -88,7 +94,7 @@ class ModelSpec:
     def source(self, data: Any, wanted: Sequence[str]) -> Source:
         """New rows. The model's names and levels help to read an array or a file."""
         if self.takes_arrays:
-            data = as_frame(data, self.design.variables)
+            data = as_frame(data, self.array_columns, wanted)
         return as_source(data, wanted, known_levels(self.factors.values()))
 
     def new_rows(

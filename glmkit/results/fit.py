@@ -30,7 +30,9 @@ from glmkit.tables.table import Table, noted, number
 
 
 @quiet
-def fit_formula(formula: str, data: Any, options: Options, takes_arrays: bool = False) -> "Fit":
+def fit_formula(
+    formula: str, data: Any, options: Options, takes_arrays: bool | list[str] = False
+) -> "Fit":
     """The stages of one `glm` call."""
     options = options.owned()
     with progress.showing("Fitting", options.progress):
@@ -321,7 +323,8 @@ class Fit(WaldResults):
             data = self._state.rows("refit() without data").source.supplied(attached)
         text = self.formula if formula is None else updated(spec.spelt_out(), formula)
         options = replace(options, **{**defaults, **changes})
-        return fit_formula(text, data, options, spec.takes_arrays and formula is None)
+        arrays = spec.takes_arrays if formula is None else spec.takes_arrays and spec.array_columns
+        return fit_formula(text, data, options, arrays)
 
     def _fit_again(self, formula: str, data: Any, options: Options) -> FitState:
         return fit_formula(formula, data, options)._state

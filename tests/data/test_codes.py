@@ -110,3 +110,33 @@ def test_read_keeps_long_ids_and_points_out_merged_codes(saved):
     assert gk.read(path, text=["code"]).code[:3].tolist() == ICD
     with pytest.raises(gk.DataError, match="Did you mean 'code'"):
         gk.read(path, text=["cod", "code"])
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        'ifelse(y > -1, code, "other")',
+        'ifelse(y < -1, no=ifelse(y > 0, code, I(code)), yes="other")',
+        "C(ifelse(y > -1, code, 0))",
+        'I(code == "250.10")',
+        'I("01234" != code)',
+        'I(code %in% c("250.10", "01234"))',
+    ],
+)
+def test_codes_keep_their_text_inside_a_term(saved, term):
+    data = table([*ICD, "01234"]).assign(z=np.arange(16) ** 0.5)
+    fit, expected = (gk.glm(f"z ~ {term}", rows) for rows in (saved(data), data))
+    pd.testing.assert_series_equal(fit.params, expected.params)
+    for at in range(0 if term.startswith("C(") else 4):  # alone, a code shows no sign of being one
+        assert_allclose(fit.predict(saved(data[at : at + 1])), expected.fittedvalues[at])
+
+
+def test_a_whole_number_that_the_file_spells_otherwise_is_not_just_unequal(saved):
+    with pytest.raises(gk.FormulaError, match=r"column 'code' has 1\.0 in the file"):
+        gk.glm('y ~ I(code == "1")', saved(table(["1.0", "2.0"])))
+
+
+def test_a_series_beside_a_file_goes_by_position(saved):
+    data = table([1, 2, 3]).assign(w=np.arange(1.0, 13)).sample(frac=1, random_state=0)
+    fit = gk.glm("y ~ 1", saved(data), offset=data.w)
+    assert_allclose(fit.fittedvalues, data.w + (data.y - data.w).mean())

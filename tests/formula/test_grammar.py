@@ -1,6 +1,7 @@
 """What R has no say in: Python's spellings, names, scoring, limits and the wording of errors."""
 
 import ast
+import cProfile
 import warnings
 from pathlib import Path
 
@@ -12,6 +13,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import glmkit as gk
+from glmkit.model.frame import model_frame
+from glmkit.model.options import Options
 
 rng = np.random.default_rng(2)
 DATA = pd.DataFrame(
@@ -198,3 +201,47 @@ def test_only_one_module_uses_what_patsy_does_not_export():
                 assert not node.module.startswith("patsy"), path
             elif isinstance(node, ast.Attribute) and getattr(node.value, "id", "") == "patsy":
                 assert node.attr in patsy.__all__, path
+
+
+@pytest.mark.parametrize(
+    ("term", "advice"),
+    [
+        ("max(x, 2)", r"Write pmax\(\)"),
+        ("min(2, x)", r"Write pmin\(\)"),
+        ("sum(x)", r"I\(a \+ b\)"),
+        ("as.numeric(factor(g))", r"factor\(g\) has labels that are not numbers"),
+        ("as.integer(cut(x, 3))", "labels=FALSE"),
+        ("year(k)", "column 'k' holds numbers.*Excel"),
+        ("I(date > k)", "column 'k' holds numbers.*Excel"),
+        ("I('1' == k)", "column 'k' holds numbers.*Leave out the quotes"),
+        ("I(g %in% 1:2)", "column 'g' holds labels.*such as 'a'"),
+        ("I(labelled == 1)", "column 'labelled' holds labels.*labels replace the codes"),
+        ("I(g == c('a', 'b'))", "column 'g' is compared with a list. Write x %in%"),
+        ("I(k != 1:2)", "column 'k' is compared with a list"),
+    ],
+)
+def test_a_term_of_the_wrong_kind_is_told_its_fix(term, advice):
+    with pytest.raises(gk.FormulaError, match=advice):
+        gk.glm(f"y ~ {term}", DATA.assign(labelled=DATA.g.astype("category")))
+
+
+@pytest.mark.parametrize("side", ["~ k", "~ x + log(k)", "~ x:k"])
+@pytest.mark.parametrize("option", ["dispersion", "zero_inflation", "hurdle"])
+def test_the_response_cannot_explain_another_part(option, side):
+    with pytest.raises(gk.FormulaError, match="the response 'k' cannot explain"):
+        gk.glm("k ~ x", DATA, "negative_binomial", **{option: side})
+
+
+def calls_to_design(count):
+    """How many Python and C functions are called from a formula's text to its matrix."""
+    data = pd.DataFrame(rng.normal(size=(4, count + 1))).add_prefix("v")
+    formula = "v0 ~ " + " + ".join(data.columns[1:])
+    options = Options("gaussian")
+    with cProfile.Profile() as profile:
+        frame = model_frame(formula, data, options.likelihood(), options)
+        assert frame.rows.sum(lambda rows: len(rows.y)) == 4
+    return sum(entry.callcount for entry in profile.getstats())
+
+
+def test_work_grows_linearly_with_the_terms():
+    assert calls_to_design(2400) < 4.2 * calls_to_design(600)

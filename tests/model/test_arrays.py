@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 import patsy
+import polars as pl
+import pyarrow as pa
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
@@ -52,3 +54,45 @@ def test_arrays_of_the_wrong_shape_are_named(mixed):
         gk.glm_fit(mixed[["x", "amount"]], mixed.amount)
     with pytest.raises(gk.DataError, match=r"1 columns.*fitted to 2"):
         gk.glm_fit(x, mixed.amount).predict(x[0])
+
+
+@pytest.mark.parametrize(
+    "form", [np.asarray, pl.from_pandas, pa.table, lambda x: x.to_dict("list")]
+)
+def test_a_series_beside_data_with_no_index_goes_by_position(mixed, form):
+    rows = mixed.sample(frac=1, random_state=0)
+    x, y = form(rows[["x", "z"]].reset_index(drop=True)), rows["count"]
+    matrix = sm.add_constant(rows[["x", "z"]])
+    theirs = sm.GLM(y, matrix, sm.families.Poisson(), exposure=rows.k).fit(tol=1e-13)
+    for response in (y, y.to_numpy()):
+        fit = gk.glm_fit(x, response, "poisson", exposure=rows.k)
+        assert_allclose(fit.params, theirs.params, rtol=1e-7)
+        assert_allclose(fit.predict(x, exposure=rows.k), theirs.fittedvalues, rtol=1e-7)
+    with pytest.raises(gk.DataError, match=r"exposure has shape \(480,\)"):
+        fit.predict(x, exposure=pd.Series(np.ones(480)))
+
+
+def test_a_longer_series_is_not_cut_to_fit(mixed):
+    x = mixed[["x", "z"]].to_numpy()
+    for short in (x[:200], x.T, pd.DataFrame(x[:200])):
+        with pytest.raises(gk.DataError, match=f"y has 240 rows, but X has {len(short)}"):
+            gk.glm_fit(short, mixed.amount)
+
+
+def test_arrays_keep_their_columns_through_a_change_of_formula(mixed, tmp_path):
+    x = mixed[["x", "z", "k"]].to_numpy()
+    expected = sm.OLS(mixed.amount, sm.add_constant(x[:, 1:])).fit().fittedvalues
+    fit = gk.glm_fit(x, mixed.amount)
+    for smaller in (fit.refit(". ~ . - x1"), fit.refit(". ~ x3 + x2").refit(cov="HC1")):
+        smaller.save(tmp_path / "model.json")
+        for model in (smaller, gk.load(tmp_path / "model.json")):
+            assert_allclose([model.predict(x), model.predict(x[:, 1:])], [expected] * 2)
+
+
+def test_a_second_intercept_is_advised_against(mixed):
+    matrix = gk.glm("amount ~ x", mixed).model_matrix()
+    with pytest.raises(gk.DataError, match="intercept=False"):
+        gk.glm_fit(matrix, mixed.amount)
+    with pytest.warns(gk.AliasingWarning) as caught:
+        gk.glm_fit(matrix.to_numpy(), mixed.amount)
+    assert "intercept=False" in str(caught[0].message)
