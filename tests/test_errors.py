@@ -22,6 +22,7 @@ def glm(**options):
 
 # Each kind of word, and the public calls that take it.
 CALLS = {
+    "penalty": [lambda word: glm(penalty=word)],
     "option": [
         lambda word: glm(**{word: None}),
         lambda word: FIT.predict(DATA, **{word: None}),
