@@ -26,6 +26,13 @@ __all__ = [
 class Link(ABC):
     """g(μ) = linear predictor. A subclass needs only `__call__` and `inverse`.
 
+    Attributes
+    ----------
+    name : str
+        What tables and messages call it. By default it is the name of the class.
+    mean_range : (float, float)
+        The open interval of means that the link allows.
+
     Examples
     --------
     >>> class CubeRoot(Link):
@@ -46,10 +53,12 @@ class Link(ABC):
         cls.name = vars(cls).get("name", cls.__name__)
 
     @abstractmethod
-    def __call__(self, mu: Array) -> Array: ...
+    def __call__(self, mu: Array) -> Array:
+        """The linear predictor that gives this mean."""
 
     @abstractmethod
-    def inverse(self, linear: Array) -> Array: ...
+    def inverse(self, linear: Array) -> Array:
+        """The mean that this linear predictor gives."""
 
     def slope(self, linear: Array) -> Array:
         """μ′, the derivative of the mean in the linear predictor."""

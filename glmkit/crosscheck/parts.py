@@ -5,6 +5,7 @@ No derivative of ours is used: each row's are differences of its log density.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import product
 from typing import Any
 
@@ -30,14 +31,18 @@ from glmkit.crosscheck.reference import (
 )
 from glmkit.families.base import ExponentialFamily
 from glmkit.families.support import ResponseKind
+from glmkit.likelihoods.base import Likelihood
 from glmkit.likelihoods.dispersion import DISPERSION
+from glmkit.likelihoods.hurdle import Hurdle
 from glmkit.likelihoods.tweedie import POWER
 from glmkit.likelihoods.zeros import ZERO
-from glmkit.linalg.rows import MAIN
+from glmkit.linalg.rows import MAIN, Rows
 from glmkit.links import Cauchit, CLogLog, Link, Logit, Probit
-from glmkit.model.options import Options
 
-_DIFFERENCE = 3e-4
+# The width of a difference. It is narrower where the predictor may be close to an edge.
+_DIFFERENCE = 1.5e-3
+_NARROW_DIFFERENCE = 1.5e-4
+_SAME_LIKELIHOOD = 1e-9
 # A Newton step of this many standard errors is the end.
 _SETTLED = 1e-5
 _LATENT: dict[type, Any] = {
@@ -57,6 +62,7 @@ class Predictor:
     #: A value of the linear predictor to start from.
     start: Array
     has_units: bool = False
+    width: float = _DIFFERENCE
 
 
 class _RowLikelihood(GenericLikelihoodModel):  # type: ignore[misc]
@@ -81,7 +87,7 @@ class _RowLikelihood(GenericLikelihoodModel):  # type: ignore[misc]
         )
         linear = [unit * (basis @ own) + p.offset for basis, own, p, unit in parts]
         for a, sign in moves:
-            linear[a] = linear[a] + sign * _DIFFERENCE * self.units[a]
+            linear[a] = linear[a] + sign * self.predictors[a].width * self.units[a]
         return self.log_density(linear)
 
     def loglike(self, params: Array) -> float:
@@ -92,7 +98,7 @@ class _RowLikelihood(GenericLikelihoodModel):  # type: ignore[misc]
             near, far = (
                 self.loglikeobs(params, (a, k)) - self.loglikeobs(params, (a, -k)) for k in (1, 2)
             )
-            return np.asarray((8 * near - far) / (12 * _DIFFERENCE))
+            return np.asarray((8 * near - far) / (12 * self.predictors[a].width))
 
         return np.hstack([basis * slope(a)[:, None] for a, basis in enumerate(self.bases)])
 
@@ -100,15 +106,20 @@ class _RowLikelihood(GenericLikelihoodModel):  # type: ignore[misc]
         return np.asarray(self.frequencies @ self.score_obs(params))
 
     def hessian(self, params: Array) -> Array:
+        @cache
         def block(a: int, b: int) -> Array:
-            corners = product((1, -1), repeat=2)
-            bend = sum(s * t * self.loglikeobs(params, (a, s), (b, t)) for s, t in corners)
+            if a > b:
+                return block(b, a).T
+            corners = list(product((1, -1), repeat=2))
+            near, far = (
+                sum(s * t * self.loglikeobs(params, (a, k * s), (b, k * t)) for s, t in corners)
+                for k in (1, 2)
+            )
+            bend = (16 * near - far) / (48 * self.predictors[a].width * self.predictors[b].width)
             return np.asarray(self.bases[a].T * (self.frequencies * bend) @ self.bases[b])
 
         places = range(len(self.bases))
-        return np.asarray(
-            np.block([[block(a, b) for b in places] for a in places]) / (4 * _DIFFERENCE**2)
-        )
+        return np.block([[block(a, b) for b in places] for a in places])
 
     def to_design(self) -> Array:
         return np.asarray(
@@ -134,7 +145,9 @@ def maximised(
     quiet = {"disp": False, "skip_hessian": True}
     params = model.fit(model.first(), "minimize", 500, min_method="trust-exact", **quiet).params
     polished = model.fit(params, "newton", 8, **quiet).params
-    params = polished if model.loglike(polished) >= model.loglike(params) - 1e-9 else params
+    params = (
+        polished if model.loglike(polished) >= model.loglike(params) - _SAME_LIKELIHOOD else params
+    )
     change = model.to_design() if recode is None else recode @ model.to_design()
     information = -model.hessian(params)
     covariance = np.linalg.inv(information)
@@ -185,17 +198,17 @@ def _family_density(family: ExponentialFamily, link: Link, rows: RawRows) -> Log
     return of_glm
 
 
-def _with_zeros(option: str, family: ExponentialFamily, link: Link, rows: RawRows) -> LogDensity:
+def _with_zeros(likelihood: Likelihood, rows: RawRows) -> LogDensity:
     """As `_family_density`, with the logit of a zero last."""
+    family, link, weights = likelihood.family, likelihood.link, rows.weights
     y, is_count = rows.y, family.response_kind is ResponseKind.COUNT
     amounts = None if is_count else _family_density(family, link, rows)
-    weights = 1.0 if family.estimates_dispersion else rows.weights
 
     def log_density(linear: Sequence[Array]) -> Array:
         zero, mu = special.expit(linear[-1]), their_link(link).inverse(linear[0])
         theta = np.exp(linear[1]) if len(linear) > 2 else family.shape_value
         shape = () if theta is None else (1 / theta, 2)
-        if option != "hurdle":
+        if not isinstance(likelihood, Hurdle):
             inflated = discrete.zinegbin if shape else discrete.zipoisson
             return np.asarray(weights * inflated.logpmf(y, mu, *shape, zero))
         truncated = discrete.truncatednegbin if shape else discrete.truncatedpoisson
@@ -228,28 +241,28 @@ def _first_values(
     }
 
 
-def parts_reference(rows: RawRows, options: Options) -> Reference:
-    """A mean, with whichever of a dispersion, a shape and a zero part the options ask for."""
-    likelihood, ones = options.likelihood(), np.ones(len(rows.y))
+def parts_reference(rows: RawRows, likelihood: Likelihood, kind: str) -> Reference:
+    """A mean, with any of a dispersion, a shape and a zero part. `kind` is the covariance."""
     family, link, parts = likelihood.family, likelihood.link, likelihood.predictors
-    first = _first_values(family, link, rows, (rows.y > 0) | (options.hurdle is None))
+    first = _first_values(family, link, rows, likelihood.informative(MAIN, Rows({}, rows.y)) > 0)
+    ones = np.ones(len(rows.y))
     predictors = [
         Predictor(
             rows.matrices.get(part, ones[:, None]),
             rows.offsets.get(part, 0 * ones),
             first[part] * ones,
             has_units=part == MAIN and not link.unitless,
+            width=_NARROW_DIFFERENCE if part == MAIN and likelihood.is_bounded else _DIFFERENCE,
         )
         for part in parts
     ]
-    if options.zeros is None:
-        log_density = _family_density(family, link, rows)
-    else:
-        log_density = _with_zeros(options.zeros, family, link, rows)
+    log_density = (
+        _with_zeros(likelihood, rows) if ZERO in parts else _family_density(family, link, rows)
+    )
     shown = np.repeat(
         [part in rows.matrices for part in parts], [p.matrix.shape[1] for p in predictors]
     )
-    reference, estimates = maximised(log_density, predictors, rows, shown, options.covariance)
+    reference, estimates = maximised(log_density, predictors, rows, shown, kind)
     if family.shape_name and not shown.all():
         last = estimates[~shown][-1]
         reference.statistics[family.shape_name] = float(
@@ -267,17 +280,25 @@ def ordinal_reference(rows: RawRows, link: Link, kind: str) -> Reference:
     shares = np.cumsum(rows.frequencies @ rows.y)[:-1] / rows.frequencies.sum()
     centres = rows.matrices[MAIN].mean(axis=0)  # or a far-off column would mimic the thresholds
     predictors = [Predictor(rows.matrices[MAIN] - centres, rows.offsets[MAIN], np.zeros(count))]
-    for start in model.distr.ppf(shares):
-        predictors.append(Predictor(np.ones((count, 1)), np.zeros(count), np.full(count, start)))
+    # A row lies between an even threshold and an odd one, so two predictors serve for them all.
+    starts, places = model.distr.ppf(shares), np.arange(len(shares))
+    borders = 1.0 * ((code[:, None] == places) | (code[:, None] == places + 1))
+    width = _DIFFERENCE * np.diff(starts).min(initial=1.0)
+    for own in (places[::2], places[1::2]):
+        matrix = borders[:, own]
+        predictors.append(Predictor(matrix, np.zeros(count), matrix @ starts[own], width=width))
 
     def log_density(linear: Sequence[Array]) -> Array:
-        cuts = np.array([-np.inf, *(threshold[0] for threshold in linear[1:]), np.inf])
-        return np.asarray(
-            rows.weights * np.log(model.prob(cuts[code] - linear[0], cuts[code + 1] - linear[0]))
-        )
+        upper, lower = np.where(code % 2, [linear[2], linear[1]], linear[1:]) - linear[0]
+        upper[code == len(shares)], lower[code == 0] = np.inf, -np.inf
+        return np.asarray(rows.weights * np.log(model.prob(lower, upper)))
 
-    recode = np.eye(len(centres) + len(shares))
-    recode[len(centres) :, : len(centres)] = centres
-    return maximised(log_density, predictors, rows, np.ones(len(recode), dtype=bool), kind, recode)[
-        0
-    ]
+    order = np.eye(len(shares))[:, np.append(places[::2], places[1::2])]
+    recode = np.block(
+        [
+            [np.eye(len(centres)), np.zeros((len(centres), len(shares)))],
+            [np.tile(centres, (len(shares), 1)), order],
+        ]
+    )
+    shown = np.ones(len(recode), dtype=bool)
+    return maximised(log_density, predictors, rows, shown, kind, recode)[0]

@@ -37,6 +37,10 @@ _FAMILIES: dict[Any, str] = {
     families.NegativeBinomial: "NegativeBinomial",
 }
 _MOST_COPIES = 2_000_000
+# The last step of statsmodels' coefficients, and of a search for log φ or log θ.
+_SETTLED = 1e-11
+_SETTLED_LOG = 1e-8
+_SAME_LIKELIHOOD = 1e-7
 
 
 class NoSuchModel(Exception):
@@ -87,7 +91,7 @@ def glm_reference(
     rows: RawRows, family: ExponentialFamily, link: links.Link, kind: str
 ) -> Reference:
     """`kind` is the covariance."""
-    if family.needs_shape:
+    if family.needs_shape and isinstance(family, families.NegativeBinomial):
         return _negative_binomial(rows, link, kind)
     theirs, matrix = their_family(family, link), rows.matrices[MAIN]
     y, precision, frequencies = rows.y, rows.weights * rows.trials, rows.frequencies
@@ -99,7 +103,9 @@ def glm_reference(
         var_weights=precision,
         freq_weights=frequencies,
     )
-    result = model.fit(maxiter=300, tol_criterion="params", atol=1e-11, rtol=1e-10, scale=1.0)
+    result = model.fit(
+        maxiter=300, tol_criterion="params", atol=_SETTLED, rtol=10 * _SETTLED, scale=1.0
+    )
     mu, errors = result.mu, result.bse
     statistics = {"deviance": float(result.deviance)}
     if family.estimates_dispersion:
@@ -109,7 +115,7 @@ def glm_reference(
         best = minimize_scalar(
             lambda log: -theirs.loglike(y, mu, precision, frequencies, np.exp(log)),
             bounds=(start - 3, start + 3),
-            options={"xatol": 1e-7},
+            options={"xatol": _SETTLED_LOG},
         )
         statistics["log-likelihood"] = -float(best.fun)
     elif family.has_density:
@@ -135,11 +141,16 @@ def _negative_binomial(rows: RawRows, link: links.Link, kind: str) -> Reference:
         return glm_reference(rows, families.NegativeBinomial(float(np.exp(log_theta))), link, kind)
 
     best = minimize_scalar(
-        lambda log: -at(log).statistics["log-likelihood"], bounds=(-8, 13), options={"xatol": 1e-8}
+        lambda log: -at(log).statistics["log-likelihood"],
+        bounds=(-8, 13),
+        options={"xatol": _SETTLED_LOG},
     )
     found, theta = at(best.x, kind), float(np.exp(best.x))
     poisson = glm_reference(rows, families.Poisson(), link, kind)
-    if poisson.statistics["log-likelihood"] >= found.statistics["log-likelihood"] - 1e-7:
+    if (
+        poisson.statistics["log-likelihood"]
+        >= found.statistics["log-likelihood"] - _SAME_LIKELIHOOD
+    ):
         found, theta = poisson, np.inf
     return replace(found, statistics={**found.statistics, "theta": theta})
 
@@ -168,7 +179,7 @@ def multinomial_reference(rows: RawRows, kind: str) -> Reference:
     sizes = rows.weights * rows.trials
     row, label = np.divmod(copies(rows.y * (sizes * rows.frequencies)[:, None]), rows.y.shape[1])
     model = MNLogit(label, rows.matrices[MAIN][row])
-    result = model.fit(method="newton", maxiter=200, tol=1e-11, disp=False)
+    result = model.fit(method="newton", maxiter=200, tol=_SETTLED, disp=False)
     params = result.params.T.ravel()
     # Its likelihood is of single trials, so it lacks what the saturated model of counts has.
     statistics = {"deviance": 2 * float(np.log(rows.y[row, label]).sum() - result.llf)}
@@ -188,7 +199,7 @@ def median_reference(rows: RawRows) -> Reference:
     """By iteratively reweighted least squares, so only to about three digits."""
     from statsmodels.regression.quantile_regression import QuantReg
 
-    result = QuantReg(rows.y, rows.matrices[MAIN]).fit(q=0.5, max_iter=5000, p_tol=1e-10)
+    result = QuantReg(rows.y, rows.matrices[MAIN]).fit(q=0.5, max_iter=5000, p_tol=10 * _SETTLED)
     return Reference(
         result.params, result.bse, {"mean_absolute_error": float(np.abs(result.resid).mean())}
     )

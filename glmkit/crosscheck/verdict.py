@@ -20,7 +20,7 @@ from glmkit.crosscheck.reference import (
     multinomial_reference,
 )
 from glmkit.errors import GlmkitError, joined
-from glmkit.families import Beta, Multinomial, Ordinal, as_family
+from glmkit.families import Beta, Multinomial, Ordinal
 from glmkit.inference.sandwich import with_covariance
 from glmkit.likelihoods.tweedie import POWER
 from glmkit.linalg.blocks import Extent
@@ -35,6 +35,8 @@ _MEDIAN_TOLERANCE = 1e-3
 _PENALIZED_TOLERANCE = 1e-4
 _ROUNDING = 1e-10
 _LOSS_ROUNDING = 1e-13
+# Relative and absolute.
+_SAME_LOSS = (1e-9, 1e-7)
 # statsmodels holds the design in full and takes an SVD in each iteration.
 _MOST_ROWS = 100_000
 _MOST_CELLS = 4_000_000
@@ -142,13 +144,13 @@ def _their_fit(fit: FitState, rows: RawRows) -> Reference:
         return median_reference(rows)
     if fit.path is not None:
         return penalized_reference(fit, rows)
-    family, link = as_family(fit.options.family), fit.model.link
+    family, link = fit.model.likelihood.family, fit.model.link
     if type(family) is Multinomial:
         return multinomial_reference(rows, fit.covariance)
     if type(family) is Ordinal:
         return ordinal_reference(rows, link, fit.covariance)
     if fit.model.has_parts or type(family) is Beta or POWER in fit.model.constants:
-        return parts_reference(rows, fit.options)
+        return parts_reference(rows, fit.model.likelihood, fit.covariance)
     return glm_reference(rows, family, link, fit.covariance)
 
 
@@ -219,8 +221,16 @@ def _judge(fit: FitState, theirs: Reference, remarks: list[str]) -> Crosscheck:
     tolerance = TOLERANCE if model.has_likelihood else _MEDIAN_TOLERANCE
     tolerance = tolerance if fit.path is None else _PENALIZED_TOLERANCE
     frame = _side_by_side(fit, theirs, tolerance)
-    table = noted(frame, warnings=map(str, fit.findings))
     remarks = [*remarks, *theirs.remarks]
+    is_finite = np.isfinite(frame["glmkit"])
+    at_limit = _only_other_parts_are_infinite(fit) and frame["agrees"][is_finite].all()
+    if at_limit:
+        frame["agrees"] = True
+        remarks.append(
+            "A part is at its limit, where statsmodels shows how far it got. The likelihoods are "
+            "equal, so both describe the same model."
+        )
+    table = noted(frame, warnings=map(str, fit.findings))
     if fit.is_robust and theirs.robust_errors is None:
         remarks.append(
             "It has no such robust errors here, so only the model-based ones are compared."
@@ -235,7 +245,7 @@ def _judge(fit: FitState, theirs: Reference, remarks: list[str]) -> Crosscheck:
         digits = f"{-np.log10(tolerance):.0f} digits"
         agreement = (
             f"statsmodels, from the raw rows and its own start, agrees to {digits} on every "
-            "quantity."
+            f"{'finite ' if at_limit else ''}quantity."
         )
         return Crosscheck("agrees", " ".join([agreement, *remarks]), table)
     if not np.isfinite(theirs.params).all():
@@ -259,9 +269,16 @@ def _judge(fit: FitState, theirs: Reference, remarks: list[str]) -> Crosscheck:
             "The data is separated: where an estimate is infinite, statsmodels shows where it "
             "stopped."
         )
-        if frame["agrees"][np.isfinite(frame["glmkit"])].all():
+        if frame["agrees"][is_finite].all():
             message.append("All finite quantities agree.")
     return Crosscheck("differs", " ".join([*message, *remarks]), table)
+
+
+def _only_other_parts_are_infinite(fit: FitState) -> bool:
+    model = fit.model
+    if model.direction is None or not model.has_parts:
+        return False
+    return not model.direction[model.stack.design.span(MAIN)].any()
 
 
 def _judge_penalized(
@@ -311,7 +328,7 @@ def _who_is_lower(frame: pd.DataFrame) -> str:
         for side in ("glmkit", "statsmodels")
     )
     name = "deviance (as −2·log-likelihood)" if name == "log-likelihood" else name
-    if np.isclose(ours, theirs, rtol=1e-9, atol=1e-7):
+    if np.isclose(ours, theirs, *_SAME_LOSS):
         return f"Neither has the lower {name}: both reach {ours:.9g}."
     winner = "statsmodels" if theirs < ours else "glmkit"
     return f"{winner} has the lower {name}: glmkit {ours:.9g}, statsmodels {theirs:.9g}."

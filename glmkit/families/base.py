@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import ClassVar
 
 import numpy as np
@@ -11,19 +11,23 @@ from glmkit._util.arrays import Array, quiet, same_attributes
 from glmkit._util.calculus import derivative
 from glmkit.errors import GlmkitError
 from glmkit.families.support import ResponseKind, Violation
-from glmkit.links import Link
+from glmkit.links import Link, as_link
 
 _EXPONENT = ("T", "eta", "a")
 _PIECES = ("b", "log_b", *_EXPONENT)
+#: What a subclass may restate, so long as it agrees with the pieces.
+DERIVED = ("mean", "variance", "unit_deviance")
 #: Each closed form, and the pieces that it stands in for.
 _CLOSED_FORMS = {
     "b": ("log_b",),
     "log_b": ("b",),
-    **dict.fromkeys(["mean", "variance", "unit_deviance", "modelled", "_peak"], _EXPONENT),
-    **dict.fromkeys(["canonical_link", "canonical_scale"], _EXPONENT),
+    **dict.fromkeys([*DERIVED, "modelled", "_peak"], _EXPONENT),
+    **dict.fromkeys(["canonical_link", "canonical_scale"], ("eta",)),
     **dict.fromkeys(["root_variance", "variance_growth"], _EXPONENT),
     **dict.fromkeys(["saturated_log_density", "cdf", "sample"], _PIECES),
 }
+# A step off the edge of the support, as a share of T.
+_NUDGE = 1e-13
 
 
 class ExponentialFamily(ABC):
@@ -72,17 +76,24 @@ class ExponentialFamily(ABC):
     shape_name: ClassVar[str | None] = None
     #: Whether all the mathematics is glmkit's own, so that hand-derived formulas hold.
     is_standard: ClassVar[bool] = True
+    #: The pieces and closed forms that the user wrote.
+    overrides: ClassVar[frozenset[str]] = frozenset()
 
     def __init_subclass__(cls) -> None:
         cls.name = vars(cls).get("name", cls.__name__)
         cls.title = vars(cls).get("title", cls.__name__)
+        for name in ("default_link", "canonical_link"):
+            if isinstance(link := getattr(cls, name), str | type):
+                setattr(cls, name, as_link(link))
         owner = {name: _owner(cls, name) for name in (*_PIECES, *_CLOSED_FORMS)}
-        users = {name for name, kind in owner.items() if not kind.__module__.startswith("glmkit.f")}
+        users = {name for name, kind in owner.items() if not is_built_in(kind)}
         for name, pieces in _CLOSED_FORMS.items():
             depth = cls.__mro__.index(owner[name])
             if any(cls.__mro__.index(owner[piece]) < depth for piece in users & set(pieces)):
                 setattr(cls, name, vars(ExponentialFamily)[name])
-        cls.is_standard = not users - {"cdf", "sample"}
+        cls.is_standard = not users - {"cdf", "sample", *DERIVED}
+        defaults = vars(ExponentialFamily)
+        cls.overrides = frozenset(n for n in users if getattr(cls, n) is not defaults[n])
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"
@@ -91,13 +102,19 @@ class ExponentialFamily(ABC):
 
     def b(self, y: Array, dispersion: float | Array = 1.0) -> Array:
         """The base measure."""
-        return np.exp(self.log_b(y, dispersion))
+        return np.exp(self._written("log_b")(y, dispersion))
 
     def log_b(self, y: Array, dispersion: float | Array = 1.0) -> Array:
         """The logarithm of the base measure. Define either this or `b`."""
-        if type(self).b is ExponentialFamily.b:
-            raise GlmkitError(f"{self.title} must define b(y) or log_b(y).")
-        return np.log(self.b(y, dispersion) if self.estimates_dispersion else self.b(y))
+        b = self._written("b")
+        return np.log(b(y, dispersion) if self.estimates_dispersion else b(y))
+
+    def _written(self, name: str) -> Callable[..., Array]:
+        """The nearest `b` or `log_b` that does not just call the other, as super() may need."""
+        for kind in type(self).__mro__:
+            if vars(kind).get(name) not in (None, vars(ExponentialFamily)[name]):
+                return vars(kind)[name].__get__(self)  # type: ignore[no-any-return]
+        raise GlmkitError(f"{self.title} must define b(y) or log_b(y).")
 
     @abstractmethod
     def T(self, y: Array) -> Array:
@@ -164,7 +181,7 @@ class ExponentialFamily(ABC):
     def _peak(self, t: Array) -> Array:
         """The largest value of η·t − a(η). On the edge of the support it is a limit."""
         peak = np.full(np.shape(t), np.nan)
-        for nudge in (0.0, 1e-13, -1e-13):
+        for nudge in (0.0, _NUDGE, -_NUDGE):
             eta = self.eta(t + nudge * np.maximum(np.abs(t), 1))
             peak = np.where(np.isfinite(peak), peak, eta * t - self.a(eta))
         return peak
@@ -227,6 +244,11 @@ class ExponentialFamily(ABC):
         return value
 
 
+def is_built_in(kind: type) -> bool:
+    """Whether glmkit wrote this class."""
+    return kind.__module__.startswith("glmkit.families")
+
+
 def _owner(kind: type, name: str) -> type:
     return next(base for base in kind.__mro__ if name in vars(base))
 
@@ -251,7 +273,16 @@ class CanonicalLink(Link):
         return self.family.eta(mu)
 
     def inverse(self, linear: Array) -> Array:
-        return self.family.mean(linear)
+        mean = self.family.mean(linear)
+        if not np.isinf(linear).any():
+            return mean
+        # No derivative can be taken at a limit. There the mean is where η is infinite.
+        low, high = self.mean_range
+        ends = np.array([0.0, 1.0])
+        with np.errstate(all="ignore"):
+            etas = self(ends)
+        low, high = ends[etas == -np.inf].max(initial=low), ends[etas == np.inf].min(initial=high)
+        return np.where(np.isinf(linear), np.where(linear < 0, low, high), mean)
 
     def slope(self, linear: Array) -> Array:
         return self.family.variance(linear)

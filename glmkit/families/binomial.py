@@ -5,7 +5,7 @@ from scipy import special
 
 from glmkit._util.arrays import Array, quiet, times
 from glmkit.families.base import ExponentialFamily
-from glmkit.families.support import ResponseKind, Violation, fractional
+from glmkit.families.support import WHOLE, ResponseKind, Violation, fractional
 from glmkit.links import Logit
 
 
@@ -44,7 +44,7 @@ class Binomial(ExponentialFamily):
 
     def cdf(self, y: Array, mu: Array, dispersion: float | Array = 1.0) -> Array:
         trials = np.rint(1 / dispersion)
-        successes = np.floor(y * trials + 1e-7)
+        successes = np.floor(y * trials + WHOLE)
         inside = special.betainc(trials - successes, successes + 1, 1 - mu)
         return np.where(successes < 0, 0.0, np.where(successes >= trials, 1.0, inside))
 

@@ -8,6 +8,8 @@ from glmkit.families.base import ExponentialFamily
 from glmkit.families.support import Violation
 from glmkit.links import Identity
 
+_LARGEST = 1e150
+
 
 class Gaussian(ExponentialFamily):
     """Any real number, with constant variance φ."""
@@ -53,4 +55,6 @@ class Gaussian(ExponentialFamily):
         return np.zeros_like(mu)
 
     def violations(self, y: Array, trials: Array | None) -> Iterator[Violation]:
-        yield Violation(np.abs(y) > 1e150, "its square is too large to hold", "rescale the column")
+        yield Violation(
+            np.abs(y) > _LARGEST, "its square is too large to hold", "rescale the column"
+        )

@@ -9,6 +9,9 @@ from glmkit.families.power import PowerVariance
 from glmkit.families.support import ResponseKind, Violation, count_violations
 from glmkit.links import Log
 
+# Where y/μ − 1 is below this, it has lost the digits of y/μ.
+_FAR_BELOW = -0.999
+
 
 class Poisson(PowerVariance):
     """Counts: p(y) = exp(y·log λ − λ) / y!."""
@@ -36,7 +39,7 @@ class Poisson(PowerVariance):
         residual = y - mu
         growth = np.where(y > 0, residual / mu, 0.0)
         logs = np.log1p(growth)
-        if (far := growth < -0.999).any():
+        if (far := growth < _FAR_BELOW).any():
             logs = np.where(far, np.log(y / mu), logs)
         return np.asarray(2 * (y * logs - residual))
 

@@ -11,6 +11,8 @@ INSIDE = (
     "move the shares inside with (y·(n − 1) + 1/k)/n for n rows and k classes, "
     'or use family="quasibinomial", which allows 0 and 1'
 )
+# A Newton step of this share of η is the last.
+_SETTLED = 1e-8
 
 
 class Simplex(ExponentialFamily):
@@ -57,7 +59,7 @@ class Simplex(ExponentialFamily):
             level = (pull * give).sum(axis=-1, keepdims=True) / give.sum(axis=-1, keepdims=True)
             change = (pull - level) * give / eta
             eta = eta * (1 + change / np.maximum(1, -2 * change.min(axis=-1, keepdims=True)))
-            if np.abs(change).max(initial=0) < 1e-8:
+            if np.abs(change).max(initial=0) < _SETTLED:
                 break
         return self._exponent(t, eta)
 

@@ -8,6 +8,9 @@ import numpy as np
 
 from glmkit._util.arrays import Array
 
+#: A product this near a whole number is that number.
+WHOLE = 1e-7
+
 
 class ResponseKind(Enum):
     """Names the class in `glmkit.model` that learns, checks and words such a response."""
@@ -38,7 +41,7 @@ def fractional(values: Array) -> Array:
     """Where values are not whole numbers, allowing for the rounding of a product."""
     if np.array_equal(whole := np.rint(values), values):
         return np.zeros(values.shape, dtype=bool)
-    return np.asarray(np.abs(values - whole) > 1e-7 * np.maximum(np.abs(values), 1))
+    return np.asarray(np.abs(values - whole) > WHOLE * np.maximum(np.abs(values), 1))
 
 
 def count_violations(y: Array, title: str, whole: bool = True) -> Iterator[Violation]:

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse, special
 
 from glmkit.errors import joined
+from glmkit.likelihoods.ordinal import FisherOrdinal
 from glmkit.linalg.cholesky import Cholesky
 from glmkit.linalg.rows import MAIN
 from glmkit.links import Logit
@@ -53,7 +54,9 @@ def _score_tests(fit: FitState) -> dict[str, float]:
     fitted = np.append(np.arange(basis.rank), [span.start for span in stack.spans[1:]])
     coef = np.zeros(stack.size)
     coef[fitted] = solution.coef
-    at_fit = replace(solution.objective, rows=rows, stack=stack).evaluate(coef, "expected")
+    fisher = FisherOrdinal(model.link, model.family, count + 1)
+    objective = replace(solution.objective, rows=rows, stack=stack, likelihood=fisher)
+    at_fit = objective.evaluate(coef, "expected")
     if at_fit is None or at_fit.information is None:
         return {}
     # The first threshold's slopes are the main part's. One step frees all the others at once, so
@@ -66,7 +69,8 @@ def _score_tests(fit: FitState) -> dict[str, float]:
     tests, design = {}, model.spec.design
     for term in design.ordered_terms:
         own = np.flatnonzero(np.isin(wide.own_columns, design.layout.spans[term]))
-        if len(at := np.searchsorted(free, np.add.outer(starts, own).ravel())):
-            statistic = step[at] @ np.linalg.solve(covariance[np.ix_(at, at)], step[at])
+        at = np.searchsorted(free, np.add.outer(starts, own).ravel())
+        if len(at) and (spread := Cholesky.of(covariance[np.ix_(at, at)])) is not None:
+            statistic = step[at] @ spread.solve(step[at])
             tests[":".join(term)] = float(special.chdtrc(len(at), statistic))
     return tests

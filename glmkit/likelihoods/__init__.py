@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from glmkit import families
 from glmkit.errors import GlmkitError, joined
 from glmkit.families.base import ExponentialFamily
-from glmkit.families.support import ResponseKind
+from glmkit.families.consistency import require_consistent
 from glmkit.likelihoods.base import Likelihood
 from glmkit.likelihoods.discrete import BinomialGLM, PoissonGLM
 from glmkit.likelihoods.dispersion import DoubleGamma, DoubleGLM
@@ -21,8 +21,8 @@ from glmkit.likelihoods.shares import (
     DirichletWithPrecision,
 )
 from glmkit.likelihoods.softmax import MultinomialLikelihood
-from glmkit.likelihoods.truncated import Truncated
 from glmkit.likelihoods.tweedie import TweedieLikelihood
+from glmkit.likelihoods.zeros import WithZeros
 from glmkit.links import Link, Softmax
 
 Registry = Mapping[type[ExponentialFamily], type[Likelihood]]
@@ -46,24 +46,25 @@ _WITH_DISPERSION: Registry = {
     families.Dirichlet: DirichletWithPrecision,
     families.Tweedie: TweedieLikelihood,
 }
-#: The families that each option for zeros can wrap.
-_WITH_ZEROS = {
-    "zero_inflation": (families.Poisson, families.NegativeBinomial),
-    "hurdle": (
-        *(families.Poisson, families.NegativeBinomial),
-        *(families.Gamma, families.InverseGaussian, families.Beta),
-    ),
-}
+_ZERO_OPTIONS: Mapping[str, type[WithZeros]] = {"zero_inflation": ZeroInflated, "hurdle": Hurdle}
 
 
 def likelihood_of(family: ExponentialFamily, link: Link, dispersion: bool = False) -> Likelihood:
     """`dispersion` asks for a linear predictor for it. A shape that is not given gets one too."""
+    require_consistent(family)
     if dispersion or family.needs_shape:
-        kind = _with_dispersion(family)
-    elif vector := _find(_VECTOR, family):
-        kind = _if_standard(vector, family, "has a vector T")
-    else:
-        kind = (family.is_standard and _find(_CLOSED_FORMS, family)) or GLM
+        return _linked(_with_dispersion(family), family, link)
+    return means_only(family, link)
+
+
+def means_only(family: ExponentialFamily, link: Link) -> Likelihood:
+    """With no predictor for a shape, whether or not the family knows its own."""
+    if vector := _find(_VECTOR, family):
+        return _linked(_if_standard(vector, family, "has a vector T"), family, link)
+    return _linked((family.is_standard and _find(_CLOSED_FORMS, family)) or GLM, family, link)
+
+
+def _linked(kind: type[Likelihood], family: ExponentialFamily, link: Link) -> Likelihood:
     if kind.by_class and link != Softmax():
         raise GlmkitError(f"The {family.title} family has only the softmax link. Omit link=.")
     if isinstance(link, Softmax) and not kind.by_class:
@@ -73,17 +74,12 @@ def likelihood_of(family: ExponentialFamily, link: Link, dispersion: bool = Fals
 
 def with_zeros(option: str, family: ExponentialFamily, link: Link, dispersion: bool) -> Likelihood:
     """`option` is "zero_inflation" or "hurdle". A free φ is then part of the likelihood."""
-    if not isinstance(family, _WITH_ZEROS[option]) or not (
-        family.has_density and family.is_standard
-    ):
-        names = joined(f'"{known.name}"' for known in _WITH_ZEROS[option])
-        other = " For amounts with exact zeros, use hurdle=." if option != "hurdle" else ""
-        raise GlmkitError(f"{option}= is for {names}, not the {family.title} family.{other}")
-    inner = likelihood_of(family, link, dispersion or family.estimates_dispersion)
-    if option != "hurdle":
-        return ZeroInflated(link, family, inner)
-    has_own_zeros = family.response_kind is ResponseKind.COUNT
-    return Hurdle(link, family, Truncated(link, family, inner) if has_own_zeros else inner)
+    kind = _ZERO_OPTIONS[option]
+    if not (isinstance(family, kind.suits) and family.has_density):
+        names = joined(f'"{known.name}"' for known in kind.suits)
+        raise GlmkitError(f"{option}= is for {names}, not the {family.title} family.{kind.if_not}")
+    _if_standard(kind, family, f"has {option}=")
+    return kind.of(likelihood_of(family, link, dispersion or family.estimates_dispersion))
 
 
 def _find(registry: Registry, family: ExponentialFamily) -> type[Likelihood] | None:
@@ -92,7 +88,7 @@ def _find(registry: Registry, family: ExponentialFamily) -> type[Likelihood] | N
 
 def _with_dispersion(family: ExponentialFamily) -> type[Likelihood]:
     kind = _find(_WITH_DISPERSION, family)
-    if family.shape_value is not None:
+    if family.shape_value is not None and not family.estimates_dispersion:
         raise GlmkitError(
             f"dispersion= estimates the {family.shape_name}, which {family!r} holds fixed. Give "
             "one or the other."
@@ -110,6 +106,7 @@ def _if_standard(kind: type[Likelihood], family: ExponentialFamily, why: str) ->
     if not family.is_standard:
         raise GlmkitError(
             f"{family.title} overrides a piece of its family and {why}, which rests on that "
-            "family's closed forms. A family of your own needs a single T(y) and a given shape."
+            "family's closed forms. A family of your own needs a single T(y), a given shape and "
+            "one formula."
         )
     return kind

@@ -44,8 +44,9 @@ class WithDispersion(Likelihood):
         return {DISPERSION: Quantity(name, f"the log of the {name}", f"ratio of {name}s", limits)}
 
     def margins(self, y: Array, change: Sequence[Array]) -> Array:
-        own = np.broadcast_to(change[-1], len(y))
-        return np.column_stack([super().margins(y, change[:-1]), own])
+        count = self.predictors.count(MAIN)
+        own = (np.broadcast_to(each, len(y)) for each in change[count:])
+        return np.column_stack([super().margins(y, change[:count]), *own])
 
     def open_ends(self, y: Array) -> tuple[Array, Array]:
         closed = np.zeros(len(y), dtype=bool)

@@ -6,7 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from glmkit._util.arrays import Array, times
-from glmkit.errors import DataError, GlmkitError
+from glmkit.errors import DataError
+from glmkit.families.consistency import require_consistent_pieces
 from glmkit.likelihoods.base import Information, Likelihood, RowDerivatives, Start
 from glmkit.likelihoods.distribution import FamilyDistribution
 from glmkit.linalg.rows import MAIN, Rows
@@ -76,7 +77,7 @@ class GLM(Likelihood):
         if size:
             self._check_scale(mean, size)
         if not self.family.is_standard:
-            self._check_pieces(mean)
+            require_consistent_pieces(self.family, mean)
         yield {MAIN: [float(self.link(mean))]}
 
     def _check_scale(self, mean: Array, size: float) -> None:
@@ -87,12 +88,4 @@ class GLM(Likelihood):
             raise DataError(
                 f"The response's values are about {size:.0e}, a size at which this model's "
                 "deviance or weights are beyond floating point. Rescale the column."
-            )
-
-    def _check_pieces(self, mu: Array) -> None:
-        back = self.family.mean(self.family.eta(mu))
-        if not np.allclose(back, mu, rtol=1e-6, atol=1e-9):
-            raise GlmkitError(
-                f"In {self.title}, eta() and a() do not agree: a′(eta(mu)) should be mu, but at "
-                f"mu = {mu.item():.6g} it is {back.item():.6g}. eta() takes the mean of T(y)."
             )

@@ -2,34 +2,44 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import special
 
+from glmkit import families
 from glmkit._util.arrays import Array
-from glmkit.errors import DataError
-from glmkit.families.support import Violation
+from glmkit.families.support import ResponseKind, Violation
 from glmkit.likelihoods.base import Information, Likelihood, RowDerivatives, Start
 from glmkit.likelihoods.means import Quantity
-from glmkit.likelihoods.zeros import ZERO, WithZeros, zero_logit
-from glmkit.linalg.rows import Rows
+from glmkit.likelihoods.truncated import Truncated
+from glmkit.likelihoods.zeros import ZERO, WithZeros, require_positives, zero_logit
+from glmkit.linalg.rows import Rows, scaled
 
 
 class Hurdle(WithZeros):
     """`inner` never gives a zero, and sees only the positive responses."""
 
-    zero = Quantity(
-        "chance of a zero", "the logit of a zero", "odds ratio", ("no zeros", "only zeros")
+    suits = (
+        *(families.Poisson, families.NegativeBinomial),
+        *(families.Gamma, families.InverseGaussian, families.Beta),
     )
+
+    @classmethod
+    def of(cls, plain: Likelihood) -> Self:
+        has_zeros = plain.response_kind is ResponseKind.COUNT
+        return super().of(Truncated(plain.link, plain.family, plain) if has_zeros else plain)
 
     @property
     def title(self) -> str:
         return f"hurdle {self.family.title}"
 
     @property
-    def simpler(self) -> Likelihood | None:
-        return self.around(self.inner.simpler)
+    def quantities(self) -> dict[str, Quantity]:
+        limits = ("no zeros", "only zeros")
+        remains = ("the zero-truncated model" if isinstance(self.inner, Truncated) else "", "")
+        zero = Quantity("chance of a zero", "the logit of a zero", "odds ratio", limits, remains)
+        return {**self.inner.quantities, ZERO: zero}
 
     def rows_in_words(self, part: str) -> str:
         return "every row" if part == ZERO else "every row with a positive response"
@@ -52,12 +62,13 @@ class Hurdle(WithZeros):
         )
         logit = zero_logit(rows, linear)
         zero, rest = special.expit(logit), special.expit(-logit)
-        loss = np.where(is_zero, 0.0, loss) - 2 * special.log_expit(
-            np.where(is_zero, logit, -logit)
-        )
+        # Weights that divide φ are not in the multiplier, so the zero part takes them here.
+        weight = scaled(rows.ones(), self.size(rows))
+        log_p = weight * special.log_expit(np.where(is_zero, logit, -logit))
         if information:
-            weights[len(scores), len(scores)] = zero * rest
-        return RowDerivatives(loss, [*scores, np.where(is_zero, rest, -zero)], weights)
+            weights[len(scores), len(scores)] = weight * zero * rest
+        scores = [*scores, weight * np.where(is_zero, rest, -zero)]
+        return RowDerivatives(np.where(is_zero, 0.0, loss) - 2 * log_p, scores, weights)
 
     def margins(self, y: Array, change: Sequence[Array]) -> Array:
         inner = self.inner.margins(y, change[:-1]) * (y > 0)[:, None]
@@ -72,13 +83,12 @@ class Hurdle(WithZeros):
 
     def moments(self, rows: Rows, linear: Sequence[Array]) -> tuple[Array, Any]:
         positive = replace(self._positive(rows), frequencies=rows.copies * (rows.y > 0))
-        totals = [rows.copies @ (rows.y == 0), rows.copies @ (rows.y > 0)]
+        totals = [rows.total_weights @ (rows.y == 0), rows.total_weights @ (rows.y > 0)]
         return np.array(totals), self.inner.moments(positive, linear[:-1])
 
     def starts(self, moments: tuple[Array, Any]) -> Iterator[Start]:
         zeros, others = moments[0]
-        if not others:
-            raise DataError("Every response is 0, so nothing lies beyond the hurdle to model.")
+        require_positives(others)
         zero = {} if self.simpler else {ZERO: [np.log((zeros + 0.5) / (others + 0.5))]}
         return ({**start, **zero} for start in self.inner.starts(moments[1]))
 

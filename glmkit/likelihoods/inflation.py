@@ -7,28 +7,32 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
+from glmkit import families
 from glmkit._util.arrays import Array, times
 from glmkit.likelihoods.base import Information, Likelihood, RowDerivatives, Start
 from glmkit.likelihoods.dispersion import DISPERSION
 from glmkit.likelihoods.means import Quantity
-from glmkit.likelihoods.zeros import ZERO, WithZeros, zero_logit
+from glmkit.likelihoods.zeros import ZERO, WithZeros, require_positives, zero_logit
 from glmkit.linalg.blocks import Extent
 from glmkit.linalg.rows import Rows
 
 # In a sample this small, the zeros at one end of a column can make a peak of their own.
 _SMALL_SAMPLE = 2000
+# So many columns are tried, of those that say the most of the zeros.
 _STEEP_COLUMNS = 5
 
 
 class ZeroInflated(WithZeros):
     has_soft_limits = True
     is_multimodal = True
-    zero = Quantity(
-        "chance of a structural zero",
-        "the logit of a structural zero",
-        "odds ratio",
-        ("no excess zeros", "only zeros"),
-    )
+    suits = (families.Poisson, families.NegativeBinomial)
+    if_not = " For amounts with exact zeros, use hurdle=."
+
+    @property
+    def quantities(self) -> dict[str, Quantity]:
+        what, limits = "of a structural zero", ("no excess zeros", "only zeros")
+        zero = Quantity(f"chance {what}", f"the logit {what}", "odds ratio", limits)
+        return {**self.inner.quantities, ZERO: zero}
 
     @property
     def title(self) -> str:
@@ -69,7 +73,7 @@ class ZeroInflated(WithZeros):
         """A zero may be put down wholly to either part, and a count to the main one."""
         low, high = self.inner.open_ends(y)
         high[:, 0] = low[:, 0] & (self.link(np.array(np.inf)) == np.inf)
-        return np.column_stack([low, y == y]), np.column_stack([high, y == 0])
+        return np.column_stack([low, np.full(len(y), True)]), np.column_stack([high, y == 0])
 
     def implied(self, y: Array, signs: Array) -> Array:
         """Once one part makes a zero certain, the others have nothing to say of it."""
@@ -81,18 +85,17 @@ class ZeroInflated(WithZeros):
     def moments(self, rows: Rows, linear: Sequence[Array]) -> "_Moments":
         by_chance = np.exp(-self.link.inverse(linear[0]))
         weights = rows.total_weights
-        columns = [
-            _column(at, rows) for at in range(min(rows.matrices[ZERO].width, _STEEP_COLUMNS))
-        ]
-        return _Moments(
-            len(rows),
-            np.array([weights.sum(), weights @ (rows.y == 0), weights @ by_chance]),
-            tuple(Extent.of(column) for column in columns),
-            tuple(Extent.of(column[rows.y > 0]) for column in columns),
-        )
+        totals = np.array([weights.sum(), weights @ (rows.y == 0), weights @ by_chance])
+        columns = None
+        if len(rows) <= _SMALL_SAMPLE:
+            surplus = weights * ((rows.y == 0) - by_chance)
+            places = range(rows.matrices[ZERO].width)
+            columns = tuple(_Column.of(_column(at, rows), rows, surplus) for at in places)
+        return _Moments(len(rows), int(np.count_nonzero(rows.y)), totals, columns)
 
     def starts(self, moments: "_Moments") -> Iterator[Start]:
         """From few structural zeros to many; flat, and then steep."""
+        require_positives(moments.positives)
         zeros, by_chance = moments.totals[1:] / moments.totals[0]
         excess = np.clip((zeros - by_chance) / (1 - by_chance), 0.05, 0.9)
         level = special.logit(np.clip(zeros, 0.05, 0.95))
@@ -107,18 +110,42 @@ class ZeroInflated(WithZeros):
             yield {**thetas, ZERO: target}
 
 
+class _Column(NamedTuple):
+    """Of the zero part's design."""
+
+    #: On all rows, and on those with a positive count.
+    whole: Extent
+    inner: Extent
+    #: Of x, x² and x times the row's surplus of zeros.
+    sums: Array
+
+    @classmethod
+    def of(cls, x: Array, rows: Rows, surplus: Array) -> "_Column":
+        sums = [rows.total_weights @ x, rows.total_weights @ x**2, surplus @ x]
+        return cls(Extent.of(x), Extent.of(x[rows.y > 0]), np.array(sums))
+
+    def promise(self, totals: Array) -> tuple[bool, float]:
+        """Whether it ends in zeros alone, and how closely it goes with their surplus."""
+        total, squares, product = self.sums
+        mean = total / totals[0]
+        closeness = (product - mean * (totals[1] - totals[2])) ** 2 / (squares - mean * total)
+        return self.whole != self.inner, float(closeness)
+
+
 class _Moments(NamedTuple):
     rows: int
+    positives: int
     #: Of the weights: in all, on zeros, and on the zeros that Poisson counts would give.
     totals: Array
-    #: Of the zero part's first columns: on all rows, and on those with a positive count.
-    ranges: tuple[Extent, ...]
-    positive_ranges: tuple[Extent, ...]
+    #: None in a large sample.
+    columns: tuple[_Column, ...] | None
 
 
 def _steep_targets(moments: _Moments) -> Iterator[Callable[[Rows], Array]]:
-    """Logits that rise to either end of each column, and past its last positive count."""
-    for at, (whole, inner) in enumerate(zip(moments.ranges, moments.positive_ranges, strict=True)):
+    """Logits that rise to either end of a column, and past its last positive count."""
+    varying = [(at, c) for at, c in enumerate(moments.columns or ()) if c.whole.low < c.whole.high]
+    varying.sort(key=lambda found: found[1].promise(moments.totals), reverse=True)
+    for at, (whole, inner, _) in varying[:_STEEP_COLUMNS]:
         middle = (whole.low + whole.high) / 2
         for end, last in ((whole.low, inner.low), (whole.high, inner.high)):
             for foot, rise in ((middle, 8.0), (last, 12.0)):

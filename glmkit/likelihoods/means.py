@@ -12,6 +12,14 @@ from glmkit.families.support import ResponseKind, Violation
 from glmkit.linalg.rows import MAIN
 from glmkit.links import Link
 
+# Two rates within this share of each other are one.
+_TIED_RATES = 1e-9
+
+
+def heading(difference: Array, size: Array) -> Array:
+    """The sign of a difference between rates of about this size, or 0 if they are tied."""
+    return np.asarray(np.sign(difference) * (np.abs(difference) > _TIED_RATES * size))
+
 
 class Linear(NamedTuple):
     """Each linear predictor on some rows. A constant one is a scalar."""
@@ -40,6 +48,8 @@ class Quantity(NamedTuple):
     ratio: str | None
     #: What rows have where the part's predictor is −∞, and where it is ∞.
     limits: tuple[str, str]
+    #: The model that is left at each limit, unless that is the one without this part.
+    remains: tuple[str, str] = ("", "")
 
 
 @dataclass(frozen=True, eq=False)

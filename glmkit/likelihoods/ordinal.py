@@ -9,13 +9,11 @@ import numpy as np
 from glmkit._util.arrays import Array, times
 from glmkit.errors import GlmkitError
 from glmkit.likelihoods.base import Information, Likelihood, RowDerivatives, Start
-from glmkit.likelihoods.means import Linear, Quantity
+from glmkit.likelihoods.means import Linear, Quantity, heading
 from glmkit.linalg.rows import MAIN, Rows
 from glmkit.links import Cauchit, Link, Logit
 
 THRESHOLD = "threshold"
-# Two rates within this share of each other are one.
-_TIED_RATES = 1e-9
 # A determinant this far below 0, as a share of its terms, is rounding error.
 _ROUNDING = 1e-9
 
@@ -81,8 +79,8 @@ class OrdinalLikelihood(Likelihood):
         if not information:
             return RowDerivatives(-2 * log_p, scores, {})
         both = -up * down
-        of_upper = up * (up - self.link.curvature(upper))
-        of_lower = down * (down + self.link.curvature(lower))
+        of_upper = times(up, up - self.link.curvature(upper))
+        of_lower = times(down, down + self.link.curvature(lower))
         if information == "expected":  # where that is indefinite, the scores' product stands in
             is_convex = (of_upper + of_lower >= 0) & (
                 of_upper * of_lower >= both**2 * (1 - _ROUNDING)
@@ -139,8 +137,31 @@ class OrdinalLikelihood(Likelihood):
         if linear.rates is None:
             return cuts
         main, thresholds = linear.rates[0][:, None], np.array(linear.rates[1:])
-        is_tied = np.abs(thresholds - main) <= _TIED_RATES * (np.abs(thresholds) + np.abs(main))
-        return np.where(is_tied, cuts, (thresholds - main) * np.inf)
+        signs = heading(thresholds - main, np.abs(thresholds) + np.abs(main))
+        return np.where(signs, signs * np.inf, cuts)
+
+
+class FisherOrdinal(OrdinalLikelihood):
+    """Its weights are the mean over all classes, where the solver's are those of the row's own.
+
+    A score test needs these: a class that some rows happen to lack still counts for them.
+    """
+
+    def derivatives(
+        self, rows: Rows, linear: Sequence[Array], information: Information
+    ) -> RowDerivatives:
+        loss, scores, _ = super().derivatives(rows, linear, None)
+        density, chances = self.link.slope(self._cuts(Linear(linear))), self.mean(Linear(linear))
+        # Each threshold's density, over the chance of the class below it and of the one above.
+        down, up = (np.where(p > 0, density / p, 0.0) for p in (chances[:, :-1], chances[:, 1:]))
+        own, beside = density * (down + up), -up[:, :-1] * density[:, 1:]
+        crossed = own + np.pad(beside, [(0, 0), (0, 1)]) + np.pad(beside, [(0, 0), (1, 0)])
+        weights = {(0, 0): crossed.sum(axis=1)}
+        for a in range(1, self.classes):
+            weights |= {(0, a): -crossed[:, a - 1], (a, a): own[:, a - 1]}
+            if a > 1:
+                weights[a - 1, a] = beside[:, a - 2]
+        return RowDerivatives(loss, scores, weights)
 
 
 def _around(code: Array, linear: Sequence[Array]) -> Array:
@@ -165,6 +186,6 @@ def _interval(
     share = -np.expm1(beyond - whole)
     near, far = 1 / share, np.exp(beyond - whole) / share
     (upper_up, upper_down), (lower_up, lower_down) = link.hazards(upper), link.hazards(lower)
-    up = np.where(from_above, times(far, upper_down), near * upper_up * has_upper)
+    up = np.where(from_above, times(far, upper_down), times(has_upper, near * upper_up))
     down = np.where(from_above, near * lower_down, times(far, lower_up))
     return whole + np.log(share), up, down

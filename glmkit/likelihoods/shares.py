@@ -16,6 +16,7 @@ from glmkit.linalg.rows import MAIN, Rows
 
 # Any moderate precision gives means that are good enough to start from.
 _FIRST_PRECISION = 10.0
+_HIGHEST_START = 1e13
 
 
 def _by_chain_rule(
@@ -92,7 +93,7 @@ class _FreePrecision(WithShape):
         return np.array([np.sum(rows.total_weights @ term) for term in terms])
 
     def starts(self, moments: Array) -> Iterator[Start]:
-        yield {DISPERSION: [np.log(moments[0] / max(moments[1], 1e-13 * moments[0]))]}
+        yield {DISPERSION: [np.log(moments[0] / max(moments[1], moments[0] / _HIGHEST_START))]}
 
 
 class BetaWithPrecision(_FreePrecision, BetaLikelihood):

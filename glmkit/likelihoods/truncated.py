@@ -1,6 +1,6 @@
 """Counts that cannot be 0: p(y)/(1 − p(0))."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -8,70 +8,40 @@ from typing import Any
 import numpy as np
 
 from glmkit._util.arrays import Array
-from glmkit.families.base import ExponentialFamily
-from glmkit.likelihoods.base import Information, Likelihood, RowDerivatives, Start
+from glmkit.likelihoods.base import Information, RowDerivatives, Start
 from glmkit.likelihoods.dispersion import DISPERSION
 from glmkit.likelihoods.distribution import Distribution, FamilyDistribution
-from glmkit.likelihoods.means import Linear, Quantity
+from glmkit.likelihoods.means import Linear, Quantity, heading
+from glmkit.likelihoods.wrapping import Wrapping
 from glmkit.linalg.rows import MAIN, Rows
-from glmkit.links import Link, Log
+from glmkit.links import Log
 
 # exp(−this) stands for 0 at a limit. A distribution function has fewer digits to spare.
 _DEPTH = 60.0
 _SHALLOW_DEPTH = 18.0
-# Two rates within this share of each other are one.
-_TIED_RATES = 1e-9
 
 
-@dataclass(frozen=True, eq=False)
-class Truncated(Likelihood):
+class Truncated(Wrapping):
     """As the mean falls to 0, every count is 1. If θ falls with it, they follow the log series.
 
     So with θ there is a third margin, log μ − log θ, which stays finite in that second limit.
     """
-
-    counts: Likelihood
-
-    is_inverse_link = False
-
-    @property
-    def has_soft_limits(self) -> bool:  # type: ignore[override]
-        return self.counts.has_soft_limits
-
-    @property
-    def predictors(self) -> tuple[str, ...]:
-        return self.counts.predictors
 
     @property
     def mean_parts(self) -> tuple[str, ...]:
         return self.predictors
 
     @property
-    def links(self) -> dict[str, Link]:
-        return self.counts.links
-
-    @property
     def quantities(self) -> dict[str, Quantity]:
         main = Quantity("mean", "", None, ("no count above 1", "endless counts"))
-        found = {MAIN: main, **self.counts.quantities}
+        found = {MAIN: main, **self.inner.quantities}
         if DISPERSION in found:
             limits = ("the log series of theta = 0", found[DISPERSION].limits[1])
-            found[DISPERSION] = found[DISPERSION]._replace(limits=limits)
+            found[DISPERSION] = found[DISPERSION]._replace(
+                limits=limits, remains=("the log series", "")
+            )
             found[MAIN] = main._replace(limits=("no count above 1, or theta = 0", main.limits[1]))
         return found
-
-    @property
-    def simpler(self) -> Likelihood | None:
-        return self._around(self.counts.simpler)
-
-    def without(self, parts: Collection[str]) -> Likelihood | None:
-        return self._around(self.counts.without(parts))
-
-    def family_at(self, constants: Mapping[str, float]) -> ExponentialFamily:
-        return self.counts.family_at(constants)
-
-    def saturated(self, rows: Rows, dispersion: float) -> float:
-        return self.counts.saturated(rows, dispersion)
 
     def derivatives(
         self, rows: Rows, linear: Sequence[Array], information: Information
@@ -79,8 +49,8 @@ class Truncated(Likelihood):
         if rows.separated is not None:
             linear = self._at_limit(linear, rows.separated, _DEPTH)
         plain = replace(rows, separated=None)
-        loss, scores, weights = self.counts.derivatives(plain, linear, information)
-        zero = self.counts.derivatives(replace(plain, y=0 * rows.y), linear, information)
+        loss, scores, weights = self.inner.derivatives(plain, linear, information)
+        zero = self.inner.derivatives(replace(plain, y=0 * rows.y), linear, information)
         odds = 1 / np.expm1(zero.loss / 2)  # of a zero
         scores = [score + odds * other for score, other in zip(scores, zero.scores, strict=True)]
         for a, b in weights:
@@ -100,7 +70,7 @@ class Truncated(Likelihood):
     def mean_jacobian(self, linear: Linear) -> Array:
         values = self._limits(linear, _DEPTH)
         mu = self.link.inverse(values[0])
-        zero = self.counts.derivatives(Rows({}, np.zeros(len(mu))), values, None)
+        zero = self.inner.derivatives(Rows({}, np.zeros(len(mu))), values, None)
         odds = 1 / np.expm1(zero.loss / 2)
         of_log = np.column_stack([odds * score for score in zero.scores])
         of_log[:, 0] += self.link.slope(values[0]) / mu
@@ -117,7 +87,7 @@ class Truncated(Likelihood):
         can_vanish = np.full(len(y), isinstance(self.link, Log))
         if len(self.predictors) == 1:
             return (can_vanish & (y == 1))[:, None], np.zeros((len(y), 1), dtype=bool)
-        low = np.column_stack([can_vanish, can_vanish, y == y])
+        low = np.column_stack([can_vanish, can_vanish, np.full(len(y), True)])
         return low, np.tile([False, True, False], (len(y), 1))
 
     def implied(self, y: Array, signs: Array) -> Array:
@@ -127,16 +97,13 @@ class Truncated(Likelihood):
         return np.where(self._only_ones(signs)[:, None] & (signs == 0), [-1, 1, -1], signs)
 
     def moments(self, rows: Rows, linear: Sequence[Array]) -> Any:
-        return self.counts.moments(rows, linear)
+        return self.inner.moments(rows, linear)
 
     def starts(self, moments: Array) -> Iterator[Start]:
         """Truncation spoils the moments' estimate of θ."""
         if DISPERSION not in self.predictors:
-            return self.counts.starts(moments)
+            return self.inner.starts(moments)
         return ({DISPERSION: [np.log(theta)]} for theta in (1.0, 20.0, 0.05))
-
-    def _around(self, counts: Likelihood | None) -> Likelihood | None:
-        return None if counts is None else Truncated(self.link, counts.family, counts)
 
     def _only_ones(self, signs: Array) -> Array:
         return np.asarray((signs[..., 0] < 0) & (signs[..., -1] < 0))
@@ -153,11 +120,11 @@ class Truncated(Likelihood):
         if linear.rates is None:
             return linear.values
         margins = self.margins(linear.rates[0], linear.rates)
-        is_tied = np.abs(margins) <= _TIED_RATES * np.abs(margins).max(axis=1, keepdims=True)
-        return self._at_limit(linear.values, np.sign(margins) * ~is_tied, depth)
+        signs = heading(margins, np.abs(margins).max(axis=1, keepdims=True))
+        return self._at_limit(linear.values, signs, depth)
 
     def _untruncated(self, linear: Linear, depth: float) -> FamilyDistribution:
-        found = self.counts.distribution(Linear(self._limits(linear, depth)), 1.0)
+        found = self.inner.distribution(Linear(self._limits(linear, depth)), 1.0)
         assert isinstance(found, FamilyDistribution)
         return found
 

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from glmkit._util.arrays import Array, times
+from glmkit.errors import DataError
 from glmkit.families import Gamma, QuasiPoisson
 from glmkit.families.base import ExponentialFamily
 from glmkit.families.claims import ClaimSeries
@@ -14,7 +15,8 @@ from glmkit.likelihoods.base import Information, RowDerivatives, Start
 from glmkit.likelihoods.dispersion import DISPERSION, WithDispersion, positive
 from glmkit.likelihoods.distribution import Distribution, FamilyDistribution
 from glmkit.likelihoods.glm import GLM
-from glmkit.likelihoods.means import Linear
+from glmkit.likelihoods.means import Linear, Quantity
+from glmkit.likelihoods.zeros import require_positives
 from glmkit.linalg.rows import Rows, scaled
 
 POWER = "power"
@@ -29,15 +31,22 @@ def _power(logit: float | Array) -> float:
 
 
 class TweedieLikelihood(WithDispersion):
+    """A power that the family gives has no predictor."""
+
     is_multimodal = True
 
     @property
     def predictors(self) -> tuple[str, ...]:
-        return (*super().predictors, POWER)
+        return (*super().predictors, *[POWER] * self.family.needs_shape)
+
+    @property
+    def quantities(self) -> dict[str, Quantity]:
+        name, limits = "dispersion", ("no spread", "only zeros")
+        return {DISPERSION: Quantity(name, f"the log of the {name}", f"ratio of {name}s", limits)}
 
     @property
     def simpler(self) -> GLM:
-        return GLM(self.link, self.family.with_shape(_power(0.0)))
+        return GLM(self.link, self.family.with_shape(self.family.shape_value or _power(0.0)))
 
     def multiplier(self, rows: Rows) -> None:
         """Weights divide φ instead."""
@@ -45,8 +54,11 @@ class TweedieLikelihood(WithDispersion):
     def derivatives(
         self, rows: Rows, linear: Sequence[Array], information: Information
     ) -> RowDerivatives:
-        y, power = rows.y, _power(linear[2])
-        dispersion = positive(linear[1]) / scaled(rows.ones(), rows.weights)
+        y, power = rows.y, self._power_at(linear)
+        is_certain = np.zeros(len(y), bool) if rows.separated is None else rows.separated[:, 1] > 0
+        dispersion = positive(np.where(is_certain, np.inf, linear[1])) / scaled(
+            rows.ones(), rows.weights
+        )
         glm = GLM(self.link, self.family.with_shape(power))
         _, (score,), weights = glm.derivatives(rows, linear, information).scaled(1 / dispersion)
         mu = self.link.inverse(linear[0])
@@ -63,39 +75,66 @@ class TweedieLikelihood(WithDispersion):
         elif information:  # both are orthogonal to the mean, and their scores' products stand in
             weights |= {(1, 1): by_dispersion**2, (2, 2): by_power**2}
             weights[1, 2] = by_dispersion * by_power
-        derivatives = RowDerivatives(-2 * log_density, [score, by_dispersion, by_power], weights)
-        return derivatives if _LOWEST < linear[2] < _HIGHEST else derivatives.held(y == y, at=2)
-
-    def margins(self, y: Array, change: Sequence[Array]) -> Array:
-        return np.column_stack(np.broadcast_arrays(*change))
+        scores = [score, by_dispersion, by_power][: len(linear)]
+        weights = {pair: weight for pair, weight in weights.items() if max(pair) < len(linear)}
+        derivatives = RowDerivatives(-2 * log_density, scores, weights)
+        if rows.separated is not None:
+            derivatives = derivatives.held(is_certain)
+        is_inside = all(_LOWEST < logit < _HIGHEST for logit in linear[2:])
+        return derivatives if is_inside else derivatives.held(np.full(len(y), True), at=2)
 
     def open_ends(self, y: Array) -> tuple[Array, Array]:
+        """An infinite φ gives only zeros, whatever the mean."""
         low, high = super().open_ends(y)
-        return np.pad(low, [(0, 0), (0, 1)]), np.pad(high, [(0, 0), (0, 1)])
+        high[:, 1] = y == 0
+        padding = [(0, 0), (0, int(self.family.needs_shape))]
+        return np.pad(low, padding), np.pad(high, padding)
+
+    def implied(self, y: Array, signs: Array) -> Array:
+        """Once the mean or φ makes a zero certain, the other has nothing to say of it."""
+        low, high = self.open_ends(y)
+        return np.where(signs.any(axis=1, keepdims=True), 1 * high - low, signs)
 
     def moments(self, rows: Rows, linear: Sequence[Array]) -> Array:
         deviance = self.simpler.derivatives(replace(rows, separated=None), linear, None).loss
-        return np.array([rows.total_weights @ deviance, rows.copies.sum()])
+        return np.array([rows.total_weights @ deviance, rows.copies.sum(), rows.y.sum()])
 
     def starts(self, moments: Array) -> Iterator[Start]:
         """A small sample can have a second peak at a low power."""
-        for logit in (0.0, -2.0) if moments[1] <= _SMALL_SAMPLE else (0.0,):
-            yield {DISPERSION: [np.log(moments[0] / moments[1])], POWER: [logit]}
+        require_positives(moments[2])
+        log_dispersion = np.log(moments[0] / moments[1])
+        if self.family.needs_shape:
+            for logit in (0.0, -2.0) if moments[1] <= _SMALL_SAMPLE else (0.0,):
+                yield {DISPERSION: [log_dispersion], POWER: [logit]}
+        else:
+            for step in (0.0, -1.0, 1.0) if self.family.dispersion_ripple else (0.0,):
+                yield {DISPERSION: [log_dispersion + step]}
 
     def family_at(self, constants: Mapping[str, float]) -> ExponentialFamily:
+        if POWER not in constants:
+            return self.family
         return self.family.with_shape(_power(constants[POWER]))
 
     def beyond(self, constants: Mapping[str, float]) -> tuple[ExponentialFamily, str] | None:
-        if constants[POWER] >= _HIGHEST:
+        logit = constants.get(POWER, 0.0)
+        if logit >= _HIGHEST:
             return Gamma(), "The Tweedie power runs to 2, as it can when no response is 0"
-        if constants[POWER] <= _LOWEST:
+        if logit > _LOWEST:
+            return None
+        if DISPERSION in constants:
             return QuasiPoisson(), "The Tweedie power runs to 1, as it does for counts"
-        return None
+        raise DataError(
+            "The Tweedie power runs to 1, where there is no likelihood for dispersion= to use. "
+            'Give the power, as in gk.Tweedie(1.5), or use family="gamma" for positive amounts '
+            'and "negative_binomial" for counts.'
+        )
 
     def distribution(self, linear: Linear, dispersion: float | Array) -> Distribution:
-        family = self.family_at({POWER: float(np.ravel(linear.values[2])[0])})
-        dispersion = dispersion * positive(linear.values[1])
-        return FamilyDistribution(family, self.mean(linear), dispersion)
+        family = self.family.with_shape(self._power_at(linear.values))
+        return FamilyDistribution(family, self.mean(linear), dispersion * positive(linear.limit(1)))
+
+    def _power_at(self, linear: Sequence[Array]) -> float:
+        return self.family.shape_value or _power(np.ravel(linear[2])[0])
 
 
 # Each of these gives a part of the log density, then its derivatives in s = log φ and in

@@ -1,35 +1,36 @@
 """What zero inflation and hurdles share: a last predictor for the logit of a zero."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import ClassVar
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Self
 
 import numpy as np
 from scipy import special
 
 from glmkit._util.arrays import Array, times
+from glmkit.errors import DataError
 from glmkit.families.base import ExponentialFamily
 from glmkit.likelihoods.base import Likelihood
 from glmkit.likelihoods.distribution import Distribution
-from glmkit.likelihoods.means import Linear, Quantity
+from glmkit.likelihoods.means import Linear
+from glmkit.likelihoods.wrapping import Wrapping
 from glmkit.linalg.rows import Rows
 from glmkit.links import Link, Logit
 
 ZERO = "zero"
 
 
-@dataclass(frozen=True, eq=False)
-class WithZeros(Likelihood):
+class WithZeros(Wrapping):
     """The predictors of `inner`, which describes the other responses, and then the zero part's."""
 
-    inner: Likelihood
+    #: The families that it can wrap, and advice for the others.
+    suits: ClassVar[tuple[type[ExponentialFamily], ...]]
+    if_not: ClassVar[str] = ""
 
-    is_inverse_link = False
-    zero: ClassVar[Quantity]
-
-    @property
-    def has_soft_limits(self) -> bool:  # type: ignore[override]
-        return self.inner.has_soft_limits
+    @classmethod
+    def of(cls, plain: Likelihood) -> Self:
+        """The plain likelihood, with a zero part."""
+        return cls(plain.link, plain.family, plain)
 
     @property
     def predictors(self) -> tuple[str, ...]:
@@ -43,25 +44,8 @@ class WithZeros(Likelihood):
     def links(self) -> dict[str, Link]:
         return {**self.inner.links, ZERO: Logit()}
 
-    @property
-    def quantities(self) -> dict[str, Quantity]:
-        return {**self.inner.quantities, ZERO: self.zero}
-
-    def around(self, inner: Likelihood | None) -> Likelihood | None:
-        """The same zero part with another `inner`."""
-        return None if inner is None else replace(self, family=inner.family, inner=inner)
-
-    def without(self, parts: Collection[str]) -> Likelihood | None:
-        return self.around(self.inner.without(parts))
-
     def multiplier(self, rows: Rows) -> Array | None:
         return self.inner.multiplier(rows)
-
-    def family_at(self, constants: Mapping[str, float]) -> ExponentialFamily:
-        return self.inner.family_at(constants)
-
-    def saturated(self, rows: Rows, dispersion: float) -> float:
-        return self.inner.saturated(rows, dispersion)
 
     def mean(self, linear: Linear) -> Array:
         return times(special.expit(-linear.limit(-1)), self.inner.mean(_inner(linear)))
@@ -73,7 +57,14 @@ class WithZeros(Likelihood):
         return np.column_stack([times(rest[:, None], gradient), by_zero])[:, None]
 
     def distribution(self, linear: Linear, dispersion: float | Array) -> Distribution:
-        return ZeroMixture(linear.limit(-1), self.inner.distribution(_inner(linear), dispersion))
+        other = self.inner.distribution(_inner(linear), dispersion)
+        return ZeroMixture(linear.limit(-1), other, 1 / dispersion)
+
+
+def require_positives(total: float) -> None:
+    """`total` is 0 if no response is positive."""
+    if not total:
+        raise DataError("Every response is 0, so there are no counts or amounts to model.")
 
 
 def _inner(linear: Linear) -> Linear:
@@ -95,6 +86,8 @@ class ZeroMixture:
 
     logit: Array
     other: Distribution
+    #: The row's weight, where that divides φ in `other`. Residuals count the zero part as often.
+    weight: float | Array
 
     @property
     def chances(self) -> tuple[Array, Array]:
@@ -107,11 +100,12 @@ class ZeroMixture:
     @property
     def standard_deviation(self) -> Array:
         zero, rest = self.chances
-        return np.sqrt(times(rest, self.other.standard_deviation**2 + zero * self.other.mean**2))
+        between = zero * self.other.mean**2 / self.weight
+        return np.sqrt(times(rest, self.other.standard_deviation**2 + between))
 
     def scaled_deviance(self, y: Array) -> Array:
-        positive = self.other.scaled_deviance(y) - 2 * special.log_expit(-self.logit)
-        return np.where(y > 0, positive, -2 * np.log(self.cdf(0 * y)))
+        positive = self.other.scaled_deviance(y) - 2 * self.weight * special.log_expit(-self.logit)
+        return np.where(y > 0, positive, -2 * self.weight * np.log(self.cdf(0 * y)))
 
     def cdf(self, y: Array) -> Array:
         zero, rest = self.chances

@@ -21,7 +21,7 @@ from glmkit.errors import (
     warn,
 )
 from glmkit.families.support import ResponseKind, Violation
-from glmkit.formula.expression import Call, Name
+from glmkit.formula.expression import Call, Name, Node
 from glmkit.formula.factors import FactorSummary, find_level, level_positions, warn_of_look_alikes
 from glmkit.formula.scope import Scope
 from glmkit.likelihoods.means import MeanModel
@@ -244,17 +244,20 @@ class Ordered(Classes):
 
         summary = evidence.blocks.sum(summarise)
         labels = summary.levels()
-        if any(isinstance(label, str) for label in labels) and not self._is_ordered(
-            evidence, summary
-        ):
-            example = (
-                f"factor({self.expression.text}, levels = c({', '.join(map(quote, labels[:3]))}"
-            )
-            raise DataError(
-                f"Column {self.name!r} holds the labels {listing(labels)}, which have no order. "
-                f"Give them one, lowest first, as in {example}{', ...' if labels[3:] else ''})), "
-                "or make the column an ordered category."
-            )
+        node = self.expression.node
+        while (
+            isinstance(node, Call) and len(node.children) == 1
+        ):  # such as factor(), with no levels
+            node = node.children[0]
+        if not _is_ordered(node, evidence, summary):
+            if any(isinstance(label, str) for label in labels):
+                text = self.expression.source[slice(*node.span)]
+                raise DataError(
+                    f"Column {self.name!r} holds the labels {listing(labels)}, which have no "
+                    f"order. List them in order, as in factor({text}, levels = c(lowest, ..., "
+                    "highest)), or make the column an ordered category."
+                )
+            labels = tuple(sort_levels(labels))
         if empty := [label for label in summary.order or () if label not in labels]:
             warn(
                 f"No row used has {self.name} = {listing(empty)}, so the model has no such class, "
@@ -262,16 +265,6 @@ class Ordered(Classes):
                 DataWarning,
             )
         return self._with_labels(labels, evidence, limits.CLASSES)
-
-    def _is_ordered(self, evidence: Evidence, summary: FactorSummary) -> bool:
-        """pandas lists unordered categories alphabetically, which is no order of the user's."""
-        node = self.expression.node
-        while isinstance(node, Call) and len(node.children) == 1:
-            node = node.children[0]
-        if summary.order is None or not isinstance(node, Name):
-            return summary.order is not None
-        is_declared = getattr(evidence.source.frame[node.name].dtype, "ordered", False)
-        return bool(is_declared) or summary.order != sort_levels(summary.order)
 
     def certain(self, rows: Rows, heading: Array) -> Array:
         assert rows.separated is not None
@@ -285,6 +278,14 @@ class Ordered(Classes):
         shown = [*map(quote, self.classes)]
         order = " < ".join(shown if len(shown) <= 8 else [*shown[:4], "…", shown[-1]])
         return f"the probabilities of {name} = {order}; a positive coefficient favours the higher"
+
+
+def _is_ordered(node: Node, evidence: Evidence, summary: FactorSummary) -> bool:
+    """A category lists its levels somehow, but that is a scale only if it says so."""
+    if summary.order is None or not isinstance(node, Name):
+        return summary.order is not None
+    dtype = evidence.source.frame[node.name].dtype
+    return bool(getattr(getattr(dtype, "pyarrow_dtype", dtype), "ordered", False))
 
 
 class Shares(Classes):

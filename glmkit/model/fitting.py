@@ -1,14 +1,16 @@
 """From a model frame to the state of a fit, with model-based standard errors."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from glmkit._util.arrays import Array, times
-from glmkit.errors import DataError
+from glmkit.errors import DataError, joined
 from glmkit.families.base import ExponentialFamily
 from glmkit.likelihoods import likelihood_of
 from glmkit.likelihoods.dispersion import DISPERSION
+from glmkit.likelihoods.zeros import ZeroMixture
 from glmkit.linalg.blocks import Extent
 from glmkit.linalg.rows import Rows
 from glmkit.model import explain
@@ -21,8 +23,9 @@ from glmkit.model.separated import separation_findings
 from glmkit.model.solving import model_of, solve_frame, solve_submodel
 from glmkit.model.state import FitState
 
-# A row's standard deviation has collapsed at this share of its mean: rounding error, or if the
-# fit did not converge, on its way there. For a mean of 0, the log dispersions span this much.
+# A row's standard deviation has collapsed at this share of its mean, which is rounding error. In
+# a fit that did not converge, it is on its way at this share of both its mean and the typical one.
+# For a mean of 0, the log dispersions span this much.
 _COLLAPSED = 1e-13
 _COLLAPSING = 1e-5
 _WIDEST_SPAN = 60.0
@@ -41,7 +44,7 @@ def fit_frame(frame: ModelFrame, options: Options) -> FitState:
         state = _with_pearson(state)
     if DISPERSION in model.stack.members and not model.response.is_discrete:
         _refuse_collapse(state)
-    found = (*explain.findings(state), *_separation(state), *state.findings)
+    found = (*explain.findings(state), *_separation(state), *_second_peak(state), *state.findings)
     return replace(state, findings=found)
 
 
@@ -77,15 +80,13 @@ def _with_pearson(state: FitState) -> FitState:
 def _limiting_fit(
     frame: ModelFrame, options: Options, family: ExponentialFamily, why: str
 ) -> FitState:
-    if family.has_density or options.dispersion is None:
-        options = replace(options, family=family.name, link=frame.mean_model.link)
-        state = fit_frame(replace(frame, mean_model=options.likelihood()), options)
-        evidence = f"{why}, so this is the {family.title} fit."
-        finding = Finding(
-            "limit of the family", "warning", evidence, f'Use family="{family.name}".'
-        )
-        return replace(state, findings=(finding, *state.findings))
-    raise DataError(f'{why}. Use family="negative_binomial", which takes dispersion= too.')
+    """It keeps the family that was asked for in its options, since other rows may suit that."""
+    limit = replace(options, family=family.name, link=frame.mean_model.link)
+    state = fit_frame(replace(frame, mean_model=limit.likelihood()), limit)
+    evidence = f"{why}, so this is the {family.title} fit."
+    finding = Finding("limit of the family", "warning", evidence, f'Use family="{family.name}".')
+    count = state.n_params + 1  # the shape was estimated, though at its limit
+    return replace(state, options=options, n_params=count, findings=(finding, *state.findings))
 
 
 def for_likelihood_ratios(fit: FitState) -> FitState:
@@ -115,25 +116,52 @@ def _separation(state: FitState) -> list[Finding]:
     return separation_findings(model, limit, is_reached=False)
 
 
+def _second_peak(state: FitState) -> Iterator[Finding]:
+    """The nearest one at which an estimate is more than a standard error away."""
+    model = state.model
+    for peak in state.solution.rivals if state.solution and model.has_errors else ():
+        ours = model.estimates
+        theirs = replace(model, coef=peak.coef, direction=peak.direction).estimates
+        is_moved = np.isfinite(ours) & (np.abs(theirs - ours) > model.errors)
+        if names := model.sections.columns_where(is_moved):
+            yield Finding(
+                "second peak",
+                "warning",
+                f"The likelihood has a second peak, lower by only {peak.gap / 2:.2g} in the "
+                f"log-likelihood, with quite different estimates of {joined(names)}. The data "
+                "cannot tell the two apart, and the standard errors do not allow for that.",
+                "Use fewer terms, and do not rely on those estimates.",
+            )
+            return
+
+
 def _refuse_collapse(state: FitState) -> None:
     """A density grows without bound around a row that is fitted exactly, as its spread shrinks."""
     model = state.model
-    least = _COLLAPSED if state.converged else _COLLAPSING
 
-    def tightest(rows: Rows) -> tuple[list[tuple[float, float, str]], Extent]:
-        distribution = model.distribution(rows)
-        spread = distribution.standard_deviation.reshape(len(rows), -1)
-        relative = (spread / np.abs(distribution.mean).reshape(spread.shape)).max(axis=1)
+    def spreads(rows: Rows) -> tuple[Array, Array]:
+        """Each row's standard deviation, and the same over its mean. A hurdle's zeros have none."""
+        found = model.distribution(rows)
+        found = found.other if isinstance(found, ZeroMixture) else found
+        spread = found.standard_deviation.reshape(len(rows), -1)
+        relative = (spread / np.abs(found.mean).reshape(spread.shape)).max(axis=1)
+        is_used = model.likelihood.informative(DISPERSION, rows) > 0
+        return np.where(is_used, spread[:, 0], np.nan), np.where(is_used, relative, np.nan)
+
+    def tightest(rows: Rows) -> tuple[list[tuple[bool, float, str]], Extent]:
+        spread, relative = spreads(rows)
+        is_collapsed = (relative < _COLLAPSED) | ((relative < _COLLAPSING) & (spread < least))
         logs = model.linear(rows.matrices, rows.offsets).values[model.stack.members[DISPERSION][0]]
-        at = int(np.nanargmin(np.append(relative, np.inf)) % len(rows))
-        at = at if relative[at] < least else int(spread[:, 0].argmin())
-        return [(relative[at], spread[at, 0], rows.origin.where(at))], Extent.of(logs)
+        at = int(np.lexsort([spread, ~is_collapsed])[0])
+        return [(not is_collapsed[at], spread[at], rows.origin.where(at))], Extent.of(logs)
 
-    found, logs = state.rows().rows.sum(tightest)
-    if (
-        collapsed := [row for row in found if row[0] < least]
-    ) or logs.high - logs.low > _WIDEST_SPAN:
-        where = min(collapsed or found, key=lambda row: row[1])[2]
+    blocks, least = state.rows().rows, 0.0
+    if not state.converged:
+        total = blocks.sum(lambda rows: np.nansum(spreads(rows)[0]))
+        least = _COLLAPSING * total / state.counts.used
+    found, logs = blocks.sum(tightest)
+    is_sound, _, where = min(found)
+    if not is_sound or logs.high - logs.low > _WIDEST_SPAN:
         raise DataError(
             f"The model fits {where} exactly, and any like it, so their "
             f"{model.mean_model.quantities[DISPERSION].name} has no finite estimate and the "

@@ -68,7 +68,9 @@ def prediction_limits(
     mixture = likelihood.distribution(Linear(moved, linear.rates), dispersion)
     grain = model.response.grain(dispersion)
     tail = special.ndtr(-model.critical(alpha))
-    is_valid = ~model.is_outside(linear) & linear.is_finite() & np.isfinite(noise + error)
+    # A mean that draws on several predictors can be ordinary though the first is infinite.
+    is_known = linear.is_finite() | (not likelihood.is_inverse_link)
+    is_valid = ~model.is_outside(linear) & is_known & np.isfinite(noise + error)
     limits = []
     for share in (tail, 1 - tail):
         limit = _quantile(mixture, chances / chances.sum(), share, mean, noise + error, grain)

@@ -182,7 +182,7 @@ class Count(Response):
         return np.ones_like(dispersion)
 
     def extremes(self, roles: Mapping[str, str]) -> list[str]:
-        return [f"{self.name} = 0", f"{self.name} at its highest"]
+        return [f"{self.name} = 0", f"{self.name} = 0, which the zero part accounts for"]
 
 
 class Share(Response):

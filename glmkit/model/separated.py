@@ -57,13 +57,7 @@ class _Explainer:
         consequence = f"{'; '.join(causes)}. So {joined(infinite)} {verb} infinite, {ending}."
         totals = self.rows.sum(lambda rows: self._certain(rows).sum(axis=0))
         if self.part != MAIN and totals.max() == count:
-            outcome = self._outcomes[int(totals.argmax())]
-            evidence = (
-                f"The data shows {outcome}, so the {self.part} part is at its limit on every row: "
-                f"{joined(infinite)} {verb} infinite, and the other estimates are those of the "
-                "model without that part."
-            )
-            return Finding(outcome, "note", evidence, "Leave that part out.")
+            return self._vanished(int(totals.argmax()), infinite)
         if self.part != MAIN:
             evidence = f"The {self.part} part is at its limit: {consequence}"
             remedy = "The other estimates are those of the limiting model. Simplify that part."
@@ -75,6 +69,21 @@ class _Explainer:
         )
         evidence = f"{'Quasi-complete' if unfinished else 'Complete'} separation: {consequence}"
         return Finding("separation", "serious", evidence, f"Pool levels or drop the term{firth}.")
+
+    def _vanished(self, limit: int, infinite: list[str]) -> Finding:
+        """The whole part is at one of its two limits."""
+        quantity = self.model.mean_model.quantities[self.part]
+        outcome, remains = quantity.limits[limit], quantity.remains[limit]
+        why = f"{infinite[0]} is infinite"
+        if infinite[1:]:
+            why = f"the data does not determine {joined(infinite)}, which show as infinite"
+        evidence = (
+            f"The data shows {outcome}, so the {self.part} part is at its limit on every row: "
+            f"{why}, and the other estimates are those of "
+            f"{remains or 'the model without that part'}."
+        )
+        keep = 'If that is the model you mean, give the part as "~ 1". Leaving it out fits another.'
+        return Finding(outcome, "note", evidence, keep if remains else "Leave that part out.")
 
     @property
     def _design(self) -> Design:

@@ -31,6 +31,8 @@ NAMES = (
     "fingerprint",
     "sorted_fingerprint",
 )
+# The difference that carries an error from a shape's predictor to the shape.
+_SHAPE_STEP = 1e-5
 # The width of the differences in log φ, and the step at which its maximum is found.
 _WIDTH = 1e-3
 _LEAST_STEP = 1e-6
@@ -76,9 +78,10 @@ class Statistics:
         unit = np.eye(1, objective.stack.size, objective.stack.span(part).start)[0]
         up, down = (
             model.likelihood.family_at({part: value + step}).shape_value or 0.0
-            for step in (1e-5, -1e-5)
+            for step in (_SHAPE_STEP, -_SHAPE_STEP)
         )
-        return float((up - down) / 2e-5 * np.sqrt(unit @ solve_free(objective, factor, unit)))
+        variance = unit @ solve_free(objective, factor, unit)
+        return float((up - down) / (2 * _SHAPE_STEP) * np.sqrt(variance))
 
     def null_deviance(self) -> float:
         """At the fitted shape, so that the two deviances compare."""

@@ -44,7 +44,9 @@ def decode_family(saved: Mapping[str, Any], env: Mapping[str, Any]) -> Exponenti
         return _checked(as_family(_instance(saved, env)), saved)
     kind = FAMILIES[saved["name"]]
     parameters = {name: None if v is None else float(v) for name, v in saved["parameters"].items()}
-    return kind().with_shape(np.inf) if np.inf in parameters.values() else kind(**parameters)
+    # A fit can end at a shape that no user may give.
+    limit = next((value for value in parameters.values() if value in (0, np.inf)), None)
+    return kind(**parameters) if limit is None else kind().with_shape(limit)
 
 
 def decode_link(

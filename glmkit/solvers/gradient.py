@@ -1,7 +1,8 @@
 """Gradient ascent, β ← β + α·Xᵀ(T(y) − μ), on all rows or on shuffled mini-batches.
 
 With a step given, the rule runs as written, on the design's own columns. Without one it runs on
-columns whitened once by the information at the start, so that one α suits them all.
+columns whitened by the information at the start, so that one α suits them all. A long run whitens
+them afresh now and then, since the information can be quite different near the optimum.
 """
 
 from collections.abc import Callable
@@ -27,6 +28,8 @@ _SGD_SHARE_OF_LOSS = 1e-3
 _SGD_STEP = 1e-6
 # A decrement that is rounding error, for coefficients of exactly 0.
 _NO_DECREMENT = 1e-24
+# The columns are whitened again after every so many iterations.
+_STALE = 25
 # Bounds on how α adapts.
 _FASTEST_GROWTH = 1e3
 _LEAST_RATE = 1e-12
@@ -50,7 +53,10 @@ def gradient_descent(objective: Objective, current: Evaluation, control: Control
     losses = [current.loss]
     status: Status = "max_iter"
     patience = 1.0
-    for _ in range(control.max_iter):
+    for done in range(control.max_iter):
+        if done and not done % _STALE:
+            fresh = objective.evaluate(current.coef, "expected") or start
+            factor = positive_definite(objective, fresh)[0]
         noise = objective.likelihood.uses_pearson * abs(current.loss) / count or 1.0
         if _is_close(objective, current, whitened(current.score) / patience, noise, control):
             # The start's information may flatter the distance left, so ask the present one.

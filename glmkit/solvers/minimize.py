@@ -22,6 +22,8 @@ _DIVERGING_SOFTLY = 1e-11
 _SAME_MINIMUM = 1e-9
 # A column has next to no information if, for its size, it has this share of the most.
 _FLAT = 1e-12
+# Another minimum is a rival if its loss is higher by an amount in this range.
+_RIVAL_GAPS = (1e-4, 2.0)
 _MOST_FAILED_STARTS = 3
 _ROUGH = Control(tol=1e-2, max_iter=30)
 
@@ -29,6 +31,8 @@ _ROUGH = Control(tol=1e-2, max_iter=30)
 class Minimum(NamedTuple):
     result: SolverResult
     separation: Separation | None = None
+    #: Other minima that are nearly as low, the lowest first.
+    rivals: tuple["Minimum", ...] = ()
 
 
 def minimize(objective: Objective, start: Evaluation, control: Control) -> SolverResult:
@@ -60,8 +64,11 @@ def lowest_minimum(
         best = _to_the_limit(objective, start, control)
         if best.result.status in CONVERGED:
             return best
+    converged = []
     for start in filter(None, map(objective.evaluate, starts)):
         found = _to_the_limit(objective, start, control)
+        if likelihood.is_multimodal and found.result.status in CONVERGED:
+            converged.append(found)
         if best is None or _is_better(found.result, best.result):
             best = found
         # A user who caps the iterations, or asks for a gradient method, wants that very path.
@@ -73,7 +80,13 @@ def lowest_minimum(
         tries_all = likelihood.is_multimodal or (objective.penalty and likelihood.is_canonical)
         if not tries_all and (is_settled or failures == _MOST_FAILED_STARTS):
             break
-    return best
+    return best and best._replace(rivals=_rivals(best, converged))
+
+
+def _rivals(best: Minimum, others: list[Minimum]) -> tuple[Minimum, ...]:
+    low, high = (best.result.last.value + gap for gap in _RIVAL_GAPS)
+    near = (other for other in others if low < other.result.last.value < high)
+    return tuple(sorted(near, key=lambda other: other.result.last.value))
 
 
 def _is_better(result: SolverResult, best: SolverResult) -> bool:
@@ -92,7 +105,7 @@ def _to_the_limit(objective: Objective, start: Evaluation, control: Control) -> 
     if control.step is not None:  # the rule runs exactly as written
         return Minimum(minimize(objective, start, control))
     # A gradient method cannot tell an infinite estimate from a slow one, so IRLS is asked.
-    probe, separation = _separating_irls(objective, start, Control(tol=control.tol))
+    probe, separation, _ = _separating_irls(objective, start, Control(tol=control.tol))
     if separation is not None:
         objective = probe.objective
         start = objective.evaluate(np.zeros(len(probe.coef))) or probe.last

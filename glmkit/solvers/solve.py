@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -42,6 +43,15 @@ class Problem:
     start: Array | None = None
 
 
+class Peak(NamedTuple):
+    """Another maximum of the likelihood, for the designs' columns."""
+
+    #: How much higher its loss is.
+    gap: float
+    coef: Array
+    direction: Array | None
+
+
 @dataclass(frozen=True)
 class Solution:
     objective: Objective
@@ -56,6 +66,8 @@ class Solution:
     spans_constant: bool
     #: For the designs' columns: where the estimates run off to, if the data is separated.
     direction: Array | None
+    #: The peaks that are nearly as high, the highest first.
+    rivals: tuple[Peak, ...] = ()
 
     def inverse_information(self) -> Array:
         """With 0 for the coefficients that separation left undetermined, or a lasso at 0."""
@@ -101,7 +113,13 @@ def solve(problem: Problem, control: Control) -> Solution:
         ranks,
         spans_constant,
         direction,
+        tuple(_peak(rival, result, starts) for rival in minimum.rivals),
     )
+
+
+def _peak(rival: Minimum, best: SolverResult, starts: Starts) -> Peak:
+    coef = rival.result.objective.stack.to_design(rival.result.coef)
+    return Peak(rival.result.last.value - best.last.value, coef, _design_direction(rival, starts))
 
 
 def _ranks(problem: Problem) -> dict[str, Rank]:

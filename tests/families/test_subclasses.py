@@ -135,3 +135,102 @@ def test_a_users_parameters_are_saved_and_a_change_is_noticed(mixed, tmp_path):
     for env in ({"Sized": Sized(2.0), "Power": Power}, {"Sized": Sized, "Power": Power(1.0)}):
         with pytest.raises(gk.GlmkitError, match="does not give the values"):
             gk.load(path, env=env)
+
+
+def test_a_closed_form_that_contradicts_the_pieces_is_refused(mixed):
+    class Wider(gk.Poisson):
+        def variance(self, eta):
+            return 3 * np.exp(eta)
+
+    class Doubled(gk.NegativeBinomial):
+        def unit_deviance(self, y, mu):
+            return 2 * super().unit_deviance(y, mu)
+
+    class Own(Sized):
+        def variance(self, eta):
+            return self.mean(eta)
+
+    class Free(gk.Poisson):
+        estimates_dispersion = True
+
+    for family, words in [
+        (Wider, r"variance\(\) does not agree"),
+        (Doubled, r"unit_deviance\(\) does not agree"),
+        (Own, r"variance\(\) does not agree"),
+        (Free, "no free dispersion"),
+    ]:
+        with pytest.raises(gk.GlmkitError, match=words):
+            gk.glm("spread ~ x", mixed, family)
+
+
+@pytest.mark.parametrize(
+    ("parent", "left"), [(gk.NegativeBinomial, "spread"), (gk.Beta, "s1"), (gk.Multinomial, "g")]
+)
+def test_a_restated_mean_changes_nothing(mixed, parent, left):
+    class Same(parent):
+        def mean(self, eta):
+            return super().mean(eta)
+
+    fit = gk.glm(f"{left} ~ x", mixed, Same)
+    assert_allclose(fit.table(), fit.refit(family=parent).table())
+
+
+def test_a_restated_piece_keeps_the_named_link(mixed):
+    class Counts(gk.Poisson):
+        def a(self, eta):
+            return np.exp(eta)
+
+    class Amounts(gk.Gamma):
+        def a(self, eta):
+            return -np.log(-eta)
+
+    for own in (
+        gk.glm("count ~ x", mixed, Counts, exposure="z"),
+        gk.glm("amount ~ g", mixed, Amounts),
+    ):
+        plain = own.refit(family=type(own.family).__base__)
+        assert_allclose([*own.params, *own.bse], [*plain.params, *plain.bse], 1e-6)
+    with pytest.raises(gk.GlmkitError, match="overrides a piece of its family and has hurdle="):
+        gk.glm("zeros ~ x", mixed, Counts, hurdle="~ 1")
+
+
+def test_b_can_call_its_parent_and_a_link_can_be_a_name(mixed):
+    class Same(gk.Poisson):
+        default_link = "sqrt"
+
+        def b(self, y, dispersion=1.0):
+            return super().b(y)
+
+    fit, plain = (
+        gk.glm("count ~ z", mixed, Same),
+        gk.glm("count ~ z", mixed, "poisson", link="sqrt"),
+    )
+    assert_allclose([*fit.params, fit.llf], [*plain.params, plain.llf], 1e-6)
+
+
+def test_a_family_of_ones_own_finds_separation():
+    class Coin(gk.ExponentialFamily):
+        def b(self, y):
+            return np.ones_like(y)
+
+        def T(self, y):
+            return y
+
+        def eta(self, mu):
+            return special.logit(mu)
+
+        def a(self, eta):
+            return np.logaddexp(0, eta)
+
+    data = {"y": [0, 1, 1, 0, 0, 1, 1], "g": list("aaabbcc")}
+    with pytest.warns(gk.SeparationWarning):
+        fit = gk.glm("y ~ g", data, Coin)
+    assert_allclose(fit.params, [np.log(2), -np.inf, np.inf], 1e-6)
+    assert_allclose(fit.predict({"g": list("abc")}), [2 / 3, 0, 1], 1e-6)
+
+
+def test_statsmodels_has_no_subclass_of_beta(mixed):
+    class Shares(gk.Beta):
+        pass
+
+    assert gk.glm("s1 ~ x", mixed, Shares).crosscheck().status == "unavailable"

@@ -1,5 +1,7 @@
 """Parts that run to a limit, or that the data cannot determine, are named."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +13,24 @@ import glmkit as gk
 EVEN = pd.DataFrame({"y": [2, 3, 3, 4, 5, 5, 6, 7, 0, 1], "x": [*range(8), -3, -2]})
 
 
+@pytest.fixture(autouse=True)
+def every_fit_survives_saving(monkeypatch, tmp_path):
+    fits, glm = [], gk.glm
+
+    def recorded(formula, data, *args, **options):
+        fits.append((fit := glm(formula, data, *args, **options), data))
+        return fit
+
+    monkeypatch.setattr(gk, "glm", recorded)
+    yield
+    for fit, data in fits:
+        fit.save(path := tmp_path / "model.json")
+        with warnings.catch_warnings(action="ignore", category=gk.GlmkitWarning):
+            for loaded in (gk.load(path), gk.load(path, data=data)):
+                assert str(loaded) == str(fit)
+                assert_allclose(loaded.predict(data), fit.predict(data))
+
+
 def test_no_excess_zeros_gives_the_plain_fit():
     with pytest.warns(gk.GlmkitWarning, match="no excess zeros"):
         fit = gk.glm("y ~ x", EVEN, "poisson", zero_inflation="~ 1")
@@ -20,6 +40,8 @@ def test_no_excess_zeros_gives_the_plain_fit():
     assert_allclose(
         fit.predict(EVEN, interval="confidence"), plain.predict(EVEN, interval="confidence")
     )
+    check = fit.crosscheck()
+    assert check.ok and "A part is at its limit" in check.message
     assert_allclose([fit.llf, gk.compare(plain, fit).statistics.p_value.iloc[1]], [plain.llf, 1])
 
 
@@ -76,6 +98,8 @@ def test_theta_of_zero_is_the_log_series():
         stats.logser.logpmf(y[3:], chance).sum() + special.xlogy([3, 19], [3 / 22, 19 / 22]).sum()
     )
     assert fit.converged and fit.family.theta == 0
+    limits = fit.predict(interval="prediction").iloc[0, -2:]
+    assert limits.iloc[0] == 0 and stats.logser.ppf(1 - 0.025 * 22 / 19, chance) <= limits.iloc[1]
     assert_allclose([fit.llf, fit.fittedvalues[0]], [expected, y.mean()])
     assert (
         abs(np.mean(fit.simulate(400, seed=1) == 1) - 19 / 22 * stats.logser.pmf(1, chance)) < 0.02
@@ -94,6 +118,10 @@ def test_a_power_that_leaves_the_tweedie_family_gives_its_neighbour(mixed):
     with pytest.warns(gk.GlmkitWarning, match="power runs to 2"):
         fit = gk.glm("y ~ x", data, "tweedie")
     assert_allclose(fit.table(), gk.glm("y ~ x", data, "gamma", link="log").table())
+    assert 1 < fit.refit(data=mixed.assign(y=mixed.cost)).family.power < 2
+    assert fit.crosscheck().ok
+    with pytest.raises(gk.DataError, match=r"runs to 1.*gk.Tweedie\(1.5\)"):
+        gk.glm("count ~ x + g", mixed, "tweedie", dispersion="~ x")
     with pytest.warns(gk.GlmkitWarning, match="power runs to 1"):
         assert gk.glm("count ~ x + g", mixed, "tweedie").family.name == "quasipoisson"
 
@@ -112,3 +140,52 @@ def test_the_zeros_at_one_end_of_a_column_are_a_peak_that_is_found():
     with pytest.warns(gk.SeparationWarning, match="z = 1.02 have only zeros"):
         fit = gk.glm("y ~ 1", {"y": y, "z": z}, "poisson", zero_inflation="~ z")
     assert_allclose(fit.llf, stats.poisson.logpmf(y[:11], 12 / 11).sum())
+
+
+def test_a_hurdle_with_no_zeros_is_the_truncated_model():
+    with pytest.warns(gk.GlmkitWarning, match=r"zero-truncated model.*Leaving it out fits another"):
+        fit = gk.glm("y ~ 1", {"y": [1, 1, 2, 4]}, "poisson", hurdle="~ 1")
+    rate = optimize.brentq(lambda mu: mu / -np.expm1(-mu) - 2, 1, 9)
+    assert_allclose(fit.params, [np.log(rate), -np.inf])
+
+
+def test_a_gamma_hurdle_that_fits_its_amounts_exactly_is_refused():
+    data = {"y": [0, 0, 1.3, 0, 4.1], "x": [1, 2, 3, 4, 5]}
+    with pytest.raises(gk.DataError, match="fits row [24] exactly"):
+        gk.glm("y ~ x", data, "gamma", link="log", hurdle="~ 1")
+
+
+def test_an_unfinished_fit_far_from_zero_has_not_collapsed(mixed):
+    with pytest.warns(gk.ConvergenceWarning):
+        assert not gk.glm("I(amount + 1e6) ~ x", mixed, dispersion="~ z", max_iter=1).converged
+
+
+@pytest.mark.parametrize("family", ["tweedie", gk.Tweedie(1.5)], ids=str)
+@pytest.mark.parametrize("right", ["x", "x + g"])
+def test_a_tweedie_level_with_only_zeros_has_an_infinite_dispersion(mixed, family, right):
+    data = mixed.assign(cost=mixed.cost * (mixed.g != "c"))
+    with pytest.warns(gk.SeparationWarning) as caught:
+        fit = gk.glm(f"cost ~ {right}", data, family, dispersion="~ g")
+    assert "g = 'c' have only zeros" in str(caught[-1].message)
+    rest = fit.refit(data=data[data.g != "c"])
+    assert fit.converged and fit.params["dispersion", "g[T.c]"] == np.inf
+    assert_allclose([*fit.params[rest.params.index], fit.llf], [*rest.params, rest.llf], 1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::glmkit.GlmkitWarning")
+def test_the_peak_does_not_depend_on_the_order_of_terms():
+    rng = np.random.default_rng(39)
+    data = pd.DataFrame(rng.normal(size=(60, 6)), columns=list("abcdez"))
+    data["y"] = rng.poisson(np.exp(0.3 + 0.3 * data.a)) * (rng.random(60) > 0.12)
+    first, second = (
+        gk.glm("y ~ a", data, "poisson", zero_inflation=f"~ {' + '.join(order)}")
+        for order in ("bcdez", "zedcb")
+    )
+    assert_allclose(first.llf, second.llf)
+
+
+def test_a_second_peak_of_nearly_the_same_height_is_told():
+    data = {"y": [0, 1, 2, 1, 0, 2, 1, 3, 1, 0], "z": [-6, -3, -2, -1, 0, 1, 2, 3, 4, 6]}
+    with pytest.warns(gk.GlmkitWarning) as caught:
+        gk.glm("y ~ z", data, "poisson", zero_inflation="~ z")
+    assert any("second peak" in str(warning.message) for warning in caught)

@@ -44,6 +44,7 @@ MODELS = {
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.filterwarnings("ignore:The likelihood has a second peak")
 def test_estimates_errors_and_likelihood_are_glmmtmbs(name):
     formula, data, options, sign = MODELS[name]
     fit, theirs = gk.glm(formula, data, **options), R["tmb"][name]

@@ -27,8 +27,10 @@ import glmkit as gk
         ("zeros ~ x", {"family": "poisson", "hurdle": "~ 1", "zero_inflation": "~ 1"}, "one or"),
         ("zeros ~ x", {"family": "poisson", "hurdle": "~ 1", "firth": True}, "firth"),
         ("I(0 * zeros) ~ x", {"family": "poisson", "hurdle": "~ 1"}, "Every response is 0"),
-        ("label ~ x", {"family": "ordinal"}, r"no order.*factor\(label, levels = c\('u'"),
-        ("factor(label) ~ x", {"family": "ordinal"}, "no order"),
+        ("label ~ x", {"family": "ordinal"}, r"no order.*factor\(label, levels = c\(lowest"),
+        ("factor(label) ~ x", {"family": "ordinal"}, r"as in factor\(label, levels"),
+        ("I(0 * zeros) ~ x", {"family": "poisson", "zero_inflation": "~ 1"}, "Every response is 0"),
+        ("I(0 * zeros) ~ x", {"family": "tweedie"}, "Every response is 0"),
         ("unordered ~ x", {"family": "ordinal"}, "no order"),
         ("grade ~ x", {"family": "ordinal", "link": "log"}, "link for probabilities"),
         ("cbind(count, spread) ~ x", {"family": "ordinal"}, "one column"),
@@ -159,3 +161,11 @@ def test_a_frequency_of_two_is_a_repeated_row_in_any_order(mixed, name, seed):
     long = fit_to(rows, name, freq_weights=None, **options)
     assert_allclose(grouped.table(), long.table(), rtol=1e-5, atol=1e-9)
     assert_allclose(grouped.bic, long.bic)
+
+
+def test_the_listing_of_an_unordered_category_is_no_scale(mixed):
+    words = np.array(["none", "mild", "bad", "worst"])
+    with pytest.raises(gk.DataError, match="no order"):
+        gk.glm("y ~ x", mixed.assign(y=pd.Categorical(words[mixed.grade], words)), "ordinal")
+    shuffled = mixed.assign(grade=pd.Categorical(mixed.grade, [2, 0, 3, 1]))
+    assert_allclose(*(gk.glm("grade ~ x", d, "ordinal").params for d in (shuffled, mixed)))

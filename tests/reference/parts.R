@@ -30,6 +30,9 @@ ordered <- function(link) {
 }
 beta <- betareg(share ~ income | income, engel, fstol = 1e-12)
 even <- betareg(share ~ income, engel, fstol = 1e-12)
+# glm.nb's SE.theta is from before its last step, so its information is taken again at the estimate.
+theta_error <- function(fit) with(list(y = fit$y, mu = fitted(fit), theta = fit$theta), 1 / sqrt(sum(
+  trigamma(theta) - trigamma(theta + y) - 1 / theta + 2 / (mu + theta) - (y + theta) / (mu + theta)^2)))
 plain <- MASS::glm.nb(visits ~ diseases, visits, control = glm.control(epsilon = 1e-12))
 jsonlite::write_json(list(
   tmb = list(
@@ -48,5 +51,5 @@ jsonlite::write_json(list(
   beta = list(params = unname(coef(beta)), bse = unname(sqrt(diag(vcov(beta)))),
               precision = unname(predict(beta, type = "precision")[first]), robust = unname(sqrt(diag(sandwich(beta))))),
   even = list(leverage = unname(hatvalues(even)[first]), error = sqrt(vcov(even)[3, 3])),
-  theta = list(estimate = plain$theta, error = plain$SE.theta)
+  theta = list(estimate = plain$theta, error = theta_error(plain))
 ), "tests/reference/parts.json", digits = 12, auto_unbox = TRUE)

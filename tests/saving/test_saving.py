@@ -78,6 +78,41 @@ def test_files_of_version_one_still_open(path):
     )
 
 
+@pytest.mark.filterwarnings("ignore::glmkit.GlmkitWarning")
+@pytest.mark.parametrize("path", sorted(KEPT.glob("*.json")), ids=lambda path: path.stem)
+def test_files_of_version_one_keep_all_that_they_hold(mixed, path, tmp_path):
+    fit, old = gk.load(path), json.loads(path.read_text())["model"]["fit"]
+    assert len(fit._state.findings) == len(old["notes"])
+    for finding, (_, note) in zip(fit._state.findings, old["notes"], strict=True):
+        assert note in str(finding)
+    for name, value in old["statistics"].items():
+        assert str(fit._state.statistics[name]) == str(value)
+    fit.save(tmp_path / "again.json")
+    again = gk.load(tmp_path / "again.json")
+    assert str(again) == str(fit) and predictions(again, mixed).equals(predictions(fit, mixed))
+    if hasattr(fit, "refit"):
+        assert fit.refit(data=mixed).params.index.equals(fit.params.index)
+
+
+def as_saved_by_a_subclass(stem, folder):
+    """Version 1 kept only the name of a family of the user's."""
+    document = json.loads((KEPT / f"{stem}.json").read_text())
+    document["model"]["family"] = {"name": "Own", "built_in": False, "parameters": {}}
+    (folder / "own.json").write_text(sealed(document))
+    return folder / "own.json"
+
+
+@pytest.mark.parametrize("parent", [gk.Beta, gk.NegativeBinomial, gk.Dirichlet, gk.Tweedie])
+def test_version_one_files_of_a_subclass_open(mixed, parent, tmp_path):
+    own, path = type("Own", (parent,), {}), as_saved_by_a_subclass(parent.name, tmp_path)
+    if parent is gk.Tweedie:
+        with pytest.raises(gk.GlmkitError, match="pass an instance"):
+            gk.load(path, env={"Own": own})
+        own = own(1.4)
+    fit, plain = gk.load(path, env={"Own": own}), gk.load(KEPT / f"{parent.name}.json")
+    assert predictions(fit, mixed).equals(predictions(plain, mixed)) and "Own" in str(fit)
+
+
 def test_a_fresh_process_predicts_the_same(mixed, tmp_path):
     fit = make("gamma", mixed)
     fit.save(tmp_path / "model.json")
@@ -107,6 +142,10 @@ def test_what_needs_rows_says_so(mixed, tmp_path):
 
 def with_code(text):
     document = json.loads(text.replace('"text":"x"', '"text":"eval(x)"'))
+    return sealed(document)
+
+
+def sealed(document):
     document["sha256"] = hashlib.sha256(
         json.dumps(document["model"], sort_keys=True, separators=(",", ":")).encode()
     ).hexdigest()
