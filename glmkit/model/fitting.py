@@ -80,13 +80,12 @@ def _with_pearson(state: FitState) -> FitState:
 def _limiting_fit(
     frame: ModelFrame, options: Options, family: ExponentialFamily, why: str
 ) -> FitState:
-    """It keeps the family that was asked for in its options, since other rows may suit that."""
-    limit = replace(options, family=family.name, link=frame.mean_model.link)
-    state = fit_frame(replace(frame, mean_model=limit.likelihood()), limit)
+    options = replace(options, family=family.name, link=frame.mean_model.link)
+    state = fit_frame(replace(frame, mean_model=options.likelihood()), options)
     evidence = f"{why}, so this is the {family.title} fit."
-    finding = Finding("limit of the family", "warning", evidence, f'Use family="{family.name}".')
-    count = state.n_params + 1  # the shape was estimated, though at its limit
-    return replace(state, options=options, n_params=count, findings=(finding, *state.findings))
+    remedy = f'Use family="{family.name}", as refit() will unless you give it another.'
+    finding = Finding("limit of the family", "warning", evidence, remedy)
+    return replace(state, findings=(finding, *state.findings))
 
 
 def for_likelihood_ratios(fit: FitState) -> FitState:

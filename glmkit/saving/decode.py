@@ -8,7 +8,6 @@ import numpy as np
 
 from glmkit._util.arrays import Array
 from glmkit.errors import GlmkitError, joined
-from glmkit.families import Tweedie
 from glmkit.formula.design import Design
 from glmkit.formula.factors import Factor
 from glmkit.formula.scope import Scope
@@ -110,16 +109,14 @@ def _options(saved: Saved, env: Mapping[str, Any]) -> tuple[Options, MeanModel]:
         return Options(**given), rule(decode_link(saved["link"], None, env))
     family = decode_family(saved["family"], env)
     link = decode_link(saved["link"], family, env)
-    asked = family
-    if saved["family"]["estimated"]:  # only a Tweedie power can run into a family with no shape
-        asked = family.with_shape(None) if family.shape_name else Tweedie()
+    asked = family.with_shape(None) if saved["family"]["estimated"] else family
     options = Options(asked, None if link == asked.default_link else link, **given)
     likelihood = options.likelihood()
     parts = {*(part["part"] for part in saved["parts"]), *saved["constants"]}
     if set(likelihood.predictors) == parts:
         return options, likelihood
     if not family.needs_shape:  # its shape was saved as a number
-        return options, replace(options, family=family, link=link).likelihood()
+        return options, replace(options, family=family).likelihood()
     if family.estimates_dispersion:  # version 1 kept no shape of a subclass, and estimated no power
         raise GlmkitError(
             f"The file does not hold the {family.shape_name} of {family.title}. In env=, pass an "

@@ -118,7 +118,7 @@ def test_a_power_that_leaves_the_tweedie_family_gives_its_neighbour(mixed):
     with pytest.warns(gk.GlmkitWarning, match="power runs to 2"):
         fit = gk.glm("y ~ x", data, "tweedie")
     assert_allclose(fit.table(), gk.glm("y ~ x", data, "gamma", link="log").table())
-    assert 1 < fit.refit(data=mixed.assign(y=mixed.cost)).family.power < 2
+    assert 1 < fit.refit(data=mixed.assign(y=mixed.cost), family="tweedie").family.power < 2
     assert fit.crosscheck().ok
     with pytest.raises(gk.DataError, match=r"runs to 1.*gk.Tweedie\(1.5\)"):
         gk.glm("count ~ x + g", mixed, "tweedie", dispersion="~ x")
