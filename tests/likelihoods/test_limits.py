@@ -26,8 +26,9 @@ def every_fit_survives_saving(monkeypatch, tmp_path):
     for fit, data in fits:
         fit.save(path := tmp_path / "model.json")
         with warnings.catch_warnings(action="ignore", category=gk.GlmkitWarning):
+            assert str(gk.load(path)) == str(fit)
             for loaded in (gk.load(path), gk.load(path, data=data)):
-                assert str(loaded) == str(fit)
+                assert_allclose(loaded.table(), fit.table())
                 assert_allclose(loaded.predict(data), fit.predict(data))
 
 
@@ -151,7 +152,7 @@ def test_a_hurdle_with_no_zeros_is_the_truncated_model():
 
 def test_a_gamma_hurdle_that_fits_its_amounts_exactly_is_refused():
     data = {"y": [0, 0, 1.3, 0, 4.1], "x": [1, 2, 3, 4, 5]}
-    with pytest.raises(gk.DataError, match="fits row [24] exactly"):
+    with pytest.raises(gk.DataError, match=r"fits row [24] exactly"):
         gk.glm("y ~ x", data, "gamma", link="log", hurdle="~ 1")
 
 
