@@ -32,6 +32,10 @@ class Source(ABC):
     def index_names(self) -> list[Any]:
         return list(self.frame.index.names)
 
+    def column(self, name: str) -> Any:
+        """As the user gave it, whether in the frame or attached."""
+        return self.frame[name]
+
     @abstractmethod
     def with_index_column(self, name: str) -> "Source":
         """With a level of the index as a column too."""
@@ -111,6 +115,9 @@ class MemorySource(Source):
     def names(self) -> list[str]:
         own = [name for name in super().names if name not in self.attached]
         return [*own, *self.attached]
+
+    def column(self, name: str) -> Any:
+        return self.attached[name] if name in self.attached else self.frame[name]
 
     def with_index_column(self, name: str) -> "MemorySource":
         return self.attach(name, self.frame.index.get_level_values(name))

@@ -265,7 +265,7 @@ def actual_vs_expected(fit: FitState, by: str, bins: int) -> pd.DataFrame:
         )
     frame.source.require([by], "by= names")
     used = np.concatenate(frame.columns.sum(lambda columns: [columns.positions]))
-    values = frame.source.frame[by]
+    values = frame.source.column(by)
     if values.dtype.kind in "iuf" and (
         values.nunique() <= bins or by in known_levels(frame.spec.factors.values())
     ):

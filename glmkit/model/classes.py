@@ -245,9 +245,7 @@ class Ordered(Classes):
         summary = evidence.blocks.sum(summarise)
         labels = summary.levels()
         node = self.expression.node
-        while (
-            isinstance(node, Call) and len(node.children) == 1
-        ):  # such as factor(), with no levels
+        while isinstance(node, Call) and len(node.children) == 1:  # factor(), with no levels
             node = node.children[0]
         if not _is_ordered(node, evidence, summary):
             if any(isinstance(label, str) for label in labels):
@@ -284,7 +282,7 @@ def _is_ordered(node: Node, evidence: Evidence, summary: FactorSummary) -> bool:
     """A category lists its levels somehow, but that is a scale only if it says so."""
     if summary.order is None or not isinstance(node, Name):
         return summary.order is not None
-    dtype = evidence.source.frame[node.name].dtype
+    dtype = evidence.source.column(node.name).dtype
     return bool(getattr(getattr(dtype, "pyarrow_dtype", dtype), "ordered", False))
 
 

@@ -96,3 +96,10 @@ def test_a_second_intercept_is_advised_against(mixed):
     with pytest.warns(gk.AliasingWarning) as caught:
         gk.glm_fit(matrix.to_numpy(), mixed.amount)
     assert "intercept=False" in str(caught[0].message)
+
+
+def test_ordered_categories_are_an_ordinal_response_beside_arrays(mixed):
+    y = pd.cut(mixed.amount.rank(), 3, labels=["low", "mid", "high"])
+    expected = gk.glm("y ~ x", mixed.assign(y=y), "ordinal").params
+    for given in (y, y.array):
+        assert_allclose(gk.glm_fit(mixed[["x"]].to_numpy(), given, "ordinal").params, expected)
