@@ -8,7 +8,7 @@ from glmkit._util.arrays import Array, quiet, times
 from glmkit._util.calculus import log_gamma_tail, log_ratio
 from glmkit.errors import require_positive
 from glmkit.families.base import ExponentialFamily
-from glmkit.families.poisson import Poisson
+from glmkit.families.poisson import Poisson, draw_counts
 from glmkit.families.support import ResponseKind, Violation, count_violations
 from glmkit.links import Log
 
@@ -64,7 +64,7 @@ class NegativeBinomial(ExponentialFamily):
         return np.where(y < 0, 0.0, special.betainc(theta, np.floor(y) + 1, theta / (theta + mu)))
 
     def sample(self, mu: Array, dispersion: float | Array, rng: np.random.Generator) -> Array:
-        return rng.poisson(rng.gamma(self._shape, mu / self._shape))
+        return draw_counts(rng.gamma(self._shape, mu / self._shape), rng)
 
     def log_growth(self, y: Array, mu: Array) -> Array:
         """log((y + θ)/(μ + θ)), keeping its digits when θ dwarfs both."""

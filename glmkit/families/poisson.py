@@ -11,6 +11,17 @@ from glmkit.links import Log
 
 # Where y/μ − 1 is below this, it has lost the digits of y/μ.
 _FAR_BELOW = -0.999
+# numpy refuses a mean near 2⁶³. Far below that, the normal approximation is exact to rounding.
+_NORMAL = 1e15
+
+
+def draw_counts(mu: Array, rng: np.random.Generator) -> Array:
+    """Poisson draws, for any mean. A separated row's may be infinite."""
+    is_usual = mu < _NORMAL
+    if np.all(is_usual):
+        return rng.poisson(mu)
+    large = np.rint(mu * (1 + rng.standard_normal(np.shape(mu)) / np.sqrt(np.maximum(mu, _NORMAL))))
+    return np.where(is_usual, rng.poisson(np.where(is_usual, mu, 0.0)), large)
 
 
 class Poisson(PowerVariance):
@@ -47,7 +58,7 @@ class Poisson(PowerVariance):
         return np.where(y < 0, 0.0, special.gammaincc(np.floor(y) + 1, mu))
 
     def sample(self, mu: Array, dispersion: float | Array, rng: np.random.Generator) -> Array:
-        return rng.poisson(mu)
+        return draw_counts(mu, rng)
 
     def just_below(self, y: Array, dispersion: float | Array) -> Array:
         return y - 1

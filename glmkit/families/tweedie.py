@@ -8,6 +8,7 @@ from glmkit._util.arrays import Array, quiet, times
 from glmkit._util.calculus import log_ratio
 from glmkit.errors import GlmkitError, quote
 from glmkit.families.claims import ClaimSeries, counts_around
+from glmkit.families.poisson import draw_counts
 from glmkit.families.power import PowerVariance
 from glmkit.families.support import Violation
 from glmkit.links import Log
@@ -81,7 +82,7 @@ class Tweedie(PowerVariance):
 
     def sample(self, mu: Array, dispersion: float | Array, rng: np.random.Generator) -> Array:
         rate, scale = self._claims(mu, dispersion)
-        return rng.gamma(rng.poisson(rate) * self._claim_shape, scale)
+        return rng.gamma(draw_counts(rate, rng) * self._claim_shape, scale)
 
     def _claims(self, mu: Array, dispersion: float | Array) -> tuple[Array, Array]:
         """The expected number of claims, and the scale of one."""

@@ -251,3 +251,10 @@ def test_the_three_forms_of_a_binomial_agree_in_any_blocks(monkeypatch):
             other.predict(interval="prediction"), counts.predict(data, interval="prediction")
         )
         assert other.crosscheck().ok
+
+
+def test_counts_are_drawn_at_any_mean():
+    means = np.repeat([3.0, 1e20, np.inf], 2000)
+    small, large, endless = gk.Poisson().sample(means, 1.0, np.random.default_rng(0)).reshape(3, -1)
+    assert_allclose([small.mean(), small.var(), large.mean(), large.var()], [3, 3, 1e20, 1e20], 0.1)
+    assert np.isposinf(endless).all()
