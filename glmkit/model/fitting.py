@@ -29,6 +29,7 @@ from glmkit.model.state import FitState
 _COLLAPSED = 1e-13
 _COLLAPSING = 1e-5
 _WIDEST_SPAN = 60.0
+FAMILY_LIMIT = "limit of the family"
 
 
 def fit_frame(frame: ModelFrame, options: Options) -> FitState:
@@ -84,7 +85,7 @@ def _limiting_fit(
     state = fit_frame(replace(frame, mean_model=options.likelihood()), options)
     evidence = f"{why}, so this is the {family.title} fit."
     remedy = f'Use family="{family.name}", as refit() will unless you give it another.'
-    finding = Finding("limit of the family", "warning", evidence, remedy)
+    finding = Finding(FAMILY_LIMIT, "warning", evidence, remedy)
     return replace(state, findings=(finding, *state.findings))
 
 

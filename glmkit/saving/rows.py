@@ -10,7 +10,7 @@ from glmkit.inference import quality
 from glmkit.inference.leverage import observation_derivatives
 from glmkit.inference.sandwich import with_covariance
 from glmkit.linalg.rows import Rows
-from glmkit.model.fitting import fit_frame
+from glmkit.model.fitting import FAMILY_LIMIT, fit_frame
 from glmkit.model.frame import ModelFrame, bind
 from glmkit.model.state import FitState
 
@@ -32,6 +32,9 @@ def with_rows(saved: FitState, data: Any) -> FitState:
     likelihood = saved.options.likelihood().with_classes(len(model.response.classes))
     frame = replace(frame, mean_model=likelihood)
     fresh = with_covariance(fit_frame(frame, saved.settled_options))
+    # The saved options name the family that the fit ran into, so a new fit cannot find that out.
+    limits = [finding for finding in saved.findings if finding.kind == FAMILY_LIMIT]
+    fresh = replace(fresh, findings=(*limits, *fresh.findings))
     if saved.path is not None:
         fresh = replace(fresh, options=saved.options, path=saved.path, findings=saved.findings)
     slack = _SAME_ESTIMATE * np.nan_to_num(model.errors) + _SAME_ESTIMATE**1.5

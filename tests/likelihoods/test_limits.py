@@ -114,13 +114,15 @@ def test_a_row_with_a_mean_and_a_dispersion_of_its_own_is_refused(mixed, family,
         gk.glm("s1 ~ g", data, family, link=link, dispersion="~ g")
 
 
-def test_a_power_that_leaves_the_tweedie_family_gives_its_neighbour(mixed):
+def test_a_power_that_leaves_the_tweedie_family_gives_its_neighbour(mixed, tmp_path):
     data = mixed.assign(y=np.random.default_rng(0).wald(np.exp(mixed.x / 2), 1))
     with pytest.warns(gk.GlmkitWarning, match="power runs to 2"):
         fit = gk.glm("y ~ x", data, "tweedie")
     assert_allclose(fit.table(), gk.glm("y ~ x", data, "gamma", link="log").table())
     assert 1 < fit.refit(data=mixed.assign(y=mixed.cost), family="tweedie").family.power < 2
     assert fit.crosscheck().ok
+    fit.save(tmp_path / "model.json")
+    assert "power runs to 2" in str(gk.load(tmp_path / "model.json", data=data))
     with pytest.raises(gk.DataError, match=r"runs to 1.*gk.Tweedie\(1.5\)"):
         gk.glm("count ~ x + g", mixed, "tweedie", dispersion="~ x")
     with pytest.warns(gk.GlmkitWarning, match="power runs to 1"):
