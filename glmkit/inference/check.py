@@ -13,12 +13,11 @@ from glmkit.errors import DataError, GlmkitError, counted, joined, listing, quot
 from glmkit.formula.design import Design
 from glmkit.inference.collinearity import vif
 from glmkit.inference.overdispersion import overdispersion
-from glmkit.inference.parallel import parallel_slopes
+from glmkit.inference.parallel import assumption, parallel_slopes
 from glmkit.inference.quality import Outcomes
 from glmkit.inference.rowwise import influence
 from glmkit.likelihoods.dispersion import DISPERSION
 from glmkit.linalg.rows import MAIN, Rows, product
-from glmkit.links import Logit
 from glmkit.model.findings import Finding, Severity
 from glmkit.model.frame import bind
 from glmkit.model.options import allows_firth
@@ -71,9 +70,8 @@ def check(fit: FitState) -> Findings:
         "collinearity": _collinearity(fit),
         "influential rows": _influential(fit),
         "telling missing values": _missing(fit),
+        f"a failure of {assumption(fit.model)}": parallel_slopes(fit, CHANCE),
     }
-    assumption = "proportional odds" if isinstance(fit.model.link, Logit) else "parallel slopes"
-    results[f"a failure of {assumption}"] = _thresholds(fit)
     found = [finding for result in results.values() for finding in result or ()]
     table = as_table(fit, [*fit.findings, *found], fit.sample_notes)
     table.attrs["checked"] = tuple(name for name, result in results.items() if result is not None)
@@ -88,19 +86,6 @@ def as_table(fit: FitState, found: Iterable[Finding], notes: Iterable[str] = ())
     if fit.model.response.is_classifier:
         table.attrs["outcome"] = fit.model.describe({})
     return table
-
-
-def _thresholds(fit: FitState) -> list[Finding] | None:
-    model = fit.model
-    has_several = model.mean_model.intercept_part is not None and len(model.response.classes) > 2
-    if (
-        has_several
-        and fit.has_errors
-        and not model.is_separated
-        and model.spec.design.ordered_terms
-    ):
-        return list(parallel_slopes(fit, CHANCE))
-    return None
 
 
 def _zeros(fit: FitState, outcomes: Outcomes) -> list[Finding] | None:

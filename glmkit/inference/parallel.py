@@ -1,6 +1,5 @@
 """Whether an ordinal model's slopes are the same at every threshold: a score test for each term."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -12,26 +11,36 @@ from glmkit.linalg.cholesky import Cholesky
 from glmkit.linalg.rows import MAIN
 from glmkit.links import Logit
 from glmkit.model.findings import Finding
+from glmkit.model.model import Model
 from glmkit.model.state import FitState
 from glmkit.tables.table import p_value
 
 _MOST_COEFFICIENTS = 2000
 
 
-def parallel_slopes(fit: FitState, chance: float) -> Iterator[Finding]:
-    """A finding for the terms that fail, which a right model gives with this chance."""
-    tests = _score_tests(fit)
+def assumption(model: Model) -> str:
+    """Its name under the model's link."""
+    return "proportional odds" if isinstance(model.link, Logit) else "parallel slopes"
+
+
+def parallel_slopes(fit: FitState, chance: float) -> list[Finding] | None:
+    """A finding for the terms that fail, which a right model gives with this chance.
+
+    None if there is no test.
+    """
+    if not (fit.has_errors and (tests := _score_tests(fit))):
+        return None
     failing = [f"{term} (p {_equals(p)})" for term, p in tests.items() if p < chance / len(tests)]
-    if failing:
-        assumption = "proportional odds" if isinstance(fit.model.link, Logit) else "parallel slopes"
-        yield Finding(
-            f"{assumption} fails",
-            "note" if fit.is_robust else "warning",  # the test takes the rows as independent
-            f"The effect differs from one threshold to another for {joined(failing)}, so one "
-            "coefficient only averages it.",
-            'Compare the fit with family="multinomial", or fit family="bernoulli" at each '
-            "threshold.",
-        )
+    if not failing:
+        return []
+    finding = Finding(
+        f"{assumption(fit.model)} fails",
+        "note" if fit.is_robust else "warning",  # the test takes the rows as independent
+        f"The effect differs from one threshold to another for {joined(failing)}, so one "
+        "coefficient only averages it.",
+        'Compare the fit with family="multinomial", or fit family="bernoulli" at each threshold.',
+    )
+    return [finding]
 
 
 def _equals(p: float) -> str:
@@ -40,11 +49,12 @@ def _equals(p: float) -> str:
 
 def _score_tests(fit: FitState) -> dict[str, float]:
     """The thresholds get the main design, and the scores of their slopes should be near 0."""
-    model, solution = fit.model, fit.solved()
+    model = fit.model
     part, basis = model.mean_model.intercept_part, model.stack.bases[MAIN]
     count = len(model.stack.predictors) - 1
     if part is None or model.is_separated or not 1 < count < _MOST_COEFFICIENTS / (basis.rank + 1):
         return {}
+    solution = fit.solved()
     transform = sparse.hstack([sparse.eye_array(basis.columns, 1), basis.as_matrix], format="csc")
     wide = replace(basis, transform=transform, mixed=tuple(at + 1 for at in basis.mixed))
     stack = model.stack.with_basis(part, wide)

@@ -93,7 +93,12 @@ def _residual(model: Model, kind: str, seed: int | None, rows: Rows) -> Array:
     if kind == "pearson":
         return scaled(times(raw, 1 / distribution.standard_deviation), root)
     size = root * np.sqrt(np.maximum(distribution.scaled_deviance(rows.y), 0.0))
-    return size if raw.ndim > 1 else times(np.sign(raw), size)
+    if model.mean_model.by_class:
+        return size
+    if raw.ndim > 1:  # an ordered class is high if more of the distribution lies below it
+        raw = distribution.cdf_below(rows.y) + distribution.cdf(rows.y) - 1
+        return np.where(raw < 0, -size, size)
+    return times(np.sign(raw), size)
 
 
 def influence(fit: FitState, frame: ModelFrame, part: str = MAIN) -> Any:

@@ -78,6 +78,21 @@ def test_failing_proportional_odds_is_found_by_term():
     assert "for x (p " in finding.evidence and "z (p" not in finding.evidence
 
 
+def test_proportional_odds_counts_as_checked_only_if_it_was_tested(mixed, monkeypatch):
+    fit = gk.glm("grade ~ x + g", mixed, "ordinal")
+    assert "a failure of proportional odds" in fit.check().attrs["checked"]
+    monkeypatch.setattr("glmkit.inference.parallel._MOST_COEFFICIENTS", 5)
+    assert "a failure of proportional odds" not in fit.check().attrs["checked"]
+
+
+def test_ordinal_deviance_residuals_say_on_which_side_a_row_lies(mixed):
+    fit = gk.glm("grade ~ x + g", mixed, "ordinal")
+    chances = fit.predict()
+    side = np.sign(mixed.grade.to_numpy()[:, None] - chances.columns.to_numpy(float))
+    size = np.sqrt(-2 * np.log((chances * (side == 0)).sum(axis=1)))
+    assert_allclose(fit.residuals(), np.sign((chances * side).sum(axis=1)) * size)
+
+
 def test_a_hurdle_is_two_fits(mixed):
     fit = gk.glm("spent ~ x", mixed, "gamma", link="log", hurdle="~ z + g")
     zero = gk.glm("I(spent == 0) ~ z + g", mixed, "bernoulli")
