@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from scipy import special
 
 from glmkit._util.arrays import Array
+from glmkit._util.calculus import log_gamma_tail
 
 # Up to this many claims, a function of their number is looked up instead of computed.
 _LONGEST_TABLE = 2**16
@@ -24,16 +24,20 @@ def counts_around(centre: Array, spread: Array) -> Iterator[tuple[Array, Array]]
 
 
 class ClaimSeries:
-    """W = Σ zʲ / (j!·Γ(jα)) over the number j of claims behind a positive amount y."""
+    """Σ zʲ / (j!·Γ(jα)) over the number j of claims behind a positive amount y.
+
+    It is scaled to be y times the density of y where that is also the mean. A small φ means
+    millions of claims, and Stirling's series then keeps the digits that log Γ would lose.
+    """
 
     def __init__(self, y: Array, dispersion: float | Array, power: float) -> None:
         self.shape = (2 - power) / (power - 1)
         self.log_scaled = np.log(y / (dispersion * (power - 1)))
-        self.log_z = self.shape * self.log_scaled - np.log(dispersion * (2 - power))
         self._centre = y ** (2 - power) / (dispersion * (2 - power))
         self._spread = np.sqrt(self._centre * (power - 1))
-        self._log_denominator = self.of_claims(
-            lambda j: special.gammaln(j + 1) + special.gammaln(j * self.shape)
+        constant = np.log(2 * np.pi / np.sqrt(self.shape))
+        self._stirling = self.of_claims(
+            lambda j: constant + log_gamma_tail(j) + log_gamma_tail(j * self.shape)
         )
         below = np.maximum(np.floor(self._centre), 1)
         #: The likeliest number of claims, near enough.
@@ -57,4 +61,6 @@ class ClaimSeries:
         return np.asarray(self.log_peak + np.log(sum(term for _, term in self.terms())))
 
     def _log_term(self, claims: Array) -> Array:
-        return np.asarray(claims * self.log_z - self._log_denominator(claims))
+        excess = claims - self._centre
+        half_deviance = claims * np.log1p(excess / self._centre) - excess
+        return np.asarray(-(1 + self.shape) * half_deviance - self._stirling(claims))

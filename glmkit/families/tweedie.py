@@ -44,12 +44,15 @@ class Tweedie(PowerVariance):
         return (2 - self._shape) / (self._shape - 1)
 
     def log_b(self, y: Array, dispersion: float | Array = 1.0) -> Array:
+        peak = np.power(y, 2 - self._shape) / ((1 - self._shape) * (2 - self._shape))
+        return np.asarray(Tweedie.saturated_log_density(self, y, dispersion) - peak / dispersion)
+
+    def saturated_log_density(self, y: Array, dispersion: float | Array) -> Array:
         y, dispersion = np.broadcast_arrays(y, dispersion)
-        log_b, some = np.zeros(y.shape), y > 0
-        log_b[some] = ClaimSeries(y[some], dispersion[some], self._shape).log_sum() - np.log(
-            y[some]
-        )
-        return log_b
+        found, some = np.zeros(y.shape), y > 0
+        series = ClaimSeries(y[some], dispersion[some], self._shape)
+        found[some] = series.log_sum() - np.log(y[some])
+        return found
 
     @property
     def dispersion_ripple(self) -> float | None:

@@ -60,14 +60,14 @@ class TweedieLikelihood(WithDispersion):
             rows.ones(), rows.weights
         )
         glm = GLM(self.link, self.family.with_shape(power))
-        _, (score,), weights = glm.derivatives(rows, linear, information).scaled(1 / dispersion)
+        loss, (score,), weights = glm.derivatives(rows, linear, information).scaled(1 / dispersion)
         mu = self.link.inverse(linear[0])
         if rows.separated is not None:
             mu = np.where(rows.separated[:, 0], 0.0, mu)
         sums = _exponent(y, mu, dispersion, power - 1)
         some = y > 0
         sums[:, some] += _series(y[some], dispersion[some], power)
-        log_density, by_dispersion, by_power, *bends = sums
+        saturated, by_dispersion, by_power, *bends = sums
         if information == "observed":
             growth = (power - 1) * (2 - power) * times(score, np.log(mu))
             weights |= {(0, 1): score, (0, 2): growth}
@@ -77,11 +77,16 @@ class TweedieLikelihood(WithDispersion):
             weights[1, 2] = by_dispersion * by_power
         scores = [score, by_dispersion, by_power][: len(linear)]
         weights = {pair: weight for pair, weight in weights.items() if max(pair) < len(linear)}
-        derivatives = RowDerivatives(-2 * log_density, scores, weights)
+        derivatives = RowDerivatives(loss - 2 * saturated, scores, weights)
         if rows.separated is not None:
             derivatives = derivatives.held(is_certain)
-        is_inside = all(_LOWEST < logit < _HIGHEST for logit in linear[2:])
-        return derivatives if is_inside else derivatives.held(np.full(len(y), True), at=2)
+        if all(_LOWEST < logit < _HIGHEST for logit in linear[2:]):
+            return derivatives
+        # The power stays at its limit. Any weight for it leaves the others their Newton steps.
+        derivatives = derivatives.held(np.full(len(y), True), at=2)
+        if information:
+            derivatives.weights[2, 2] = rows.ones()
+        return derivatives
 
     def open_ends(self, y: Array) -> tuple[Array, Array]:
         """An infinite φ gives only zeros, whatever the mean."""
@@ -137,8 +142,8 @@ class TweedieLikelihood(WithDispersion):
         return self.family.shape_value or _power(np.ravel(linear[2])[0])
 
 
-# Each of these gives a part of the log density, then its derivatives in s = log φ and in
-# t = logit(q), where q is the power less 1: by s, t, ss, st and tt.
+# Each of these is a part of the log density. It gives what it adds to the saturated one, then its
+# derivatives in s = log φ and in t = logit(q), where q is the power less 1: by s, t, ss, st and tt.
 
 
 def _exponent(y: Array, mu: Array, dispersion: Array, q: float) -> Array:
@@ -153,7 +158,7 @@ def _exponent(y: Array, mu: Array, dispersion: Array, q: float) -> Array:
     total = amount + claims
     by_t = amount * of_amount + claims * of_claims
     by_tt = amount * of_amount**2 + claims * of_claims**2 + total * second
-    return np.array([-total, total, -by_t, -total, by_t, -by_tt])
+    return np.array([np.zeros_like(total), total, -by_t, -total, by_t, -by_tt])
 
 
 def _series(y: Array, dispersion: Array, power: float) -> Array:

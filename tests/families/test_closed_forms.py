@@ -52,3 +52,10 @@ def test_the_edge_of_the_support_leaks_no_warning(family, y, dispersion):
     edge = np.array([0.0 if 0 in y or family.name == "tweedie" else y[0]] * 3)
     assert (family.unit_deviance(edge, MEANS) >= 0).all()
     assert (family.cdf(edge - 9, MEANS, dispersion) < 1e-9).all()
+
+
+@pytest.mark.parametrize("power", [1.1, 1.5, 1.999])
+def test_the_tweedie_density_keeps_its_digits_with_billions_of_claims(power):
+    y, dispersion = np.array([0.5, 3.0, 700.0]), 1e-10
+    saddlepoint = -np.log(2 * np.pi * dispersion * y**power) / 2
+    assert_allclose(gk.Tweedie(power).saturated_log_density(y, dispersion), saddlepoint, 1e-9)

@@ -20,7 +20,9 @@ def test_the_tools_agree_with_each_other_for_every_family(mixed, family):
     )
     copies = mixed.k if "freq_weights" in MODELS[family][1] else 1
     parts = fit.params.index.names[0] == "part"
-    main = fit.params.drop(["zero", "dispersion"], errors="ignore") if parts else fit.params
+    main = (
+        fit.params.drop(["zero", "dispersion"], level=0, errors="ignore") if parts else fit.params
+    )
     assert_allclose((fit.influence().leverage * copies).sum(), main.size, rtol=1e-7)
     if not parts:
         assert_allclose((fit.residuals() ** 2 * copies).sum(), fit.deviance)

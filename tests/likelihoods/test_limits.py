@@ -9,6 +9,9 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 import glmkit as gk
+from glmkit.model.frame import model_frame
+from glmkit.model.options import Options
+from glmkit.model.solving import solve_frame
 
 EVEN = pd.DataFrame({"y": [2, 3, 3, 4, 5, 5, 6, 7, 0, 1], "x": [*range(8), -3, -2]})
 
@@ -192,3 +195,10 @@ def test_a_second_peak_of_nearly_the_same_height_is_told():
     with pytest.warns(gk.GlmkitWarning) as caught:
         gk.glm("y ~ z", data, "poisson", zero_inflation="~ z")
     assert any("second peak" in str(warning.message) for warning in caught)
+
+
+def test_the_tweedie_likelihood_converges_at_the_limit_of_its_power(engel):
+    options = Options("tweedie")
+    frame = model_frame("food ~ log(income)", engel, options.likelihood(), options)
+    solution = solve_frame(frame, options)
+    assert solution.status == "converged" and len(solution.losses) < 30
