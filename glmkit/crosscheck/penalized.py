@@ -60,13 +60,17 @@ def penalized_reference(fit: FitState, rows: RawRows) -> Reference:
             deviance / (2 * weights.sum()) + (l1 * (up + down) + l2 * (up - down) ** 2 / 2).sum()
         )
         slope = slope / (2 * weights.sum()) + l2 * (up - down)
-        return float(np.nan_to_num(value, nan=np.inf)), np.ravel(
-            [l1 + slope, l1 - slope]
-        ) * loss.unit
+        if not np.isfinite(value):
+            return ceiling, np.zeros(halves.size)
+        return float(value), np.ravel([l1 + slope, l1 - slope]) * loss.unit
 
     halves = np.zeros(shape)
     if design.has_intercept:
         halves[:, :, 0] = np.maximum([loss.start, -loss.start], 0) / loss.unit
+    # scipy's line search steps back from a high loss, but gives up at an infinite one.
+    ceiling = loss.at(np.subtract(*halves) * loss.unit)[0] / weights.sum()
+    if not np.isfinite(ceiling):  # with no intercept, a link may have no valid mean at 0
+        return Reference(np.full(halves[0].size, np.nan), np.zeros(0), {"deviance": np.nan})
     found = halves.ravel()
     for _ in range(_RESTARTS):
         bounds = [(0, None)] * found.size
@@ -89,9 +93,13 @@ def _loss(fit: FitState, rows: RawRows, matrix: Array, weights: Array) -> _Loss:
         raise NoSuchModel("a penalty for a model with a shape to estimate, or with parts")
     theirs = their_family(family, fit.model.link)
     model = GLM(rows.y, matrix, theirs, offset=rows.offsets[MAIN], var_weights=weights)
+    lowest, highest = family.mean_range
 
     def at(coef: Array) -> tuple[float, Array]:
-        deviance = theirs.deviance(rows.y, model.predict(coef[0]), weights)
+        means = model.predict(coef[0])
+        if means.min() < lowest or means.max() > highest:
+            return np.inf, np.zeros_like(coef)
+        deviance = theirs.deviance(rows.y, means, weights)
         return float(deviance), -2 * model.score(coef[0], scale=1.0)[None]
 
     mean = np.average(rows.y, weights=weights)
