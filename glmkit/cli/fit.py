@@ -2,20 +2,25 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import click
+import pandas as pd
 
 import glmkit as gk
 from glmkit._util import atomic
 from glmkit.cli import inputs
 from glmkit.cli.console import echo
+from glmkit.data.files import STANDARD_INPUT
 from glmkit.errors import GlmkitError, require_choice
 from glmkit.families import FAMILIES
 from glmkit.links import LINKS
+from glmkit.model.model import WHY_NO_ERRORS
 from glmkit.model.penalty import as_penalty
 from glmkit.results.base import WaldResults
+from glmkit.tables.table import noted
 
 _MODELS: dict[str, Callable[..., Any]] = {
     "glm": gk.glm,
@@ -38,7 +43,9 @@ _SHOWN = (
     "check",
     "compare",
 )
+_OF_SCORES = ("test", "cross_validate", "unseen")
 _OF_PENALTY = ("strength", "l1_ratio", "unpenalized", "no_standardize", "folds", "rule")
+_ON_ERRORS = ("ci", "anova", "drop1", "wald_test", "adjust", "vif")
 _FOR_ALL = ("event", "reference", "missing")
 _OWN = {"perceptron": ("learning_rate", "max_updates"), "separator": ("soft",), "lad": ()}
 
@@ -89,7 +96,7 @@ _OWN = {"perceptron": ("learning_rate", "max_updates"), "separator": ("soft",), 
 @click.option("--method", metavar="irls|gradient|sgd", help="How to fit. Default: irls.")
 @click.option("--step", type=float, help="The step of a gradient method.")
 @click.option("--batch-size", type=int, help="Rows in each step of sgd.")
-@click.option("--seed", type=int, help="For sgd's shuffling, and for the folds.")
+@click.option("--seed", type=int, help="For sgd's shuffling, and for any folds.")
 @click.option("--max-iter", type=int, help="The most iterations.")
 @click.option("--tol", type=float, help="The step below which the fit has converged.")
 @click.option("--learning-rate", type=float, help="For the perceptron.")
@@ -129,6 +136,19 @@ _OWN = {"perceptron": ("learning_rate", "max_updates"), "separator": ("soft",), 
     help="Compare with another formula, such as '. ~ . + x'.",
 )
 @click.option(
+    "--test", metavar="DATA", help="Held-out rows to score, also for --compare and --report."
+)
+@click.option(
+    "--cross-validate",
+    metavar="COUNT|COLUMN",
+    help="Fit the model again without each of these folds, and score it there.",
+)
+@click.option(
+    "--unseen",
+    type=click.Choice(["error", "reference", "nan"]),
+    help="What to do with a new level in the rows of --test or --cross-validate.",
+)
+@click.option(
     "--crosscheck/--no-crosscheck",
     default=True,
     help="Check the fit against statsmodels. Default: on.",
@@ -139,7 +159,6 @@ _OWN = {"perceptron": ("learning_rate", "max_updates"), "separator": ("soft",), 
 @click.option(
     "--label", metavar="COLUMN=TEXT", multiple=True, help="Words for a column in the report."
 )
-@click.option("--test", metavar="DATA", help="Held-out rows for the report.")
 @click.option("--save", metavar="FILE", help="Save the model as JSON, for 'glmkit predict'.")
 @click.option("--scheduler", metavar="ADDRESS", help="Fit Parquet data on this Dask cluster.")
 @inputs.file_options
@@ -165,22 +184,29 @@ def fit(
     shown = {name: given.pop(name) for name in _SHOWN if name in given}
     outputs: dict[str, Any] = {
         name: given.pop(name)
-        for name in ("table", "report", "title", "label", "test", "save")
+        for name in ("table", "report", "title", "label", "save", *_OF_SCORES)
         if name in given
     }
     _check_flags(model, given, shown, outputs, data)
+    seed = given.get("seed", 0)
+    is_piped = outputs.get("test") == STANDARD_INPUT
     with inputs.cluster(scheduler):
+        if "test" in outputs:
+            outputs["test"] = inputs.resolve(outputs["test"], reading)
         result = _MODELS[model](
             formula, inputs.resolve(data, reading, scheduler is not None), **_arguments(given)
         )
         # Files come first, since whoever reads the output may stop at any line.
         try:
             table = _table(result, shown)
-            _write(result, table, outputs, reading)
+            _write(result, table, outputs)
         except GlmkitError:
             echo(str(result))  # the fit may have taken long, and is not at fault
             raise
-        for text in _printed(result, table, shown, crosscheck):
+        if is_piped and "report" in outputs:  # a pipe is read once, and the report has the scores
+            del outputs["test"]
+        sections = chain(_sections(result, table, shown), _judged(result, shown, outputs, seed))
+        for text in _printed(result, sections, crosscheck):
             if not echo(text):
                 break
 
@@ -195,13 +221,17 @@ def _check_flags(
     needs = {
         "title": ["report"],
         "label": ["report"],
-        "test": ["report"],
+        "unseen": ["test", "cross_validate"],
         "by": ["contrasts", "effect"],
         "adjust": ["contrasts"],
     }
     for name, wanted in needs.items():
         if name in (outputs | shown) and not set(wanted) & set(outputs | shown):
-            raise GlmkitError(f"--{name} goes with --{' or --'.join(wanted)}.")
+            flags = " or --".join(wanted).replace("_", "-")
+            raise GlmkitError(f"--{name} goes with --{flags}.")
+    if "penalty" in given and (refused := [name for name in _ON_ERRORS if name in shown]):
+        flag = refused[0].replace("_", "-")
+        raise GlmkitError(f"--{flag} does not go with --penalty. {WHY_NO_ERRORS}")
     if "table" in outputs:
         require_choice(
             "table format", Path(outputs["table"]).suffix.lower(), (".csv", ".md", ".tex")
@@ -237,10 +267,14 @@ def _penalty(name: str | None, details: dict[str, Any]) -> gk.ElasticNet:
         raise GlmkitError(f"--{next(iter(details)).replace('_', '-')} goes with --penalty.")
     if "l1_ratio" in details and name != "elastic_net":
         raise GlmkitError("--l1-ratio goes with --penalty elastic_net.")
-    if details.get("folds", "").isdecimal():
-        details["folds"] = int(details["folds"])
+    if "folds" in details:
+        details["folds"] = _count_or_column(details["folds"])
     standardize = not details.pop("no_standardize", False)
     return replace(named, standardize=standardize, **details)
+
+
+def _count_or_column(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text
 
 
 def _table(result: Any, shown: dict[str, Any]) -> Any:
@@ -249,10 +283,10 @@ def _table(result: Any, shown: dict[str, Any]) -> Any:
     return result.table()
 
 
-def _printed(result: Any, table: Any, shown: dict[str, Any], crosscheck: bool) -> Iterator[str]:
+def _printed(result: Any, sections: Iterator[tuple[str, Any]], crosscheck: bool) -> Iterator[str]:
     """The output, each part worked out only when the one before it has been read."""
     yield str(result)
-    for title, section in _sections(result, table, shown):
+    for title, section in sections:
         yield f"\n{title}\n{section!r}"
     if crosscheck and isinstance(result, WaldResults):
         outcome = result.crosscheck()
@@ -284,23 +318,40 @@ def _sections(result: Any, table: Any, shown: dict[str, Any]) -> Iterator[tuple[
         "check": "Findings",
     }
     yield from ((title, getattr(result, name)()) for name, title in titles.items() if name in shown)
+
+
+def _judged(
+    result: Any, shown: dict[str, Any], outputs: dict[str, Any], seed: int
+) -> Iterator[tuple[str, Any]]:
+    test = outputs.get("test")
+    unseen = {"unseen": outputs["unseen"]} if "unseen" in outputs else {}
     if "compare" in shown:
-        yield "Comparison", gk.compare(result, *map(result.refit, shown["compare"]))
+        others = map(result.refit, shown["compare"])
+        yield "Comparison", gk.compare(result, *others, test=test, **unseen)
+    elif test is not None:
+        yield "Held-out scores", noted(result.score(test, **unseen).to_frame("score"))
+    if "cross_validate" in outputs:
+        given = _count_or_column(outputs["cross_validate"])
+        folds = result.cross_validate(given, seed=seed, **unseen)
+        # A fold with no score leaves the mean without one, rather than flattering it.
+        mean = folds.mean(skipna=False).to_frame("mean").T
+        table = pd.concat([folds, mean]).rename_axis("fold")
+        yield "Cross-validation", noted(table, **folds.attrs)
 
 
-def _write(result: Any, table: Any, outputs: dict[str, Any], reading: dict[str, Any]) -> None:
+def _write(result: Any, table: Any, outputs: dict[str, Any]) -> None:
     if "table" in outputs:
         export = {".csv": table.to_csv, ".md": table.to_markdown, ".tex": table.to_latex}
         atomic.write_text(outputs["table"], export[Path(outputs["table"]).suffix.lower()]())
     if "save" in outputs:
         result.save(outputs["save"])
     if "report" in outputs:
-        test = inputs.resolve(outputs["test"], reading) if "test" in outputs else None
         result.report(
             outputs["report"],
             title=outputs.get("title"),
             labels=_pairs("label", outputs.get("label", ())),
-            test=test,
+            test=outputs.get("test"),
+            unseen=outputs.get("unseen", "error"),
         )
     for name in ("table", "save", "report"):
         if name in outputs:
