@@ -34,12 +34,19 @@ __all__ = [
 
 def _start(ax: Any) -> tuple[Any, Any, Any]:
     """The axes and the chart modules. Importing glmkit must not load matplotlib."""
+    from matplotlib.axes import Axes
+
     from glmkit.report import diagnostic_charts, estimate_charts
 
     if ax is None:
         from matplotlib import pyplot
 
         ax = pyplot.subplots(layout="constrained")[1]
+    elif not isinstance(ax, Axes):
+        raise GlmkitError(
+            f"ax takes matplotlib axes, not a {type(ax).__name__}. Pass other arguments by name, "
+            "such as data=rows."
+        )
     return ax, estimate_charts, diagnostic_charts
 
 
@@ -69,7 +76,10 @@ def coefficients(
     labels: Mapping[str, str] | None = None,
     part: str = "main",
 ) -> Any:
-    """A forest plot of the first 40 coefficients after the intercept, with 95% Wald intervals."""
+    """A forest plot of the first 40 coefficients after the intercept, with 95% Wald intervals.
+
+    Where a penalised fit has more, it draws the largest 40, and none that is 0.
+    """
     if exponentiate:
         _require(fit, Fit, "ratio")
     require_choice("part", part, state_of(fit).model.spec.designs)
@@ -77,6 +87,8 @@ def coefficients(
     table = exponentiated(fit.table()) if exponentiate else fit.table()
     ax, charts, _ = _start(ax)
     series = charts.forest_series(state_of(fit), table, labels or {}, part)
+    if state_of(fit).path is not None:
+        series = charts.largest(series, ratio)
     return charts.forest(ax, series, ratio)
 
 
@@ -208,7 +220,7 @@ def double_lift(
     *,
     data: Any = None,
     unseen: str = "error",
-    names: Sequence[str] = ("model 1", "model 2"),
+    names: Sequence[str] | None = None,
 ) -> Any:
     """Actual rates beside two models', in ten groups by the ratio of their predictions.
 
@@ -219,6 +231,7 @@ def double_lift(
     for fit in (fit_a, fit_b):
         _require(fit, WaldResults, "double-lift")
         quality.require_single(state_of(fit).model, "A double-lift plot")
+    names = ("model 1", "model 2") if names is None else names
     if isinstance(names, str) or len(names) != 2:
         raise GlmkitError("names must hold 2 names, one for each fit.")
     both = [state_of(fit_a), state_of(fit_b)]

@@ -1,7 +1,7 @@
 """Plots of what a model says: coefficients, effects, a decision boundary, and the path to them."""
 
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,9 +26,7 @@ _MOST_CURVES = 24
 
 def forest(ax: Any, tables: Mapping[str, pd.DataFrame], ratio: str | None, legend: str = "") -> Any:
     """Each table is a series of estimates and limits, indexed by the labels to show."""
-    names = list(dict.fromkeys(name for table in tables.values() for name in table.index))[
-        :MOST_ROWS
-    ]
+    names = row_names(tables)[:MOST_ROWS]
     frames = [
         table[~table.index.duplicated()]
         .reindex(names)
@@ -82,7 +80,11 @@ def forest(ax: Any, tables: Mapping[str, pd.DataFrame], ratio: str | None, legen
 
 
 def forest_series(
-    fit: FitState, table: pd.DataFrame, labels: Mapping[str, str], part: str | None = None
+    fit: FitState,
+    table: pd.DataFrame,
+    labels: Mapping[str, str],
+    part: str | None = None,
+    contrasted: Collection[str] = (),
 ) -> dict[str, pd.DataFrame]:
     """One part's coefficients by class, in the formula's order, without the intercept.
 
@@ -93,7 +95,7 @@ def forest_series(
         if (design := section.design) is None or part not in (None, section.part):
             continue
         prefix = "" if part or section.part == MAIN else f"{words.capital(section.part)}: "
-        named = words.column_labels(design, labels)
+        named = words.column_labels(design, labels, contrasted)
         plain = [
             term for term in design.ordered_terms if not (part and words.is_curve(design, term))
         ]
@@ -101,12 +103,23 @@ def forest_series(
         spans = [span for span in spans if section.rows_of(span)]
         rows = pd.DataFrame(table).iloc[[row for span in spans for row in section.rows_of(span)]]
         rows = rows.set_axis([prefix + named[at] for span in spans for at in span])
-        if fit.path is not None and part and len(rows) > MOST_ROWS:  # the largest come first
-            sizes = np.abs(model.estimates[[r for span in spans for r in section.rows_of(span)]])
-            rows = rows.iloc[np.argsort(-sizes, kind="stable")]
         key = str(section.key) if model.mean_model.by_class and section.part == MAIN else ""
         series.setdefault(key, []).append(rows)
     return {key: pd.concat(frames) for key, frames in series.items()}
+
+
+def row_names(series: Mapping[str, pd.DataFrame]) -> list[str]:
+    return list(dict.fromkeys(name for table in series.values() for name in table.index))
+
+
+def largest(series: Mapping[str, pd.DataFrame], ratio: str | None) -> Mapping[str, pd.DataFrame]:
+    """Where the rows are too many to draw, the largest in any series, and none that is all 0."""
+    if len(row_names(series)) <= MOST_ROWS:
+        return series
+    estimates = pd.concat([table["estimate"] for table in series.values()])
+    sizes = (np.log(estimates) if ratio else estimates).abs().groupby(level=0, sort=False).max()
+    names = sizes[sizes > 0].nlargest(MOST_ROWS).index
+    return {key: table[~table.index.duplicated()].reindex(names) for key, table in series.items()}
 
 
 def effect(

@@ -93,23 +93,30 @@ def forests(
             ratio = ratio_if_any(fit.model, part)
             values = np.exp(table.filter(["estimate", "lower", "upper"])) if ratio else table
             title = f"Estimates, {part} part" if len(fit.model.spec.designs) > 1 else "Estimates"
-            pictures += forest(
-                gallery, estimate_charts.forest_series(fit, values, labels, part), ratio, title
-            )
+            series = estimate_charts.forest_series(fit, values, labels, part)
+            pictures += forest(gallery, series, ratio, title, is_penalized=fit.path is not None)
     return pictures
 
 
 def forest(
-    gallery: Gallery, series: Mapping[str, Any], ratio: str | None, title: str = "Estimates"
+    gallery: Gallery,
+    series: Mapping[str, Any],
+    ratio: str | None,
+    title: str = "Estimates",
+    *,
+    is_penalized: bool,
 ) -> list[Picture]:
     """Nothing, if the series are empty."""
-    if not (count := len({name for table in series.values() for name in table.index})):
+    count, caption = len(estimate_charts.row_names(series)), ""
+    if is_penalized:
+        series = estimate_charts.largest(series, ratio)
+    if not (shown := min(len(estimate_charts.row_names(series)), estimate_charts.MOST_ROWS)):
         return []
-    shown, caption = min(count, estimate_charts.MOST_ROWS), ""
     if any("lower" in table for table in series.values()):
         caption = "Points are estimates, and lines 95% intervals. The dashed line is no effect."
     if shown < count:
-        caption += f" Only {shown} of the {count:,} are drawn."
+        which = ", the largest first, without rows that are all 0" if is_penalized else ""
+        caption += f" Only {shown} of the {count:,} are drawn{which}."
     height = 0.9 + shown * (0.16 + 0.09 * len(series)) + 0.3 * (len(series) > 1)
     return list(
         gallery.draw(title, caption, estimate_charts.forest, series, ratio, size=(5.6, height))
@@ -123,8 +130,9 @@ def effects(
     if fit.frame is None:
         return [], ""
     variables, pictures, names = describe(fit, ""), list[Picture](), fit.model.spec.variables
+    shown = _effects_shown(fit)
     if fit.has_errors or fit.model.has_likelihood:
-        for name, part in _effects_shown(fit):
+        for name, part in shown:
             by = _partner(fit, variables, name)
             title = labels.get(name, name) + (f", by {labels.get(by, by)}" if by else "")
             title += f": {part} part" if part else ""
@@ -144,9 +152,9 @@ def effects(
         f"Predictions{bands}, as one variable changes and the others stay at "
         f"their mean or commonest level: {held}. Grey bars show where the data lies."
     )
-    text += f" Only {_MOST_EFFECTS} of the {len(names):,} variables are drawn." * (
-        len(names) > _MOST_EFFECTS
-    )
+    if (drawn := len({name for name, _ in shown})) < len(names):
+        which = ", those with the largest standardised coefficients" if fit.path else ""
+        text += f" Only {drawn} of the {len(names):,} variables are drawn{which}."
     text += " Rates are per unit of exposure." * ("exposure" in fit.model.spec.roles)
     if typical_exposure(fit) is not None:
         text += f" {exposure_note(fit)}"
@@ -285,6 +293,11 @@ def penalty(gallery: Gallery, fit: FitState) -> Iterator[Picture]:
             "The mean deviance on held-out rows, with one standard error either side. Look for a "
             "lowest point between the two ends."
         )
+        if fit.path.chosen.rule == "1se":
+            caption += (
+                " The dotted line is one standard error above that point, and the strongest "
+                "penalty under it was chosen."
+            )
         yield from gallery.draw("Cross-validation", caption, penalty_charts.cross_validation, fit)
 
 

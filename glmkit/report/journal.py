@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from glmkit._util.arrays import Array
+from glmkit.errors import joined
 from glmkit.formula.coding import reference_position
 from glmkit.formula.design import Design
 from glmkit.formula.terms import Term
@@ -23,6 +24,7 @@ from glmkit.tables.table import number
 
 FOLD_AFTER = 15
 _MOST_LINES = 1500
+_MOST_NAMED = 12
 _FIGURE_SPACE, _POINT_SPACE = "\u2007", "\u2008"
 
 
@@ -32,11 +34,19 @@ class Line:
     cells: dict[str, str] = field(default_factory=dict)
     remark: str = ""
 
+    @property
+    def is_zero(self) -> bool:
+        return self.cells.get("estimate") == figure(0.0)
+
 
 @dataclass
 class TermBlock:
     head: Line
     lines: list[Line]
+
+    @property
+    def is_zero(self) -> bool:
+        return all(line.is_zero for line in self.lines or [self.head] if line.cells)
 
 
 @dataclass
@@ -70,14 +80,20 @@ def journal(fit: FitState, labels: Mapping[str, str]) -> Journal:
     table, interval, notes = _estimates(fit)
     tests, records = _tests(fit, notes), table.to_dict("records")
     counts = {part: _counts(fit, part) for part in model.spec.designs}
-    sections, columns = {}, {}
+    sections, columns, hidden = {}, {}, list[str]()
     for at, section in enumerate(model.sections.each):
         own = tests
         if tests is not None and model.has_parts:
             own = tests[tests.index.isin([section.part], 0)].droplevel(0)
         blocks = _blocks(model, section, records, labels, counts.get(section.part, {}), at, own)
+        if words.hidden_zeros(fit):
+            hidden += [block.head.label for block in blocks if block.is_zero]
+            blocks = [block for block in blocks if not block.is_zero]
         title = words.section_title(model, section)
         sections[title], columns[title] = blocks, _columns(model, section.part, blocks)
+    if hidden:
+        names = joined(dict.fromkeys(hidden), _MOST_NAMED)
+        notes.append(f"Terms are left out where their coefficients are all exactly 0: {names}.")
     notes += where_main_holds(model)
     for part in model.sections.parts[1:]:
         notes.append(f"The {part} part models {model.mean_model.quantities[part].predictor}.")
@@ -140,8 +156,8 @@ def _blocks(
             head, lines = Line(head.label, lines[0].cells, lines[0].remark), []
         if term and tests is not None:
             head.cells["test"] = p_text(tests["p_value"][":".join(term)])
-        if not model.has_errors and len(lines) > room:  # a lasso's zeros make room first
-            lines.sort(key=lambda line: line.cells.get("estimate") == figure(0.0))
+        if not model.has_errors and len(lines) > FOLD_AFTER:  # a lasso's zeros are folded away
+            lines.sort(key=lambda line: line.is_zero)
         if len(lines) > room:
             lines[room:] = [Line("…", remark=f"{len(lines) - room:,} more, in fit.table()")]
         blocks.append(TermBlock(head, lines))
@@ -156,7 +172,7 @@ def _estimates(fit: FitState) -> tuple[pd.DataFrame, str, list[str]]:
         )
         if fit.path is not None:
             note = f"The fit is penalised. {WHY_NO_ERRORS}"
-        return pd.DataFrame({"estimate": fit.model.estimates}), "", [note]
+        return pd.DataFrame({"estimate": fit.model.estimates}), "", [note, *words.unreferenced(fit)]
     possible = fit.solution is not None and why_no_profile(fit) is None
     cheap = (
         fit.n_coef <= 30

@@ -104,6 +104,8 @@ def paragraph(fit: FitState, table: Journal, labels: Mapping[str, str], confirme
         sentences.append(
             f"The penalty{scaled}{',' if scaled else ''} was the {words.penalty(fit)['Penalty']}."
         )
+        if fit.path.folds:
+            sentences.append(words.folds(fit))
     roles = words.roles(fit).items()
     sentences += [
         f"{role}: {column}." for role, column in roles if role not in ("Exposure", "Trials")

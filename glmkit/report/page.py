@@ -1,6 +1,6 @@
 """Assembling a report, and writing it as one HTML file."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cache
 from typing import Any
 
@@ -15,6 +15,7 @@ from glmkit.crosscheck.verdict import crosscheck
 from glmkit.errors import GlmkitError, counted, joined, nearest
 from glmkit.inference import check, quality
 from glmkit.inference.coefficients import coefficient_table
+from glmkit.inference.scores import dropped_rows, score
 from glmkit.model.state import FitState
 from glmkit.report import estimate_charts, figures, methods, words
 from glmkit.report.comparison_charts import SCORE_TITLES, double_lifts
@@ -78,6 +79,7 @@ def _contents(
     table = journal(fit, labels)
     effects, effects_text = figures.effects(gallery, fit, labels)
     response = model.response.name
+    held_out, doubts = ({}, []) if judged is fit else _held_out_scores(judged)
     return {
         "title": title or f"{words.kind(fit)} of {labels.get(response, response)}",
         "sentence": _sentence(fit, labels),
@@ -101,7 +103,8 @@ def _contents(
         "effects_text": effects_text,
         "statistics": words.statistics(fit),
         "held_out": judged is not fit,
-        "scores": {} if outcomes is None else _scores(judged, outcomes),
+        "scores": {} if outcomes is None else _scores(judged, outcomes) | held_out,
+        "doubts": doubts,
         "quality": [] if outcomes is None else list(figures.quality(gallery, fit, outcomes)),
         "residuals": [] if own is None else list(figures.residuals(gallery, fit, own)),
         "history": list(figures.history(gallery, fit)),
@@ -162,7 +165,7 @@ def _scores(judged: FitState, outcomes: quality.Outcomes) -> dict[str, str]:
 
     if model.response.is_classifier:
         scores[f"Misclassified{weighted}"] = f"{loss('zero_one'):.1%}"
-        if judged.has_errors:
+        if model.has_likelihood:
             scores[f"Log loss{weighted}"] = figure(loss("cross_entropy"))
         return scores
     scores[f"Mean absolute error{weighted}"] = figure(loss("absolute"))
@@ -171,6 +174,15 @@ def _scores(judged: FitState, outcomes: quality.Outcomes) -> dict[str, str]:
             f"{outcomes.weight @ outcomes.y / (outcomes.weight @ outcomes.mean):.3f}"
         )
     return scores
+
+
+def _held_out_scores(judged: FitState) -> tuple[dict[str, str], list[str]]:
+    """Those of `score` that the figures beside the plots lack, and what a reader must know."""
+    values, findings = score(judged)
+    wanted = ("deviance", "d2", "brier" if judged.model.response.is_classifier else "gini")
+    known = values.filter(wanted).dropna()
+    shown = {SCORE_TITLES[name]: number(value).replace("inf", "∞") for name, value in known.items()}
+    return shown, list(map(str, [*dropped_rows(judged.rows()), *findings]))
 
 
 @quiet
@@ -185,11 +197,13 @@ def write_comparison(
 ) -> None:
     """`judged` are the fits themselves, or the fits on the held-out rows that `scores` is of."""
     labels, series, gallery = _checked_labels(labels, list(fits.values())), {}, figures.Gallery()
+    contrasted = words.unlike_factors(fits.values())
     for name, fit in fits.items():
         table = pd.DataFrame({"estimate": fit.model.estimates, "std_error": np.nan})
         if fit.has_errors:
             table = coefficient_table(fit, False, "wald", 0.05)
-        for label, part in estimate_charts.forest_series(fit, table, labels).items():
+        own = estimate_charts.forest_series(fit, table, labels, contrasted=contrasted)
+        for label, part in own.items():
             series[f"{name} {label}".strip()] = part[~part.index.duplicated()]
 
     def cell(row: Any) -> str:
@@ -204,6 +218,8 @@ def write_comparison(
         name: pd.Series([cell(row) for row in part.itertuples()], part.index, object)
         for name, part in series.items()
     }
+    cells, notes = _shortened(pd.concat(columns, axis=1, sort=False).fillna(""), fits.values())
+    is_penalized = any(fit.path is not None for fit in fits.values())
     first = next(iter(fits.values()))
     page = (
         _templates()
@@ -223,8 +239,10 @@ def write_comparison(
                 for name, fit in fits.items()
             },
             statistics=statistics,
-            cells=pd.concat(columns, axis=1, sort=False).fillna("").head(_MOST_ROWS),
-            forest=figures.forest(gallery, series, None),
+            cells=cells,
+            notes=notes,
+            fold_after=estimate_charts.MOST_ROWS,
+            forest=figures.forest(gallery, series, None, is_penalized=is_penalized),
             scores=None if scores is None else scores.rename(columns=SCORE_TITLES),
             lifts=list(double_lifts(gallery, judged)),
             omitted=gallery.omitted,
@@ -233,3 +251,15 @@ def write_comparison(
         )
     )
     atomic.write_text(path, page)
+
+
+def _shortened(cells: pd.DataFrame, fits: Collection[FitState]) -> tuple[pd.DataFrame, list[str]]:
+    """The coefficients that a comparison has room for, and notes on them and on the rest."""
+    notes = words.unreferenced(*fits)
+    is_zero = cells.isin(["", figure(0.0)]).all(axis=1)
+    if any(map(words.hidden_zeros, fits)) and is_zero.any():
+        notes.append(f"Not shown: {counted(is_zero.sum(), 'coefficient')} of exactly 0.")
+        cells = cells[~is_zero]
+    if len(cells) > _MOST_ROWS:
+        notes.append(f"Only the first {_MOST_ROWS} of {len(cells):,} rows are shown.")
+    return cells.head(_MOST_ROWS), notes

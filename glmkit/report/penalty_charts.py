@@ -34,6 +34,9 @@ def cross_validation(ax: Any, fit: FitState) -> Any:
     strengths, loss, error = (found.columns[name] for name in ("strength", "cv_loss", "cv_se"))
     ax.fill_between(strengths, loss - error, loss + error, color=BLUE, alpha=0.15, linewidth=0)
     ax.plot(strengths, loss, color=BLUE, marker="o" if len(loss) < 30 else None, markersize=4)
+    if found.chosen.rule == "1se":
+        best = np.nanargmin(loss)
+        ax.axhline(loss[best] + error[best], color=GREY, linewidth=0.9, linestyle=":")
     return _finish(ax, found, "Held-out deviance, mean", None)
 
 
@@ -69,6 +72,4 @@ def _finish(ax: Any, found: PenaltyPath, label: str, legend: str | None) -> Any:
     ax.set_xscale("log")
     style.log_axis(ax.xaxis, strengths[-1], strengths[0])
     ax.set_xlim(strengths[0] * 1.1, strengths[-1] / 1.1)
-    return style.finish(
-        ax, "Strength of the penalty (log scale, weaker to the right)", label, legend
-    )
+    return style.finish(ax, "Strength of the penalty (weaker to the right)", label, legend)

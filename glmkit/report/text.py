@@ -10,8 +10,6 @@ from glmkit.model.state import FitState
 from glmkit.report import words
 from glmkit.tables.table import Table, aligned, number, p_value, wrapped
 
-_LONG = 40
-
 
 class Summary(str):
     """Text that shows as itself at the prompt."""
@@ -41,12 +39,6 @@ def _footing(fit: FitState) -> list[str]:
     ]
 
 
-def _hidden_zeros(fit: FitState) -> int:
-    """A lasso's zeros are left out of a long printout."""
-    estimates = fit.model.estimates
-    return int((estimates == 0).sum()) if fit.path and len(estimates) > _LONG else 0
-
-
 def _rows(fit: FitState, table: Table) -> list[str]:
     titles = {
         "std_error": "std. error",
@@ -55,7 +47,7 @@ def _rows(fit: FitState, table: Table) -> list[str]:
     }
     rows = [["", *(titles.get(name, name) for name in table.columns), ""]]
     values = table.to_numpy()
-    hides_zeros = _hidden_zeros(fit) > 0
+    hides_zeros = words.hidden_zeros(fit) > 0
     for section in fit.model.sections.each:
         if title := words.section_title(fit.model, section):
             rows.append([title, *[""] * (len(rows[0]) - 1)])
@@ -75,7 +67,7 @@ def _rows(fit: FitState, table: Table) -> list[str]:
 def summary(fit: FitState, table: Table) -> Summary:
     heading = aligned([[f"{label}:", text] for label, text in _heading(fit).items()], [True, True])
     legend = " Stars: * p < 0.05, ** p < 0.01, *** p < 0.001." if "p_value" in table else ""
-    if zeros := _hidden_zeros(fit):
+    if zeros := words.hidden_zeros(fit):
         legend += f" Not shown: {counted(zeros, 'coefficient')} of exactly 0."
     notes = [" ".join(table.attrs["notes"]) + legend, *(f"Warning: {f}" for f in fit.findings)]
     lines = [words.kind(fit), *heading, "", *_rows(fit, table), *wrapped(notes), "", *_footing(fit)]

@@ -1,13 +1,15 @@
 """A model described in sentences."""
 
 import re
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from itertools import product
 from typing import Any
 
 import numpy as np
 
 from glmkit.errors import counted, joined
+from glmkit.formula.coding import Coding
 from glmkit.formula.design import Design
 from glmkit.formula.terms import Term
 from glmkit.inference.variables import wraps_column
@@ -28,10 +30,17 @@ LINEAR = {
     "lad": "Least absolute deviations",
 }
 _METHODS = {"irls": "IRLS", "gradient": "gradient ascent", "sgd": "stochastic gradient ascent"}
+_LONG = 40
 
 
 def capital(text: str) -> str:
     return text[:1].upper() + text[1:]
+
+
+def hidden_zeros(fit: FitState) -> int:
+    """How many coefficients a table may leave out: a lasso's zeros, where it would be long."""
+    estimates = fit.model.estimates
+    return int((estimates == 0).sum()) if fit.path and len(estimates) > _LONG else 0
 
 
 def kind(fit: FitState) -> str:
@@ -75,6 +84,34 @@ def penalty(fit: FitState) -> dict[str, str]:
     return {"Penalty": text}
 
 
+def folds(fit: FitState) -> str:
+    """How the folds that chose a strength were made."""
+    assert fit.path is not None
+    if isinstance(column := fit.path.chosen.folds, str):
+        return f"The folds were given by {column}."
+    cluster = fit.model.spec.roles.get("cluster")
+    name = "cluster" if cluster == "(cluster)" else cluster
+    together = f", keeping the rows of each {name} together" if cluster else ""
+    return f"The folds were drawn at random with seed {fit.options.seed or 0}{together}."
+
+
+def unreferenced(*fits: FitState) -> list[str]:
+    """How to read coefficients that a penalty leaves with no reference."""
+    designs = [design for fit in fits for design in fit.model.spec.designs.values()]
+    notes = []
+    if any(d.is_by_level(name) for d in designs for term in d.penalized for name in term):
+        notes.append(
+            "A penalised factor has no reference level. To compare two levels, subtract their "
+            "estimates, or divide their ratios."
+        )
+    if any(fit.path is not None and fit.model.mean_model.by_class for fit in fits):
+        notes.append(
+            "Under a penalty no class is the reference. To compare two classes, subtract their "
+            "estimates, or divide their ratios."
+        )
+    return notes
+
+
 def formulas(fit: FitState) -> dict[str, str]:
     """By label."""
     others = {name: getattr(fit.options, name) for name in FORMULAS}
@@ -116,18 +153,42 @@ def term_label(design: Design, term: Term, labels: Mapping[str, str]) -> str:
     return labels.get(":".join(term)) or " × ".join(map(factor, term)) or "Intercept"
 
 
-def column_parts(design: Design) -> list[str]:
-    """What sets each column apart in its term: its levels, or its number in a spline."""
+def column_parts(design: Design, contrasted: Collection[str] = ()) -> list[str]:
+    """What sets each column apart in its term: its levels, or its number in a spline.
+
+    The levels of the factors in `contrasted` name their reference too.
+    """
     parts = []
     for group in design.layout.groups:
-        each = [
-            [re.sub(r"^\[(T\.)?(.*)\]$", r"\2", suffix, flags=re.DOTALL) for suffix in c.suffixes]
-            if c.factor.levels
-            else [f"basis {at + 1}" if suffix else "" for at, suffix in enumerate(c.suffixes)]
-            for c in group.codings
-        ]
+        each = [_coding_parts(coding, contrasted) for coding in group.codings]
         parts += [" × ".join(filter(None, chosen[::-1])) for chosen in product(*each[::-1])]
     return parts
+
+
+def _coding_parts(coding: Coding, contrasted: Collection[str]) -> list[str]:
+    if not coding.factor.levels:
+        return [f"basis {at + 1}" if suffix else "" for at, suffix in enumerate(coding.suffixes)]
+    parts = [re.sub(r"^\[(T\.)?(.*)\]$", r"\2", text, flags=re.DOTALL) for text in coding.suffixes]
+    if coding.omitted is None or coding.factor.name not in contrasted:
+        return parts
+    return [f"{part} against {_reference(coding)}" for part in parts]
+
+
+def _reference(coding: Coding) -> Any:
+    levels = coding.factor.levels
+    return None if levels is None or coding.omitted is None else levels[coding.omitted]
+
+
+def unlike_factors(fits: Iterable[FitState]) -> set[str]:
+    """The factors whose levels these fits do not all measure from the same reference."""
+    references: dict[tuple[str, frozenset[str], str], set[Any]] = defaultdict(set)
+    for fit in fits:
+        for part, design in fit.model.spec.designs.items():
+            for group in design.layout.groups:
+                names = frozenset(coding.factor.name for coding in group.codings)
+                for coding in group.codings:
+                    references[part, names, coding.factor.name].add(_reference(coding))
+    return {name for (*_, name), found in references.items() if len(found) > 1}
 
 
 def is_curve(design: Design, term: Term) -> bool:
@@ -135,8 +196,10 @@ def is_curve(design: Design, term: Term) -> bool:
     return any(design.factors[name].width > 1 for name in term)
 
 
-def column_labels(design: Design, labels: Mapping[str, str]) -> list[str]:
-    parts, spans = column_parts(design), design.layout.spans
+def column_labels(
+    design: Design, labels: Mapping[str, str], contrasted: Collection[str] = ()
+) -> list[str]:
+    parts, spans = column_parts(design, contrasted), design.layout.spans
     return [
         ": ".join(filter(None, (term_label(design, term, labels), parts[at])))
         for term in spans

@@ -10,7 +10,7 @@ import pandas as pd
 from glmkit._util import progress
 from glmkit._util.arrays import quiet
 from glmkit._util.atomic import PathLike
-from glmkit.errors import attribute_hint
+from glmkit.errors import GlmkitError, attribute_hint
 from glmkit.inference import coefficients, quality, scores, validation
 from glmkit.model.findings import announce
 from glmkit.model.matrix import model_matrix
@@ -215,6 +215,8 @@ class Results(ABC):
 
 def state_of(results: Results) -> FitState:
     """For the plots and the command."""
+    if not isinstance(results, Results):
+        raise GlmkitError(f"This needs a fitted model, not a {type(results).__name__}.")
     return results._state
 
 

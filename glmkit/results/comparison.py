@@ -7,7 +7,7 @@ import pandas as pd
 
 from glmkit._util.arrays import quiet
 from glmkit._util.atomic import PathLike
-from glmkit.errors import GlmkitError
+from glmkit.errors import GlmkitError, counted
 from glmkit.inference import comparison, held_out
 from glmkit.model.state import FitState
 from glmkit.report import words
@@ -33,9 +33,18 @@ class Comparison:
     def __init__(
         self, fits: Mapping[str, FitState], test: Any = None, unseen: str = "error"
     ) -> None:
-        comparison.require_same_rows(fits)
+        try:
+            comparison.require_same_rows(fits)
+        except GlmkitError as error:
+            if test is None:
+                raise
+            raise GlmkitError(
+                f"{error} To judge them on held-out rows alone, use each fit's score(), and "
+                "gk.plot.double_lift(a, b, data=rows)."
+            ) from None
         self._fits = dict(fits)
         self.coefficients: Table = comparison.coefficients(fits)
+        self.coefficients.attrs["notes"] = tuple(words.unreferenced(*fits.values()))
         self.statistics: Table = comparison.statistics(fits)
         self.scores: Table | None = None
         self._judged = self._fits
@@ -58,13 +67,22 @@ class Comparison:
         return noted(table if is_penalised else table.drop(columns="penalty"))
 
     def __repr__(self) -> str:
-        return "\n\n".join(map(repr, self._tables(noted(self.coefficients))))
+        return "\n\n".join(map(repr, self._tables()))
 
     def _repr_html_(self) -> str:
-        return "".join(table._repr_html_() for table in self._tables(self.coefficients))
+        return "".join(table._repr_html_() for table in self._tables())
 
-    def _tables(self, coefficients: Table) -> list[Table]:
-        tables = [self._formulas(), coefficients, self.statistics]
+    def _printed_coefficients(self) -> Table:
+        """Without the warnings, which `statistics` repeats, or a long lasso's zeros."""
+        table, notes = self.coefficients, list(self.coefficients.attrs["notes"])
+        is_zero = (table.fillna(0) == 0).all(axis=1)
+        if any(map(words.hidden_zeros, self._fits.values())) and is_zero.any():
+            notes.append(f"Not shown: {counted(is_zero.sum(), 'coefficient')} of exactly 0.")
+            table = table[~is_zero]
+        return noted(table, notes)
+
+    def _tables(self) -> list[Table]:
+        tables = [self._formulas(), self._printed_coefficients(), self.statistics]
         return tables if self.scores is None else [*tables, self.scores]
 
     def report(
@@ -103,7 +121,8 @@ def compare(
     """
     if len(fits) < 2 or not all(isinstance(fit, Fit) for fit in fits):
         raise GlmkitError(
-            "compare() takes two or more fits made by gk.glm. Compare other models by score()."
+            "compare() takes two or more fits made by gk.glm, as in compare(a, b, test=rows). "
+            "Compare other models by score()."
         )
     names = (
         [f"model {at + 1}" for at in range(len(fits))] if names is None else list(map(str, names))

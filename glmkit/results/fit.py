@@ -13,6 +13,7 @@ from glmkit._util.arrays import quiet
 from glmkit.errors import GlmkitError, refuse_unknown
 from glmkit.families.base import ExponentialFamily
 from glmkit.formula.terms import updated
+from glmkit.formula.tokens import tokenize
 from glmkit.inference import anova, coefficients, collinearity, effects, margins, quality, rowwise
 from glmkit.inference.check import check
 from glmkit.inference.sandwich import with_covariance
@@ -25,6 +26,7 @@ from glmkit.model.penalty import ElasticNet
 from glmkit.model.predict import Query, most_likely, require_threshold
 from glmkit.model.roles import ROLES
 from glmkit.model.state import FitState
+from glmkit.report import words
 from glmkit.results.base import WaldResults
 from glmkit.tables.table import Table, noted, number
 
@@ -40,6 +42,11 @@ def fit_formula(
         state = with_covariance(fit_frame(frame, options))
     announce(state.findings)
     return Fit(state)
+
+
+def _fold_column(penalty: Any) -> str | None:
+    folds = penalty.folds if isinstance(penalty, ElasticNet) else None
+    return folds if isinstance(folds, str) else None
 
 
 class Fit(WaldResults):
@@ -100,7 +107,9 @@ class Fit(WaldResults):
     @quiet
     def table(self, exponentiate: bool = False, ci: str = "wald", alpha: float = 0.05) -> Table:
         """Estimates, errors, tests and intervals; as odds or rate ratios if `exponentiate`."""
-        return coefficients.coefficient_table(self._state, exponentiate, ci, alpha)
+        table = coefficients.coefficient_table(self._state, exponentiate, ci, alpha)
+        table.attrs["notes"] = (*table.attrs["notes"], *words.unreferenced(self._state))
+        return table
 
     # Statistics
 
@@ -323,6 +332,9 @@ class Fit(WaldResults):
             data = self._state.rows("refit() without data").source.supplied(attached)
         text = self.formula if formula is None else updated(spec.spelt_out(), formula)
         options = replace(options, **{**defaults, **changes})
+        frees_folds = _fold_column(self.penalty) not in (None, _fold_column(options.penalty))
+        if frees_folds and any(token.text == "." for token in tokenize(text)):
+            text = " ~ ".join(spec.spelt_out())  # or "." would take in the folds' labels
         arrays = spec.takes_arrays if formula is None else spec.takes_arrays and spec.array_columns
         return fit_formula(text, data, options, arrays)
 
