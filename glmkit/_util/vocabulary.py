@@ -76,6 +76,10 @@ VOCABULARY: dict[str, tuple[Entry, ...]] = {
             "alpha l1_ratio L1_wt C lambda P1 P2 standardize nfolds foldid penalty.factor",
             'Use penalty="lasso" or "ridge", or penalty=gk.ElasticNet(strength, l1_ratio).',
         ),
+        _for_glm(
+            "strength folds rule unpenalized",
+            "It belongs to the penalty, as in penalty=gk.ElasticNet(strength, l1_ratio).",
+        ),
         _lacking("class_weight", "class weights", needs="family"),
         _option("type which linear", "scale", '"response" or "link"'),
         _option("se.fit return_std", "interval", '"confidence"'),

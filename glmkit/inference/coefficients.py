@@ -98,6 +98,8 @@ def ratio_if_any(model: Model, part: str = MAIN) -> str | None:
         return None
     if part != MAIN:
         return model.mean_model.quantities[part].ratio
+    if model.has_every_class:
+        return "ratio of the class's weight"
     ratios = model.response.ratios
     return next((name for link, name in ratios.items() if isinstance(model.link, link)), None)
 

@@ -216,14 +216,14 @@ class Classes(_Labelled):
         return [f"{self.name} ≠ {quote(label)}" for label in self.classes]
 
     def describe(self, name: str, roles: Mapping[str, str], centre: str) -> str:
-        return f"the probabilities of {name} = {self._against_first}"
+        return f"the probabilities of {name} = {self._listed}"
 
     def axis_label(self, name: str, roles: Mapping[str, str], centre: str) -> str:
         return "Probability"
 
     @property
-    def _against_first(self) -> str:
-        return f"{joined(map(quote, self.classes))}, against {quote(self.classes[0])}"
+    def _listed(self) -> str:
+        return joined(map(quote, self.classes))
 
 
 class Ordered(Classes):
@@ -296,7 +296,7 @@ class Shares(Classes):
         return self._from_cbind(evidence)
 
     def describe(self, name: str, roles: Mapping[str, str], centre: str) -> str:
-        return f"the shares of {self._against_first}"
+        return f"the shares of {self._listed}"
 
     def axis_label(self, name: str, roles: Mapping[str, str], centre: str) -> str:
         return "Share"

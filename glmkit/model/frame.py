@@ -52,7 +52,10 @@ class RowCounts:
         dropped = []
         if self.incomplete:
             gaps = joined(f"{name}: {count:,}" for name, count in self.missing.items())
-            dropped.append(f"{self.incomplete:,} dropped for missing values ({gaps})")
+            reasons = [f"missing values ({gaps})"] if self.missing else []
+            if self.incomplete > sum(self.missing.values()):
+                reasons.append("unseen levels")
+            dropped.append(f"{self.incomplete:,} dropped for {' or '.join(reasons)}")
         if self.weightless:
             dropped.append(f"{self.weightless:,} dropped for zero weight or trials")
         return ", ".join([used, *(dropped or ["none dropped"])])
@@ -212,7 +215,7 @@ def _complete_rows(
             else "the data is empty"
         )
         raise DataError(
-            f"No rows are left to fit: {why}. Fill in or leave out the columns at fault."
+            f"No rows are left to use: {why}. Fill in or leave out the columns at fault."
         )
     return counts, sifted.split(_used)
 

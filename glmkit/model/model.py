@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse, special
 
 from glmkit._util.arrays import Array
-from glmkit.errors import GlmkitError
+from glmkit.errors import GlmkitError, quote
 from glmkit.families.base import ExponentialFamily
 from glmkit.likelihoods.base import Likelihood
 from glmkit.likelihoods.dispersion import DISPERSION
@@ -121,7 +121,16 @@ class Model:
         if self.has_likelihood and self.family.transforms_response:
             name = f"T({name})"
         roles = {role: labels.get(column, column) for role, column in self.spec.roles.items()}
-        return self.response.describe(name, roles, self.mean_model.centre)
+        text = self.response.describe(name, roles, self.mean_model.centre)
+        if self.mean_model.by_class and not self.has_every_class:
+            text += f", against {quote(self.response.classes[0])}"
+        return text
+
+    @property
+    def has_every_class(self) -> bool:
+        """Whether it is a softmax with no reference class, which a penalty allows."""
+        predictors = self.mean_model.predictors.count(MAIN)
+        return self.mean_model.by_class and predictors == len(self.response.classes)
 
     # The reported coefficients
 

@@ -104,7 +104,7 @@ def unreferenced(*fits: FitState) -> list[str]:
             "A penalised factor has no reference level. To compare two levels, subtract their "
             "estimates, or divide their ratios."
         )
-    if any(fit.path is not None and fit.model.mean_model.by_class for fit in fits):
+    if any(fit.model.has_every_class for fit in fits):
         notes.append(
             "Under a penalty no class is the reference. To compare two classes, subtract their "
             "estimates, or divide their ratios."

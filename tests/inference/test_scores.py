@@ -255,3 +255,9 @@ def test_a_threshold_moves_the_cut_of_a_binary_model_only(mixed):
         gk.glm("label ~ x", mixed, "multinomial").predict_class(threshold=0.3)
     with pytest.raises(gk.GlmkitError, match="no probabilities"):
         gk.linear_separator("yes ~ x", mixed, soft=True).predict_class(threshold=0.3)
+
+
+def test_rows_that_all_have_unseen_levels_are_refused_for_that(mixed):
+    fit = gk.glm("amount ~ g", mixed)
+    with pytest.raises(gk.DataError, match="240 dropped for unseen levels"):
+        fit.score(mixed.assign(g="new"), unseen="nan")

@@ -138,3 +138,15 @@ def test_a_refit_does_not_make_the_folds_a_predictor(mixed, penalty):
     fit = gk.glm("amount ~ .", data, penalty=gk.ElasticNet([1, 0.1], folds="k"))
     assert list(fit.refit(penalty=penalty).params.index) == ["Intercept", "x", "z"]
     assert fit.refit(penalty=fit.penalty).formula == "amount ~ ."
+
+
+def test_only_a_softmax_with_a_reference_class_names_one(mixed):
+    plain = gk.glm("label ~ x", mixed, "multinomial")
+    assert "against 'u'" in str(plain.table(True)) and "risk ratio" in str(plain.table(True))
+    ridge = str(plain.refit(penalty=gk.ElasticNet(0.1, 0)).table(True))
+    assert "against" not in ridge and "risk ratio" not in ridge
+
+
+def test_a_strength_given_to_glm_is_sent_to_the_penalty(mixed):
+    with pytest.raises(gk.GlmkitError, match=r"ElasticNet\(strength"):
+        gk.glm("amount ~ x", mixed, penalty="lasso", strength=0.1)
