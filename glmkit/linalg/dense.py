@@ -38,24 +38,26 @@ class Dense:
         """Of the rows and columns `active`, with `ridge` added. None unless positive definite."""
         left = self._kept[0] if self._kept else None
         if left is None or not (active[left.core].all() and np.array_equal(ridge, left.ridge)):
+            self._kept.clear()
             if (left := self._eliminate(self.core & active, ridge)) is None:
                 return None
-            self._kept[:] = [left]
+            self._kept.append(left)
         kept = np.flatnonzero(active[left.others])
         schur = Cholesky.of(left.schur.take(kept, axis=0).take(kept, axis=1), eliminating=False)
         return None if schur is None else DenseFactor(left, kept, schur)
 
     def _eliminate(self, is_core: Array, ridge: Array) -> _Eliminated | None:
         core, others = np.flatnonzero(is_core), np.flatnonzero(~is_core)
-        order, split = np.append(core, others), len(core)
-        matrix = self.matrix.take(order, axis=0).take(order, axis=1)
-        matrix.reshape(-1)[:: len(order) + 1] += ridge[order]
-        if (factor := Cholesky.of(matrix[:split, :split], eliminating=False)) is None:
+        if (factor := Cholesky.of(self._ridged(core, ridge), eliminating=False)) is None:
             return None
-        half = factor.half_solve(matrix[:split, split:])
-        return _Eliminated(
-            core, others, ridge, factor, half, matrix[split:, split:] - half.T @ half
-        )
+        half = factor.half_solve(self.matrix.take(others, axis=0).take(core, axis=1).T)
+        schur = self._ridged(others, ridge) - half.T @ half
+        return _Eliminated(core, others, ridge, factor, half, schur)
+
+    def _ridged(self, columns: Array, ridge: Array) -> Array:
+        block: Array = self.matrix.take(columns, axis=0).take(columns, axis=1)
+        block.reshape(-1)[:: len(columns) + 1] += ridge[columns]
+        return block
 
 
 @dataclass(frozen=True)

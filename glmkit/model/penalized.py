@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
@@ -16,11 +17,12 @@ from glmkit.model.frame import ModelFrame
 from glmkit.model.model import Model
 from glmkit.model.options import Options
 from glmkit.model.penalty import PATH_COLUMNS, ElasticNet, PenaltyPath
-from glmkit.model.solving import model_of, problem_of, solve_submodel
+from glmkit.model.solving import model_of, problem_of
 from glmkit.model.state import FitState
 from glmkit.solvers import path as paths
 from glmkit.solvers.net import NetProblem, NetSpec
 from glmkit.solvers.solve import Solution
+from glmkit.solvers.submodel import solve_on
 from glmkit.tables.table import number
 
 # The path's plot can show no more curves than this.
@@ -84,11 +86,11 @@ def _is_penalized(design: Design) -> Array:
 
 def _free_fit(frame: ModelFrame) -> Solution:
     """Of the unpenalised columns alone. No penalty can help if they are separated."""
-    bases = {
-        part: design.basis.select(np.flatnonzero(~_is_penalized(design)))
-        for part, design in frame.spec.designs.items()
+    columns = {
+        part: np.flatnonzero(~_is_penalized(design)) for part, design in frame.spec.designs.items()
     }
-    free = solve_submodel(frame, bases)
+    problem = problem_of(frame)
+    free = solve_on(replace(problem, likelihood=problem.likelihood.symmetric(False)), columns)
     model = model_of(replace(frame, mean_model=free.objective.likelihood), free, _NO_COVARIANCE)
     names = model.sections.columns_where(np.isinf(model.estimates))
     if not (names := tuple(n for n in names if not n.endswith(": Intercept"))):
@@ -184,13 +186,13 @@ def _solution(
 
 def _traces(model: Model, problem: NetProblem, coefs: list[Array]) -> dict[str, Array]:
     stack = problem.stack
-    scaled = np.array(coefs) * np.where(problem.whole.scales > 0, problem.deviations, 0.0)
-    sizes = np.abs(scaled).max(axis=0)
+    units = np.where(problem.whole.scales > 0, problem.deviations, 0.0)
+    sizes = reduce(np.maximum, map(np.abs, coefs)) * units
     largest = [at for at in np.argsort(-sizes, kind="stable")[:_TRACES] if sizes[at] > 0]
     pairs = zip(stack.predictors, stack.design.spans, strict=True)
     own = np.concatenate([span.start + stack.bases[part].own_columns for part, span in pairs])
     names = dict(zip(model.sections.positions.tolist(), model.sections.names, strict=True))
-    return {names[own[at]]: scaled[:, at] for at in largest}
+    return {names[own[at]]: units[at] * np.array([coef[at] for coef in coefs]) for at in largest}
 
 
 def _findings(path: PenaltyPath, at: int) -> Iterator[Finding]:

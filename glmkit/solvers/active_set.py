@@ -47,7 +47,7 @@ class Net(NamedTuple):
 
     def rise(self, before: Array, after: Array) -> float:
         """The penalty's change, with no digits lost to its size."""
-        at = np.flatnonzero(after != before)
+        (at,) = (after != before).nonzero()
         old, new = before[at], after[at]
         return float(
             self.l1[at] @ (np.abs(new) - np.abs(old))

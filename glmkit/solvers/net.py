@@ -14,7 +14,14 @@ from glmkit.linalg.blocks import Blocks
 from glmkit.linalg.rows import MAIN, Rows
 from glmkit.linalg.stack import Stack
 from glmkit.solvers.active_set import Net
-from glmkit.solvers.shared_pass import WHOLE, FoldedRows, SharedPass, WorkingSet
+from glmkit.solvers.shared_pass import (
+    NO_LEVELS,
+    WHOLE,
+    FoldedRows,
+    SharedPass,
+    WorkingSet,
+    columns_of,
+)
 from glmkit.solvers.solve import Problem, Solution
 
 # A standard deviation this small beside the mean is rounding error: the column is constant.
@@ -27,7 +34,7 @@ _MANY_LEVELS = 50
 _FEW_COLUMNS = 64
 _TALL = 50
 # Otherwise it takes those whose score is this near their threshold; at least so many of them.
-_NEAR = 0.97
+_NEAR = 0.93
 _NEWCOMERS = 30
 # On the way down to the first strength, each is this share of the last.
 _STONE = 0.5
@@ -202,7 +209,7 @@ class NetProblem:
     def levels(self) -> Array:
         """The working columns of the factor that is eliminated first, if any."""
         if len(self.spec.levels) < _MANY_LEVELS:
-            return np.zeros(0, dtype=np.intp)
+            return NO_LEVELS
         return np.flatnonzero(np.isin(self.stack.bases[MAIN].own_columns, self.spec.levels))
 
     @cached_property
@@ -238,17 +245,13 @@ class NetProblem:
         return self._working_set(np.ones(self.stack.size, dtype=bool))
 
     def _working_set(self, chosen: Array) -> WorkingSet:
-        stack, columns = self.stack, {}
-        for part, members in stack.members.items():
-            kept = chosen[stack.span(part)].reshape(len(members), -1).any(axis=0)
-            if part == MAIN:
-                kept[self.levels] = False
-            columns[part] = np.flatnonzero(kept)
+        stack, columns = self.stack, columns_of(self.stack, chosen)
+        columns[MAIN] = np.setdiff1d(columns[MAIN], self.levels, assume_unique=True)
         size = sum(len(columns[part]) for part in stack.predictors)
         if self.spec.l1_ratio == 1 or size <= 2 * self.row_count * len(stack.predictors):
             return WorkingSet(stack, columns, self.levels)
         columns[MAIN] = np.union1d(columns[MAIN], self.levels)
-        return WorkingSet(stack, columns, self.levels[:0], is_wide=True)
+        return WorkingSet(stack, columns, NO_LEVELS, is_wide=True)
 
     def _basis(self, part: str) -> Basis:
         """The free columns as their own fit has them, and the penalised ones as they are.

@@ -1,8 +1,9 @@
 """The path of an elastic net over its strengths, cross-validated, and the fit at one of them."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -10,12 +11,14 @@ from glmkit._util import progress
 from glmkit._util.arrays import Array
 from glmkit.likelihoods.base import Information
 from glmkit.linalg.blocks import MemoryBlocks, single_threaded_blas
-from glmkit.linalg.rows import MAIN
+from glmkit.linalg.rows import MAIN, Rows
 from glmkit.solvers.net import Fold, NetProblem
 from glmkit.solvers.objective import Evaluation, Objective
-from glmkit.solvers.penalized_irls import Asking, PenalizedIRLS, Stop, follow
-from glmkit.solvers.shared_pass import WHOLE, InformationAt, SumsAt
+from glmkit.solvers.penalized_irls import Asking, PenalizedIRLS, Stretch, follow
+from glmkit.solvers.shared_pass import WHOLE, FoldedRows, Request, Sums, SumsAt
 from glmkit.solvers.stopping import Control
+
+T = TypeVar("T")
 
 STRENGTHS = 100
 # The default grid ends at this share of its start: with more rows than columns, and with fewer.
@@ -28,8 +31,9 @@ _HAIR = 1 + 1e-7
 # A fold may borrow the information of all the rows if its scales are this close to theirs.
 _ALIKE = 0.1
 _ROWS_TO_BORROW = 100
-# The fits that share a pass may hold about this many numbers, and be this many.
-_CELLS = 100_000_000
+# The fits that share a pass may hold as many numbers as the design, within these bounds.
+_LEAST_CELLS = 1_000_000
+_MOST_CELLS = 100_000_000
 _FITS_AT_ONCE = 128
 # Where reading is the cost, several stretches of the path are followed at once: from files, and
 # from memory when the design has more cells than a cache holds.
@@ -94,7 +98,7 @@ def strongest(problem: NetProblem) -> float:
     whole = problem.whole
     is_penalized = (whole.scales > 0) & ~whole.is_pinned
     (sums,) = problem.passes.answer([SumsAt(WHOLE, problem.start)])
-    assert isinstance(sums, tuple)
+    assert isinstance(sums, Sums)
     pull = np.abs(sums.score[is_penalized]) / whole.scales[is_penalized] / whole.weight
     return float(_HAIR * pull.max(initial=0.0) / whole.l1_ratio) if whole.l1_ratio else 0.0
 
@@ -103,7 +107,7 @@ def _typical_information(problem: NetProblem) -> float:
     """Of a penalised column, on the scale on which it is penalised."""
     whole, likelihood = problem.whole, problem.likelihood
 
-    def mean_weight(block: Any) -> float:
+    def mean_weight(block: FoldedRows) -> float:
         rows = block[0]
         linear = problem.stack.dot(
             problem.stack.prepare(rows.matrices), problem.start, rows.offsets
@@ -120,35 +124,33 @@ def fit_path(problem: NetProblem, strengths: Array, control: Control) -> Path:
     """All the rows, and each fold's complement, at every strength."""
     count = problem.spec.count
     folds = [problem.whole, *(problem.fold(at) for at in range(count if count > 1 else 0))]
-    at_once = int(np.clip(_CELLS // _cells(problem), 1, _FITS_AT_ONCE))
+    at_once = _fits_at_once(problem)
     stretches = int(np.clip(at_once // len(folds), 1, min(_stretches(problem), len(strengths))))
-    done: list[list[list[Stop]]] = [[] for _ in folds]
-    waiting = []
-    for stretch in np.array_split(strengths, stretches):
-        whole = PenalizedIRLS(problem, problem.whole, control.max_iter)
-        for fold, own in zip(folds, done, strict=True):
-            fit = whole
-            if fold.holds_out:
-                may_borrow = len(folds) <= at_once and _is_like_the_whole(problem, fold)
-                fit = PenalizedIRLS(problem, fold, control.max_iter, whole if may_borrow else None)
-            own.append([])
-            waiting.append(follow(fit, stretch.tolist(), own[-1]))
-        del fit, whole  # or they would outlive their paths
+    fitted = itertools.count(1)
 
     def say() -> None:
-        fitted = sum(len(stops) for own in done for stops in own) // len(folds)
-        progress.step(f"strength {min(fitted + 1, len(strengths))} of {len(strengths)}")
+        if (done := next(fitted)) % len(folds) == 0:
+            progress.step(f"strength {done // len(folds)} of {len(strengths)}")
 
-    while waiting:
-        _together(problem, waiting[:at_once], say)
-        del waiting[:at_once]
-    on_all, *on_folds = ([stop for stops in own for stop in stops] for own in done)
-    held_out = np.array([[stop.held_out_loss for stop in stops] for stops in on_folds])
-    return Path(
-        np.array([stop.loss for stop in on_all]),
-        [stop.coef for stop in on_all if stop.coef is not None],
-        held_out / problem.fold_weights[:, None] if on_folds else np.zeros((0, len(strengths))),
-    )
+    def followers(stretch: Array) -> Iterator[Asking[Stretch]]:
+        whole = PenalizedIRLS(problem, problem.whole, control.max_iter)
+        yield follow(whole, stretch.tolist(), say)
+        lender = whole if len(folds) <= at_once else None
+        del whole  # or its information would outlive its path
+        for fold in folds[1:]:
+            own_lender = lender if _is_like_the_whole(problem, fold) else None
+            yield follow(
+                PenalizedIRLS(problem, fold, control.max_iter, own_lender), stretch.tolist(), say
+            )
+
+    waiting = itertools.chain.from_iterable(map(followers, np.array_split(strengths, stretches)))
+    found: list[Stretch] = []
+    while batch := list(itertools.islice(waiting, at_once)):
+        found += _together(problem, batch)
+    by_fold = [found[at :: len(folds)] for at in range(len(folds))]
+    losses = np.array([np.concatenate([each.losses for each in own]) for own in by_fold])
+    coefs = [coef for stretch in by_fold[0] for coef in stretch.coefs]
+    return Path(losses[0], coefs, losses[1:] / problem.fold_weights[:, None])
 
 
 def fit_at(problem: NetProblem, strength: float, start: Array, control: Control) -> NetFit:
@@ -157,10 +159,12 @@ def fit_at(problem: NetProblem, strength: float, start: Array, control: Control)
 
     def finish() -> Asking[tuple[bool, Array, float]]:
         yield from fit.begin(start)
+        if not np.isfinite(fit.sums.loss):  # the path's last step may have left the valid means
+            yield from fit.begin(problem.start)
         converged = yield from fit.finish(strength, control.tol)
         return converged, fit.at_limits(), (yield from fit.effective_df(strength))
 
-    ((converged, at_limits, effective_df),) = _together(problem, [finish()], lambda: None)
+    ((converged, at_limits, effective_df),) = _together(problem, [finish()])
     net, sizes = problem.whole.net(strength), problem.sizes
     rows = problem.rows.map(_without_folds)
     # The least ridge keeps a lasso's dependent columns from making the information singular.
@@ -171,23 +175,22 @@ def fit_at(problem: NetProblem, strength: float, start: Array, control: Control)
     return NetFit(objective, last, converged, fit.losses, effective_df, at_limits)
 
 
-def _without_folds(block: Any) -> Any:
+def _without_folds(block: FoldedRows) -> Rows:
     return block[0]
 
 
-def _together(problem: NetProblem, fits: Sequence[Asking[Any]], say: Any) -> list[Any]:
+def _together(problem: NetProblem, fits: Sequence[Asking[T]]) -> list[T]:
     """Run the fits side by side, a pass for each round of their requests."""
     results: list[Any] = [None] * len(fits)
     answers: dict[int, Any] = dict.fromkeys(range(len(fits)))
     with single_threaded_blas():
         while answers:
-            requests: dict[int, SumsAt | InformationAt] = {}
+            requests: dict[int, Request] = {}
             for at, answer in answers.items():
                 try:
                     requests[at] = fits[at].send(answer)
                 except StopIteration as end:
                     results[at] = end.value
-            say()
             found = problem.passes.answer(list(requests.values())) if requests else []
             answers = dict(zip(requests, found, strict=True))
     return results
@@ -198,6 +201,13 @@ def _stretches(problem: NetProblem) -> int:
         return _STRETCHES_ON_DASK
     is_large = problem.row_count * problem.rest_size > _CACHED_CELLS
     return _STRETCHES_IN_MEMORY if is_large and problem.takes_all_columns else 1
+
+
+def _fits_at_once(problem: NetProblem) -> int:
+    room = _MOST_CELLS
+    if isinstance(problem.rows, MemoryBlocks):
+        room = int(np.clip(problem.row_count * problem.rest_size, _LEAST_CELLS, _MOST_CELLS))
+    return int(np.clip(room // _cells(problem), 1, _FITS_AT_ONCE))
 
 
 def _cells(problem: NetProblem) -> int:

@@ -4,7 +4,7 @@ Each step is the penalised least-squares fit of the working response. A fit is a
 yields what it wants summed over the rows, so that one pass can serve many fits.
 """
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -16,19 +16,24 @@ from glmkit.linalg.dense import Dense
 from glmkit.linalg.rows import MAIN
 from glmkit.solvers.active_set import Indefinite, LeastSquares, Matrix, Net
 from glmkit.solvers.net import Fold, NetProblem
-from glmkit.solvers.shared_pass import InformationAt, Sums, SumsAt
+from glmkit.solvers.shared_pass import InformationAt, LossesAt, Request, Sums, SumsAt
 from glmkit.solvers.steps import LOSS_ROUNDING, SHARES_OF_EXPECTED
 
 T = TypeVar("T")
-Asking: TypeAlias = Generator[SumsAt | InformationAt, Any, T]
+Asking: TypeAlias = Generator[Request, Any, T]
 
-# Along the path a fit is done when its next step promises this share of the loss.
-_PATH_DECREMENT = 1e-9
+# Along the path, a step that promises this share of the loss is the last, and is taken on trust.
+_PATH_DECREMENT = 1e-7
+# On the way to the first strength, a rough fit will do.
+_ROUGH_DECREMENT = 3e-5
+# A fit asks for its losses at up to so many strengths at once, with up to so many coefficients.
+_BATCH = 25
+_BATCH_CELLS = 100_000
 # The optimality conditions hold if no coefficient alone can gain this share of the loss.
 _OPTIMAL = 1e-12
 # An information has aged if the decrement falls by less than this; a borrowed one is of no use if
 # it falls by less than that, after so many steps.
-_AGED = 5e-3
+_AGED = 1e-2
 _USELESS = 0.1
 _PATIENCE = 5
 _STALLED = 0.1
@@ -42,9 +47,11 @@ _FLAT = 1e-8
 _SUFFICIENT_DECREASE = 1e-4
 _LONGEST_STEP = 10.0
 _HALVINGS = 40
+# The last strength's miss is scaled by the ratio of the two steps, up to this.
+_MOST_MISSES = 2.0
 # Among so many columns, those that are unlikely to leave are factored once: all but the small.
 _WORTH_A_CORE = 100
-_SMALL = 0.25
+_SMALL = 0.4
 
 
 class Curvature(NamedTuple):
@@ -64,28 +71,37 @@ class PenalizedIRLS:
     lender: "PenalizedIRLS | None" = None
     coef: Array = field(init=False)
     sums: Sums = field(init=False)
+    #: After a fit, `coef` plus the last step, at which nothing has been summed.
+    optimum: Array = field(init=False)
     curvature: Curvature | None = None
     #: At each step for the present strength.
     losses: list[float] = field(default_factory=list)
     _squares: LeastSquares | None = None
+    #: The first step at the last strength, and how far the optimum lay beyond it.
+    _miss: tuple[Array, Array] | None = None
 
     def begin(self, coef: Array) -> Asking[None]:
-        self.coef = np.where(self.fold.is_pinned, 0.0, coef)
+        self.coef = self.optimum = np.where(self.fold.is_pinned, 0.0, coef)
         self.sums = yield SumsAt(self.fold.index, self.coef)
+        if self.lender is not None:  # whose first information takes one more pass
+            yield SumsAt(self.fold.index, self.coef)
 
     def fit(self, strength: float, tolerance: float = _PATH_DECREMENT) -> Asking[bool]:
         """From wherever it is. False if it did not converge."""
         net, last, is_aged = self.fold.net(strength), np.inf, False
         self.losses = [self.sums.loss]
+        start, first = self.coef, None
         while len(self.losses) <= self.max_iter:
             change = yield from self._step(net, is_aged)
             if change is None:
                 return False
-            # The fall that the step's slope promises. The ridge's own curvature is no part of it.
-            decrement = (self._score + net.l2 * change / 2) @ change
-            decrement -= net.rise(self.coef, self.coef + change)
+            decrement = self._decrement(net, change)
             if decrement <= tolerance * self._scale:
+                self.optimum = self.coef + self._longest_share(change) * change
+                self._miss = None if first is None else (first, self.optimum - start - first)
                 return True
+            if first is None:
+                first, change = change, self._corrected(net, change, decrement)
             if decrement > _STALLED * last and is_aged and self._is_rounding(decrement):
                 return True
             share = yield from self._line_search(net, change, decrement)
@@ -150,6 +166,22 @@ class PenalizedIRLS:
         """The size of the loss per unit of weight. One that is no deviance may be near 0."""
         return abs(self.sums.loss) / self.fold.weight + self.problem.least_scale
 
+    def _decrement(self, net: Net, change: Array) -> float:
+        """The fall that a step's slope promises. The ridge's own curvature is no part of it."""
+        slope = (self._score + net.l2 * change / 2) @ change
+        return float(slope - net.rise(self.coef, self.coef + change))
+
+    def _corrected(self, net: Net, change: Array, decrement: float) -> Array:
+        """The path is smooth, so a strength's first step misses by about what the last did."""
+        if self._miss is None:
+            return change
+        (step, miss), units = self._miss, self.problem.sizes**2
+        target = self.coef + change
+        ratio = (change * units) @ step / ((step * units) @ step)
+        moved = target + min(max(ratio, 0.0), _MOST_MISSES) * miss
+        corrected = np.where((moved * target > 0) | (net.l1 == 0), moved, target) - self.coef
+        return corrected if self._decrement(net, corrected) > decrement / 2 else change
+
     def _is_rounding(self, decrement: float) -> bool:
         return bool(decrement <= _OPTIMAL * self._scale)
 
@@ -203,6 +235,8 @@ class PenalizedIRLS:
     def _inform(self, net: Net, expected_share: float = 0.0) -> Asking[None]:
         working = self.problem.working_set(self.coef, self._score, net)
         share = 1.0 if working.is_wide else expected_share  # which has a square root
+        if not self.problem.takes_all_columns:  # so no fold is borrowing the old one
+            self.curvature = self._squares = None
         matrix = yield InformationAt(self.fold.index, self.coef, self.fold.weight, share, working)
         covered, diagonal = working.positions, matrix.diagonal()
         if isinstance(matrix, Arrow) and not matrix.split and len(covered) > _WORTH_A_CORE:
@@ -225,12 +259,17 @@ class PenalizedIRLS:
         usual[is_main] *= np.max(diagonal[is_main] / usual[is_main], initial=0.0) or 1.0
         return np.asarray(_DAMPING * diagonal + _LEAST_DAMPING * usual)
 
+    def _longest_share(self, change: Array) -> float:
+        """Where the loss is all but flat, a step could be of any length."""
+        if not self.problem.likelihood.link.unitless:
+            return 1.0
+        sizes = self.problem.sizes
+        reach = _LONGEST_STEP + np.abs(self.coef * sizes).max()
+        return float(reach / max(reach, np.abs(change * sizes).max()))
+
     def _line_search(self, net: Net, change: Array, decrement: float) -> Asking[float]:
         """Shorten the step until the objective falls. The share that was taken may be 0."""
-        share, sizes = 1.0, self.problem.sizes
-        if self.problem.likelihood.link.unitless:
-            reach = _LONGEST_STEP + np.abs(self.coef * sizes).max()
-            share = min(1.0, reach / np.abs(change * sizes).max())
+        share = self._longest_share(change)
         for _ in range(_HALVINGS):
             coef = self.coef + share * change
             trial: Sums = yield SumsAt(self.fold.index, coef)
@@ -239,29 +278,42 @@ class PenalizedIRLS:
             )
             due = _SUFFICIENT_DECREASE * share * decrement - LOSS_ROUNDING * self._scale
             if rise <= -due and np.isfinite(trial.score).all():
-                self.coef, self.sums = coef, trial
+                self.coef = self.optimum = coef
+                self.sums = trial
                 self.losses.append(trial.loss)
                 return share
             share /= 2
         return 0.0
 
 
-class Stop(NamedTuple):
-    """A fit at one strength. Its losses are NaN if it did not converge."""
+class Stretch(NamedTuple):
+    """One fold's fits at some strengths."""
 
-    loss: float
-    held_out_loss: float
-    coef: Array | None
+    #: On the rows held out, or if none are, on all. NaN where the fit did not converge.
+    losses: list[float]
+    #: Kept only by the fit to all the rows.
+    coefs: list[Array]
 
 
-def follow(fit: PenalizedIRLS, strengths: Sequence[float], done: list[Stop]) -> Asking[None]:
-    """Fit each strength in turn, from the one before it, and add the results to `done`."""
+def follow(
+    fit: PenalizedIRLS, strengths: Sequence[float], count: Callable[[], None]
+) -> Asking[Stretch]:
+    """Fit each strength in turn, from the one before it, and `count` it."""
     yield from fit.begin(fit.problem.start)
     for stone in fit.problem.stepping_stones(strengths[0]):
-        yield from fit.fit(stone, np.sqrt(_PATH_DECREMENT))
+        yield from fit.fit(stone, _ROUGH_DECREMENT)
     has_converged = bool(np.isfinite(fit.sums.loss))
-    for strength in strengths:
-        # Weaker penalties are only harder, so one failure ends the path.
-        has_converged = has_converged and (yield from fit.fit(strength))
-        losses = fit.sums[:2] if has_converged else (np.nan, np.nan)
-        done.append(Stop(*losses, None if fit.fold.holds_out else fit.coef))
+    found, batch = Stretch([], []), int(np.clip(_BATCH_CELLS // len(fit.coef), 1, _BATCH))
+    for first in range(0, len(strengths), batch):
+        coefs, converged = [], []
+        for strength in strengths[first : first + batch]:
+            # Weaker penalties are only harder, so one failure ends the path.
+            has_converged = has_converged and (yield from fit.fit(strength))
+            coefs.append(fit.optimum)
+            converged.append(has_converged)
+            count()
+        losses = yield LossesAt(fit.fold.index, np.array(coefs))
+        found.losses.extend(np.where(converged, losses, np.nan))
+        if not fit.fold.holds_out:
+            found.coefs.extend(coefs)
+    return found

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -19,13 +19,16 @@ from glmkit.linalg.wide import Wide
 WHOLE = -1
 #: A block of rows, and the fold of each.
 FoldedRows = tuple[Rows, Array]
+NO_LEVELS = np.zeros(0, dtype=np.intp)
+# Copying out the columns in use pays if they are under this share of at least so many.
+_SPARSE = 0.25
+_WORTH_SELECTING = 100
 
 
 class Sums(NamedTuple):
-    """At some coefficients. A loss is infinite if some row's mean is not valid."""
+    """Over a fit's training rows. The loss is infinite if some row's mean is not valid."""
 
     loss: float
-    held_out_loss: float
     score: Array
 
 
@@ -34,6 +37,13 @@ class SumsAt(NamedTuple):
 
     fold: int
     coef: Array
+
+
+class LossesAt(NamedTuple):
+    """A request for the loss at each row of `coefs`: on the fold's own rows, or on all of them."""
+
+    fold: int
+    coefs: Array
 
 
 class InformationAt(NamedTuple):
@@ -45,6 +55,10 @@ class InformationAt(NamedTuple):
     #: Of the expected information, in a blend with the observed.
     expected_share: float
     columns: "WorkingSet"
+
+
+Request: TypeAlias = SumsAt | LossesAt | InformationAt
+Answer: TypeAlias = Sums | Array | Arrow | Wide
 
 
 @dataclass(frozen=True)
@@ -67,15 +81,6 @@ class WorkingSet:
         rest = [span.start + self.columns[part] for part, span in pairs]
         return np.concatenate([np.add.outer(self.levels, starts).ravel(), *rest])
 
-    def select(self, matrices: Matrices, columns: dict[str, Array]) -> tuple[Stack, Matrices]:
-        """Prepared matrices cut down to some columns."""
-        bases, selected = {}, {}
-        for part, kept in columns.items():
-            needed, bases[part] = self.stack.bases[part].restricted(kept)
-            if part in matrices:
-                selected[part] = matrices[part].select(needed)
-        return Stack(self.stack.only(list(columns)).predictors, bases), selected
-
 
 @dataclass(frozen=True)
 class SharedPass:
@@ -83,44 +88,63 @@ class SharedPass:
     likelihood: Likelihood
     stack: Stack
 
-    def answer(self, requests: Sequence[SumsAt | InformationAt]) -> list[Sums | Arrow | Wide]:
+    def answer(self, requests: Sequence[Request]) -> list[Answer]:
         return list(self.rows.sum(partial(self._block, requests)))
 
-    def _block(
-        self, requests: Sequence[SumsAt | InformationAt], block: FoldedRows
-    ) -> tuple[Sums | Arrow | Wide, ...]:
+    def _block(self, requests: Sequence[Request], block: FoldedRows) -> tuple[Answer, ...]:
         rows, folds = block
         matrices = self.stack.prepare(rows.matrices)
-        sums = iter(
-            self._sums([r for r in requests if isinstance(r, SumsAt)], rows, folds, matrices)
-        )
-        return tuple(
-            next(sums) if isinstance(r, SumsAt) else self._information(r, rows, folds, matrices)
-            for r in requests
-        )
+        for_sums = [request for request in requests if isinstance(request, SumsAt)]
+        sums = iter(self._sums(for_sums, rows, folds, matrices))
+
+        def answer(request: Request) -> Answer:
+            if isinstance(request, SumsAt):
+                return next(sums)
+            if isinstance(request, LossesAt):
+                return self._losses(request, rows, folds)
+            return self._information(request, rows, folds, matrices)
+
+        return tuple(map(answer, requests))
 
     def _sums(
         self, requests: Sequence[SumsAt], rows: Rows, folds: Array, matrices: Matrices
     ) -> list[Sums]:
         if not requests:
             return []
-        linear = self.stack.dot_each(matrices, np.array([r.coef for r in requests]), rows.offsets)
+        linear = self._linear(np.array([r.coef for r in requests]), rows, matrices)
         scores = np.empty((len(linear), len(requests), len(rows)))
-        losses = []
+        losses = np.empty(len(requests))
+        held_out = {fold: np.flatnonzero(folds == fold) for fold in {r.fold for r in requests}}
         for at, request in enumerate(requests):
             found = self._derivatives(rows, [each[at] for each in linear], None)
-            held = np.flatnonzero(folds == request.fold)
-            held_out_loss = found.loss[held].sum()
-            found.loss[held] = 0.0
+            found.loss[held_out[request.fold]] = 0.0
+            losses[at] = found.loss.sum()
             scores[:, at] = found.scores
-            scores[:, at, held] = 0.0
-            losses.append((found.loss.sum(), held_out_loss))
-        totals = zip(
-            np.nan_to_num(losses, nan=np.inf, posinf=np.inf).tolist(),
-            self.stack.tdot_each(matrices, scores),
-            strict=True,
-        )
-        return [Sums(loss, held_out, score) for (loss, held_out), score in totals]
+            scores[:, at, held_out[request.fold]] = 0.0
+        losses[np.isnan(losses)] = np.inf
+        return list(map(Sums, losses.tolist(), self.stack.tdot_each(matrices, scores)))
+
+    def _losses(self, request: LossesAt, rows: Rows, folds: Array) -> Array:
+        if request.fold != WHOLE:
+            rows = rows.take(np.flatnonzero(folds == request.fold))
+        losses = np.zeros(len(request.coefs))
+        if len(rows):
+            linear = self._linear(request.coefs, rows, self.stack.prepare(rows.matrices))
+            for at in range(len(losses)):
+                losses[at] = self._derivatives(rows, [each[at] for each in linear], None).loss.sum()
+        return np.where(np.isnan(losses), np.inf, losses)
+
+    def _linear(self, coefs: Array, rows: Rows, matrices: Matrices) -> list[Array]:
+        """The linear predictors at each row of `coefs`, from the columns that are in use."""
+        stack, is_used = self.stack, coefs.any(axis=0)
+        is_sparse = is_used.sum() < _SPARSE * stack.size
+        if not is_sparse or len(matrices[MAIN].dense) < _WORTH_SELECTING:
+            return stack.dot_each(matrices, coefs, rows.offsets)
+        columns = columns_of(stack, is_used)
+        columns |= {part: np.arange(1) for part in columns if part not in matrices}
+        positions = WorkingSet(stack, columns, NO_LEVELS).positions
+        stack, matrices = _selected(stack, matrices, columns)
+        return stack.dot_each(matrices, coefs[:, positions], rows.offsets)
 
     def _derivatives(self, rows: Rows, linear: list[Array], kind: Information) -> RowDerivatives:
         likelihood = self.likelihood
@@ -143,12 +167,12 @@ class SharedPass:
         self, request: InformationAt, rows: Rows, folds: Array, matrices: Matrices
     ) -> Arrow | Wide:
         working = request.columns
-        stack, rest = working.select(matrices, working.columns)
+        stack, rest = _selected(self.stack, matrices, working.columns)
         coef = request.coef[working.positions]
         split = len(coef) - stack.size
         linear = stack.dot(rest, coef[split:], rows.offsets)
         if split:
-            own, levels = working.select(matrices, {MAIN: working.levels})
+            own, levels = _selected(self.stack, matrices, {MAIN: working.levels})
             effects = own.dot(levels, coef[:split].reshape(len(working.levels), -1).T.ravel())
             for a, effect in enumerate(effects):
                 linear[a] = linear[a] + effect
@@ -163,6 +187,26 @@ class SharedPass:
         if not split:
             return Arrow.dense(corner)
         return replace(_border(own, levels, stack, rest, weights), corner=corner)
+
+
+def columns_of(stack: Stack, is_chosen: Array) -> dict[str, Array]:
+    """By part, the working columns that have a chosen coefficient in any of its predictors."""
+    return {
+        part: np.flatnonzero(is_chosen[stack.span(part)].reshape(len(members), -1).any(axis=0))
+        for part, members in stack.members.items()
+    }
+
+
+def _selected(
+    stack: Stack, matrices: Matrices, columns: dict[str, Array]
+) -> tuple[Stack, Matrices]:
+    """Prepared matrices cut down to some columns."""
+    bases, selected = {}, {}
+    for part, kept in columns.items():
+        needed, bases[part] = stack.bases[part].restricted(kept)
+        if part in matrices:
+            selected[part] = matrices[part].select(needed)
+    return Stack(stack.only(list(columns)).predictors, bases), selected
 
 
 def _border(own: Stack, levels: Matrices, stack: Stack, rest: Matrices, weights: Pairs) -> Arrow:
