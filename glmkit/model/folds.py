@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -10,13 +11,15 @@ import pandas as pd
 from glmkit._util.arrays import Array
 from glmkit.data.columns import Columns, Level, as_labels, sort_levels
 from glmkit.data.keys import cluster_keys
-from glmkit.errors import DataError, GlmkitError, counted, listing, quote, require_seed
+from glmkit.errors import DataError, GlmkitError, counted, joined, listing, quote, require_seed
 from glmkit.formula.factors import level_positions
 from glmkit.linalg.rows import Rows
 from glmkit.model.frame import ModelFrame
 
 # So many units of each class are dealt out in turn. Chance spreads any others evenly enough.
 _DEALT = 10_000
+#: Gives each row of a block its fold.
+FoldOf: TypeAlias = Callable[[Rows], Array]
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,7 @@ class _Deal:
         return np.where(self.keys[at] == keys, self.folds[at], by_chance)
 
 
-def assign_folds(frame: ModelFrame, count: int, seed: int) -> Callable[[Rows], Array]:
+def assign_folds(frame: ModelFrame, count: int, seed: int) -> FoldOf:
     """A function that gives each row of a block its fold, from 0 to `count` − 1.
 
     Clusters stay whole, and no fold is empty. Each class is spread evenly, the rarest first, as
@@ -109,19 +112,21 @@ def assign_folds(frame: ModelFrame, count: int, seed: int) -> Callable[[Rows], A
 
 
 def _by_class(units: _Units, is_classifier: bool, rows: Rows) -> tuple[_Lowest, ...]:
-    keys, y = units.keys(rows.origin), rows.y
+    keys = units.keys(rows.origin)
+    return tuple(_Lowest.of(keys[member]) for member in _members(is_classifier, rows))
+
+
+def _members(is_classifier: bool, rows: Rows) -> Array:
+    """For each class, whether each row has it."""
+    y = rows.y
     if y.ndim > 1:
-        members = list(y.T > 0)
-    elif is_classifier:
-        members = [y < 1, y > 0]  # a row of several trials can have both outcomes
-    else:
-        members = [y == 0, y != 0]
-    return tuple(_Lowest.of(keys[member]) for member in members)
+        return np.asarray(y.T > 0)
+    if is_classifier:
+        return np.array([y < 1, y > 0])  # a row of several trials can have both outcomes
+    return np.array([y == 0, y != 0])
 
 
-def labelled_folds(
-    frame: ModelFrame, column: str
-) -> tuple[tuple[Level, ...], Callable[[Rows], Array]]:
+def labelled_folds(frame: ModelFrame, column: str) -> tuple[tuple[Level, ...], FoldOf]:
     """The sorted labels in a column that the frame has read, and each row's place among them."""
     labels = sort_levels(set(frame.columns.sum(partial(_labels_in, column))))
     if len(labels) < 2:
@@ -148,3 +153,53 @@ def _labels_in(column: str, columns: Columns) -> list[Level]:
 def _label_positions(column: str, labels: tuple[Level, ...], rows: Rows) -> Array:
     found = as_labels(rows.origin.as_written(column))
     return np.asarray(level_positions(found.levels, labels)[found.codes])
+
+
+def keep_lone_classes(
+    frame: ModelFrame, folds: FoldOf, count: int
+) -> tuple[FoldOf, int, list[str]]:
+    """Hold out no class that lies wholly in one fold, since the others could not predict it.
+
+    Returns each row's fold, the number of folds that still have rows, and words for those classes.
+    The rows that are never held out have that number for their fold.
+    """
+    response = frame.spec.response
+    is_in = frame.rows.sum(partial(_class_counts, folds, count, response.is_classifier)) > 0
+    is_lone = is_in.sum(axis=1) == 1
+    if response.is_vector:
+        words = [f"the class {quote(label)}" for label in response.classes]
+    elif response.is_classifier:
+        words = ["no event", "the event"]
+    else:
+        words = ["a zero", "a value other than zero"]
+        is_lone[0] &= len(frame.spec.designs) > 1  # only a part of their own needs the zeros
+    if not is_lone.any():
+        return folds, count, []
+    kept = partial(_without_classes, folds, count, response.is_classifier, is_lone)
+    used = np.flatnonzero(frame.rows.sum(partial(_fold_sizes, kept, count))[:count])
+    lone = [word for word, alone in zip(words, is_lone, strict=True) if alone]
+    if len(used) < 2:
+        raise DataError(
+            f"The rows of {response.name!r} with {joined(lone)} each lie in one fold, so the other "
+            "folds cannot predict them. Choose other folds, or give the penalty one strength."
+        )
+    return partial(_renumbered, kept, used), len(used), lone
+
+
+def _class_counts(folds: FoldOf, count: int, is_classifier: bool, rows: Rows) -> Array:
+    own = folds(rows)
+    return np.array([np.bincount(own[at], minlength=count) for at in _members(is_classifier, rows)])
+
+
+def _without_classes(
+    folds: FoldOf, count: int, is_classifier: bool, classes: Array, rows: Rows
+) -> Array:
+    return np.where(_members(is_classifier, rows)[classes].any(axis=0), count, folds(rows))
+
+
+def _fold_sizes(folds: FoldOf, count: int, rows: Rows) -> Array:
+    return np.bincount(folds(rows), minlength=count + 1)
+
+
+def _renumbered(folds: FoldOf, used: Array, rows: Rows) -> Array:
+    return np.asarray(np.searchsorted(used, folds(rows)))

@@ -1,6 +1,6 @@
 """From a model frame to the state of a penalised fit, with its strength chosen."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 
@@ -8,22 +8,22 @@ import numpy as np
 
 from glmkit._util import limits
 from glmkit._util.arrays import Array
-from glmkit.errors import DataError, LimitError, counted, joined
+from glmkit.errors import DataError, LimitError, joined
 from glmkit.formula.design import Design
 from glmkit.linalg.rows import MAIN, Rows
-from glmkit.model.findings import Finding
-from glmkit.model.folds import assign_folds, labelled_folds
+from glmkit.linalg.stack import Stack
+from glmkit.model.folds import FoldOf, assign_folds, keep_lone_classes, labelled_folds
 from glmkit.model.frame import ModelFrame
 from glmkit.model.model import Model
 from glmkit.model.options import Options
 from glmkit.model.penalty import PATH_COLUMNS, ElasticNet, PenaltyPath
+from glmkit.model.penalty_findings import choice_findings, fold_findings
 from glmkit.model.solving import model_of, problem_of
 from glmkit.model.state import FitState
 from glmkit.solvers import path as paths
 from glmkit.solvers.net import NetProblem, NetSpec
 from glmkit.solvers.solve import Solution
 from glmkit.solvers.submodel import solve_on
-from glmkit.tables.table import number
 
 # The path's plot can show no more curves than this.
 _TRACES = 60
@@ -33,8 +33,8 @@ _NO_COVARIANCE = np.zeros((0, 0))
 def fit_penalized(frame: ModelFrame, options: Options, penalty: ElasticNet) -> FitState:
     """Follow the path, choose a strength, and fit it to full precision."""
     free = _free_fit(frame)
-    problem = NetProblem(problem_of(frame), _net_spec(frame, options, penalty), free)
-    problem.strongest = paths.strongest(problem)
+    folds, count, lone_classes = _folds(frame, options, penalty)
+    problem = NetProblem(problem_of(frame), _net_spec(frame, penalty, folds, count), free)
     strengths = np.atleast_1d(np.array(penalty.strength, dtype=float))
     if penalty.strength is None:
         strengths = paths.default_strengths(problem)
@@ -54,8 +54,9 @@ def fit_penalized(frame: ModelFrame, options: Options, penalty: ElasticNet) -> F
         replace(penalty, strength=float(strengths[at])),
         dict(zip(PATH_COLUMNS, columns, strict=True)),
         _traces(model, problem, coefs),
-        len(path.held_out_losses),
+        count,
     )
+    lost = _names(model, problem.stack, np.flatnonzero(path.is_lost).tolist())
     # A lasso's count is whole, but for the damping that let its matrix be inverted.
     n_params = round(fit.effective_df, 0 if penalty.l1_ratio == 1 else 6) + len(fit.at_limits)
     return FitState(
@@ -67,7 +68,7 @@ def fit_penalized(frame: ModelFrame, options: Options, penalty: ElasticNet) -> F
         covariance="none",
         n_params=n_params,
         df_resid=frame.counts.nobs - n_params + model.stack.size - len(model.shown),
-        findings=tuple(_findings(record, at)),
+        findings=(*choice_findings(record, at), *fold_findings(lone_classes, lost)),
         losses=tuple(solution.losses),
         path=record,
         frame=frame,
@@ -106,18 +107,25 @@ def _free_fit(frame: ModelFrame) -> Solution:
     )
 
 
-def _net_spec(frame: ModelFrame, options: Options, penalty: ElasticNet) -> NetSpec:
-    designs = frame.spec.designs
-    count, folds = 1, _one_fold
-    if not isinstance(penalty.strength, float):
-        if isinstance(penalty.folds, str):
-            labels, folds = labelled_folds(frame, penalty.folds)  # type: ignore[assignment]
-            count = len(labels)
-        else:
-            count = penalty.folds
-            folds = assign_folds(frame, count, options.seed or 0)  # type: ignore[assignment]
+def _folds(
+    frame: ModelFrame, options: Options, penalty: ElasticNet
+) -> tuple[FoldOf, int, list[str]]:
+    """As `keep_lone_classes` gives them. One strength needs none."""
+    if isinstance(penalty.strength, float):
+        return _no_folds, 0, []
+    if isinstance(penalty.folds, str):
+        labels, folds = labelled_folds(frame, penalty.folds)
+        count = len(labels)
+    else:
+        count = penalty.folds
+        folds = assign_folds(frame, count, options.seed or 0)
     if count > limits.FOLDS:
         raise LimitError(f"There are {count:,} folds; the limit is {limits.FOLDS:,}. Use fewer.")
+    return keep_lone_classes(frame, folds, count)
+
+
+def _net_spec(frame: ModelFrame, penalty: ElasticNet, folds: FoldOf, count: int) -> NetSpec:
+    designs = frame.spec.designs
     main = designs[MAIN]
     indicators = [
         main.layout.spans[term]
@@ -134,7 +142,7 @@ def _net_spec(frame: ModelFrame, options: Options, penalty: ElasticNet) -> NetSp
     )
 
 
-def _one_fold(rows: Rows) -> Array:
+def _no_folds(rows: Rows) -> Array:
     return np.zeros(len(rows), dtype=np.intp)
 
 
@@ -171,64 +179,29 @@ def _solution(
         direction = np.zeros(stack.size)
         direction[fit.at_limits] = np.sign(coef[fit.at_limits])
         direction = stack.to_design(direction)
-    status = "converged" if fit.converged else "max_iter"
     return replace(
         free,
         objective=fit.objective,
         coef=coef,
         last=replace(fit.last, coef=coef),
         factor=None,
-        status=status,  # type: ignore[arg-type]
+        status=fit.status,
         losses=fit.losses,
         direction=direction,
     )
 
 
 def _traces(model: Model, problem: NetProblem, coefs: list[Array]) -> dict[str, Array]:
-    stack = problem.stack
     units = np.where(problem.whole.scales > 0, problem.deviations, 0.0)
     sizes = reduce(np.maximum, map(np.abs, coefs)) * units
     largest = [at for at in np.argsort(-sizes, kind="stable")[:_TRACES] if sizes[at] > 0]
+    pairs = zip(_names(model, problem.stack, largest), largest, strict=True)
+    return {name: units[at] * np.array([coef[at] for coef in coefs]) for name, at in pairs}
+
+
+def _names(model: Model, stack: Stack, positions: Sequence[int]) -> list[str]:
+    """Of some working coefficients."""
     pairs = zip(stack.predictors, stack.design.spans, strict=True)
     own = np.concatenate([span.start + stack.bases[part].own_columns for part, span in pairs])
     names = dict(zip(model.sections.positions.tolist(), model.sections.names, strict=True))
-    return {names[own[at]]: units[at] * np.array([coef[at] for coef in coefs]) for at in largest}
-
-
-def _findings(path: PenaltyPath, at: int) -> Iterator[Finding]:
-    strengths, losses = path.columns["strength"], path.columns["cv_loss"]
-    if len(strengths) == 1:
-        return
-    tried = np.flatnonzero(~np.isnan(losses))
-    chose = f"Cross-validation chose a strength of {number(strengths[at])}"
-    if at == 0 and not path.columns["nonzero"][0]:
-        yield Finding(
-            "end of the grid",
-            "warning",
-            f"{chose}, at the end of the grid, where every penalised coefficient is 0: no "
-            "penalised term helps to predict held-out rows.",
-            "Look for other predictors, or more rows.",
-        )
-    elif at == 0:
-        yield Finding(
-            "end of the grid",
-            "warning",
-            f"{chose}, the strongest at the end of the grid, so a stronger one may be better.",
-            "Give gk.ElasticNet(strength=[...]) larger values, or leave out the penalised terms.",
-        )
-    elif np.nanargmin(losses) == tried[-1]:
-        yield Finding(
-            "end of the grid",
-            "warning",
-            f"The held-out deviance is least at the end of the grid, a strength of "
-            f"{number(strengths[tried[-1]])}, so a weaker penalty may be better.",
-            "Give gk.ElasticNet(strength=[...]) smaller values, or fit with no penalty.",
-        )
-    if lost := len(strengths) - len(tried):
-        yield Finding(
-            "unfinished path",
-            "note",
-            f"Some fold did not converge at {counted(lost, 'strength')} of {len(strengths)}, so "
-            "the choice was among the others.",
-            "Raise max_iter, or use the family's default link.",
-        )
+    return [names[own[at]] for at in positions]

@@ -19,6 +19,8 @@ from glmkit.solvers.shared_pass import (
     WHOLE,
     FoldedRows,
     SharedPass,
+    Sums,
+    SumsAt,
     WorkingSet,
     columns_of,
 )
@@ -36,6 +38,8 @@ _TALL = 50
 # Otherwise it takes those whose score is this near their threshold; at least so many of them.
 _NEAR = 0.93
 _NEWCOMERS = 30
+# The first strength is a hair above the least that zeroes everything, or rounding would decide.
+_HAIR = 1 + 1e-7
 # On the way down to the first strength, each is this share of the last.
 _STONE = 0.5
 _MOST_STONES = 12
@@ -126,7 +130,8 @@ class NetSpec:
     levels: range
     l1_ratio: float
     standardize: bool
-    #: How many folds there are, and which each row is in. One fold is no cross-validation.
+    #: How many folds there are, which is 0 for no cross-validation, and which each row is in.
+    #: A row in the fold `count` is never held out.
     count: int
     folds: Callable[[Rows], Array]
 
@@ -140,15 +145,13 @@ class NetProblem:
         self.rows: Blocks[FoldedRows] = problem.rows.map(partial(_folded, spec.folds)).stored()
         self._problem = problem
         self._free = free
-        self._moments = self.rows.sum(partial(_moments, problem.bases, spec.count))
+        self._moments = self.rows.sum(partial(_moments, problem.bases, spec.count + 1))
         self.row_count: int = problem.rows.sum(len)
         bases = {part: free.objective.stack.bases[part] for part in self.likelihood.predictors}
         bases |= {part: self._basis(part) for part in problem.bases}
         self.stack = Stack(self.likelihood.predictors, bases)
         self.passes = SharedPass(self.rows, self.likelihood, self.stack)
         self.whole = self.fold(WHOLE)
-        #: The strength at and above which every penalised coefficient is 0, once it is known.
-        self.strongest = 0.0
         #: What the loss per unit of weight is at least taken to be, in judging a step.
         self.least_scale = 1.0
         if self.likelihood.loss_is_deviance:
@@ -156,7 +159,8 @@ class NetProblem:
 
     @property
     def fold_weights(self) -> Array:
-        return np.asarray(self._moments[MAIN].weights)
+        """Of the rows that each fold holds out."""
+        return np.asarray(self._moments[MAIN].weights[:-1])
 
     def fold(self, index: int) -> Fold:
         scales, pinned = {}, {}
@@ -169,9 +173,33 @@ class NetProblem:
                 scales[part] = is_penalized * (deviation if self.spec.standardize else 1.0)
                 is_idle = (deviation == 0) & ((mean == 0) | (part in self._problem.intercepts))
                 pinned[part] = is_penalized & is_idle
-        weight = np.delete(self.fold_weights, [] if index == WHOLE else [index]).sum()
+        weight = np.delete(self._moments[MAIN].weights, [] if index == WHOLE else [index]).sum()
         spread = self.stack.spread
         return Fold(index, float(weight), spread(scales), spread(pinned), self.spec.l1_ratio)
+
+    @cached_property
+    def is_penalized(self) -> Array:
+        return np.asarray((self.whole.scales > 0) | self.whole.is_pinned)
+
+    @cached_property
+    def is_free_slope(self) -> Array:
+        return np.asarray(~self.is_penalized & (self.deviations > 0))
+
+    @cached_property
+    def free_columns(self) -> WorkingSet:
+        return WorkingSet(self.stack, columns_of(self.stack, ~self.is_penalized), NO_LEVELS)
+
+    @cached_property
+    def strongest(self) -> float:
+        """The least strength at which every penalised coefficient is 0. For a ridge, 0."""
+        whole = self.whole
+        if not whole.l1_ratio:
+            return 0.0
+        (sums,) = self.passes.answer([SumsAt(WHOLE, self.start)])
+        assert isinstance(sums, Sums)
+        can_enter = self.is_penalized & ~whole.is_pinned
+        pull = np.abs(sums.score[can_enter]) / whole.scales[can_enter] / whole.weight
+        return float(_HAIR * pull.max(initial=0.0) / whole.l1_ratio)
 
     @cached_property
     def deviations(self) -> Array:
@@ -223,6 +251,8 @@ class NetProblem:
 
     def working_set(self, coef: Array, score: Array, net: Net) -> WorkingSet:
         """The active columns, and those that are about to be."""
+        if np.isinf(net.l1[self.is_penalized]).all() and self.is_free_slope.any():
+            return self.free_columns
         if self.takes_all_columns:
             return self._everything
         is_active = np.asarray((coef != 0) | (net.l1 == 0))

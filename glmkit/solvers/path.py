@@ -1,7 +1,7 @@
 """The path of an elastic net over its strengths, cross-validated, and the fit at one of them."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -12,11 +12,12 @@ from glmkit._util.arrays import Array
 from glmkit.likelihoods.base import Information
 from glmkit.linalg.blocks import MemoryBlocks, single_threaded_blas
 from glmkit.linalg.rows import MAIN, Rows
+from glmkit.solvers.estimable import lost_slopes
 from glmkit.solvers.net import Fold, NetProblem
 from glmkit.solvers.objective import Evaluation, Objective
 from glmkit.solvers.penalized_irls import Asking, PenalizedIRLS, Stretch, follow
-from glmkit.solvers.shared_pass import WHOLE, FoldedRows, Request, Sums, SumsAt
-from glmkit.solvers.stopping import Control
+from glmkit.solvers.shared_pass import FoldedRows, Request
+from glmkit.solvers.stopping import Control, Status
 
 T = TypeVar("T")
 
@@ -26,8 +27,6 @@ _WEAKEST = 1e-4
 _WEAKEST_IF_WIDE = 1e-2
 # A ridge's grid starts at so many times the information of a column, and ends below it.
 _RIDGE_REACH = 1e3
-# The first strength is a hair above the least that zeroes everything, or rounding would decide.
-_HAIR = 1 + 1e-7
 # A fold may borrow the information of all the rows if its scales are this close to theirs.
 _ALIKE = 0.1
 _ROWS_TO_BORROW = 100
@@ -49,12 +48,14 @@ class Path(NamedTuple):
     coefs: list[Array]
     #: Per unit of weight, with a row for each fold.
     held_out_losses: Array
+    #: For each coefficient, whether it is free, but some fold had to do without it.
+    is_lost: Array
 
 
 class NetFit(NamedTuple):
     objective: Objective
     last: Evaluation
-    converged: bool
+    status: Status
     losses: list[float]
     effective_df: float
     #: The positions of the free coefficients that have run off to infinity.
@@ -93,16 +94,6 @@ def default_strengths(problem: NetProblem) -> Array:
     return np.geomspace(strongest, min(strongest * share, weakest), STRENGTHS)
 
 
-def strongest(problem: NetProblem) -> float:
-    """The least strength at which every penalised coefficient is 0. For a ridge, 0."""
-    whole = problem.whole
-    is_penalized = (whole.scales > 0) & ~whole.is_pinned
-    (sums,) = problem.passes.answer([SumsAt(WHOLE, problem.start)])
-    assert isinstance(sums, Sums)
-    pull = np.abs(sums.score[is_penalized]) / whole.scales[is_penalized] / whole.weight
-    return float(_HAIR * pull.max(initial=0.0) / whole.l1_ratio) if whole.l1_ratio else 0.0
-
-
 def _typical_information(problem: NetProblem) -> float:
     """Of a penalised column, on the scale on which it is penalised."""
     whole, likelihood = problem.whole, problem.likelihood
@@ -122,8 +113,8 @@ def _typical_information(problem: NetProblem) -> float:
 
 def fit_path(problem: NetProblem, strengths: Array, control: Control) -> Path:
     """All the rows, and each fold's complement, at every strength."""
-    count = problem.spec.count
-    folds = [problem.whole, *(problem.fold(at) for at in range(count if count > 1 else 0))]
+    held_out, is_lost = _folds(problem, control)
+    folds = [problem.whole, *held_out]
     at_once = _fits_at_once(problem)
     stretches = int(np.clip(at_once // len(folds), 1, min(_stretches(problem), len(strengths))))
     fitted = itertools.count(1)
@@ -137,20 +128,29 @@ def fit_path(problem: NetProblem, strengths: Array, control: Control) -> Path:
         yield follow(whole, stretch.tolist(), say)
         lender = whole if len(folds) <= at_once else None
         del whole  # or its information would outlive its path
-        for fold in folds[1:]:
+        for fold in held_out:
             own_lender = lender if _is_like_the_whole(problem, fold) else None
             yield follow(
                 PenalizedIRLS(problem, fold, control.max_iter, own_lender), stretch.tolist(), say
             )
 
     waiting = itertools.chain.from_iterable(map(followers, np.array_split(strengths, stretches)))
-    found: list[Stretch] = []
-    while batch := list(itertools.islice(waiting, at_once)):
-        found += _together(problem, batch)
+    found = _together(problem, waiting)
     by_fold = [found[at :: len(folds)] for at in range(len(folds))]
     losses = np.array([np.concatenate([each.losses for each in own]) for own in by_fold])
     coefs = [coef for stretch in by_fold[0] for coef in stretch.coefs]
-    return Path(losses[0], coefs, losses[1:] / problem.fold_weights[:, None])
+    return Path(losses[0], coefs, losses[1:] / problem.fold_weights[:, None], is_lost)
+
+
+def _folds(problem: NetProblem, control: Control) -> tuple[list[Fold], Array]:
+    """Each without the free slopes that it cannot estimate; and all such slopes."""
+    folds = [problem.fold(at) for at in range(problem.spec.count)]
+    if not folds or not problem.is_free_slope.any():
+        return folds, np.zeros(problem.stack.size, dtype=bool)
+    lost = _together(problem, (lost_slopes(problem, fold, control.max_iter) for fold in folds))
+    pairs = zip(folds, lost, strict=True)
+    folds = [replace(fold, is_pinned=fold.is_pinned | own) for fold, own in pairs]
+    return folds, np.asarray(np.any(lost, axis=0))
 
 
 def fit_at(problem: NetProblem, strength: float, start: Array, control: Control) -> NetFit:
@@ -172,15 +172,26 @@ def fit_at(problem: NetProblem, strength: float, start: Array, control: Control)
     inactive = np.flatnonzero((fit.coef == 0) & (net.l1 > 0))
     objective = Objective(rows, problem.likelihood, problem.stack, sizes, Ridge(weights), inactive)
     last = Evaluation(fit.coef, fit.sums.loss, fit.sums.score, None)
-    return NetFit(objective, last, converged, fit.losses, effective_df, at_limits)
+    status: Status = "converged"
+    if not converged:
+        status = "max_iter" if len(fit.losses) > control.max_iter else "line_search_failed"
+    return NetFit(objective, last, status, fit.losses, effective_df, at_limits)
 
 
 def _without_folds(block: FoldedRows) -> Rows:
     return block[0]
 
 
-def _together(problem: NetProblem, fits: Sequence[Asking[T]]) -> list[T]:
-    """Run the fits side by side, a pass for each round of their requests."""
+def _together(problem: NetProblem, fits: Iterable[Asking[T]]) -> list[T]:
+    """The results of the fits, of which as many share each pass as there is room for."""
+    waiting, results = iter(fits), []
+    while batch := list(itertools.islice(waiting, _fits_at_once(problem))):
+        results += _side_by_side(problem, batch)
+    return results
+
+
+def _side_by_side(problem: NetProblem, fits: Sequence[Asking[T]]) -> list[T]:
+    """One pass answers a request from each fit, until all have ended."""
     results: list[Any] = [None] * len(fits)
     answers: dict[int, Any] = dict.fromkeys(range(len(fits)))
     with single_threaded_blas():

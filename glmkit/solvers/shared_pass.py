@@ -136,7 +136,7 @@ class SharedPass:
 
     def _linear(self, coefs: Array, rows: Rows, matrices: Matrices) -> list[Array]:
         """The linear predictors at each row of `coefs`, from the columns that are in use."""
-        stack, is_used = self.stack, coefs.any(axis=0)
+        stack, is_used = self.stack, np.asarray(coefs.any(axis=0))
         is_sparse = is_used.sum() < _SPARSE * stack.size
         if not is_sparse or len(matrices[MAIN].dense) < _WORTH_SELECTING:
             return stack.dot_each(matrices, coefs, rows.offsets)
