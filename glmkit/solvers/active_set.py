@@ -72,17 +72,19 @@ class LeastSquares:
 
     def factor(self, active: Array, l2: Array) -> Factor:
         kept = self._kept
-        if kept is not None and np.array_equal(active, kept[0]) and np.array_equal(l2, kept[1]):
+        if kept is not None and (active == kept[0]).all() and (l2 == kept[1]).all():
             return kept[2]
         if (factor := self.information.factor(active, np.maximum(l2, self.damping))) is None:
             raise Indefinite
         self._kept = active, l2, factor
         return factor
 
-    def minimum(self, coef: Array, score: Array, net: Net) -> Array:
-        """Of ½·ΔᵀXᵀWX·Δ − score·Δ + penalty(coef + Δ)."""
+    def minimum(self, coef: Array, score: Array, net: Net, guess: Array | None = None) -> Array:
+        """Of ½·ΔᵀXᵀWX·Δ − score·Δ + penalty(coef + Δ). A good `guess` saves solves."""
         problem = _Problem(self, coef, score, net)
         point, is_lowest = _Point(coef, score - net.l2 * coef, 0.0), False
+        if guess is not None and (guessed := problem.point(guess)).value < 0:
+            point = guessed
         while problem.solves < _MOST_SOLVES:
             entering = (
                 (point.coef == 0) & (np.abs(point.slope) > net.l1 * _ENTRY) & problem.is_kinked
@@ -112,6 +114,8 @@ class _Problem:
         self.score = score
         self.net = net
         self.is_kinked = net.l1 > 0
+        self.is_smooth = ~self.is_kinked
+        self.finite_l1 = np.where(net.l1 < np.inf, net.l1, 0.0)
         self.damping = np.maximum(squares.damping - net.l2, 0.0)
         self.solves = 0
 
@@ -144,10 +148,9 @@ class _Problem:
     def _lowest(self, point: _Point, signs: Array) -> Array:
         """The minimum if these signs held. A sign of 0 holds a coefficient with a kink at 0."""
         self.solves += 1
-        active = (signs != 0) | ~self.is_kinked
-        if point.coef[~active].any():
-            point = self.point(np.where(active, point.coef, 0.0))
-        pull = np.where(signs == 0, 0.0, np.copysign(self.net.l1, signs))
-        return np.asarray(
-            point.coef + self.squares.factor(active, self.net.l2).solve(point.slope - pull)
-        )
+        active = (signs != 0) | self.is_smooth
+        coef, slope = point.coef * active, point.slope
+        if np.count_nonzero(dropped := point.coef - coef):
+            slope = slope + self.squares.information.dot(dropped)  # right where it is active
+        step = self.squares.factor(active, self.net.l2).solve(slope - self.finite_l1 * signs)
+        return np.where(active, coef + step, 0.0)

@@ -18,6 +18,7 @@ from glmkit.solvers.active_set import Indefinite, LeastSquares, Matrix, Net
 from glmkit.solvers.net import Fold, NetProblem
 from glmkit.solvers.shared_pass import InformationAt, LossesAt, Request, Sums, SumsAt
 from glmkit.solvers.steps import LOSS_ROUNDING, SHARES_OF_EXPECTED
+from glmkit.solvers.trail import Trail
 
 T = TypeVar("T")
 Asking: TypeAlias = Generator[Request, Any, T]
@@ -47,11 +48,9 @@ _FLAT = 1e-8
 _SUFFICIENT_DECREASE = 1e-4
 _LONGEST_STEP = 10.0
 _HALVINGS = 40
-# The last strength's miss is scaled by the ratio of the two steps, up to this.
-_MOST_MISSES = 2.0
 # Among so many columns, those that are unlikely to leave are factored once: all but the small.
 _WORTH_A_CORE = 100
-_SMALL = 0.4
+_SMALL = 0.25
 
 
 class Curvature(NamedTuple):
@@ -77,8 +76,7 @@ class PenalizedIRLS:
     #: At each step for the present strength.
     losses: list[float] = field(default_factory=list)
     _squares: LeastSquares | None = None
-    #: The first step at the last strength, and how far the optimum lay beyond it.
-    _miss: tuple[Array, Array] | None = None
+    _trail: Trail = field(default_factory=Trail)
 
     def begin(self, coef: Array) -> Asking[None]:
         self.coef = self.optimum = np.where(self.fold.is_pinned, 0.0, coef)
@@ -89,22 +87,34 @@ class PenalizedIRLS:
     def fit(self, strength: float, tolerance: float = _PATH_DECREMENT) -> Asking[bool]:
         """From wherever it is. False if it did not converge."""
         net, last, is_aged = self.fold.net(strength), np.inf, False
+        # If the last strength took several steps, so will this, and the first needs no full score.
+        takes_several = len(self.losses) > 2 and not self.problem.takes_all_columns
+        is_partial, first_target = False, None
         self.losses = [self.sums.loss]
-        start, first = self.coef, None
         while len(self.losses) <= self.max_iter:
-            change = yield from self._step(net, is_aged)
+            is_first = first_target is None
+            guess = self._trail.guess(strength, net) if is_first else None
+            change = yield from self._step(net, is_aged, guess)
             if change is None:
                 return False
             decrement = self._decrement(net, change)
             if decrement <= tolerance * self._scale:
+                if is_partial:  # some other column may want to enter
+                    self.sums = yield SumsAt(self.fold.index, self.coef)
+                    is_partial = False
+                    continue
                 self.optimum = self.coef + self._longest_share(change) * change
-                self._miss = None if first is None else (first, self.optimum - start - first)
+                self._trail.add(strength, self.optimum, first_target)
                 return True
-            if first is None:
-                first, change = change, self._corrected(net, change, decrement)
             if decrement > _STALLED * last and is_aged and self._is_rounding(decrement):
                 return True
-            share = yield from self._line_search(net, change, decrement)
+            if is_first:
+                first_target = self.coef + change
+                corrected = self._trail.corrected(strength, net, first_target) - self.coef
+                if self._decrement(net, corrected) > decrement / 2:
+                    change = corrected
+            is_partial = is_first and takes_several
+            share = yield from self._line_search(net, change, decrement, is_partial)
             if not share and is_aged and self.lender is None:
                 return self._is_rounding(decrement)
             is_slow = decrement > _USELESS * last and len(self.losses) > _PATIENCE
@@ -171,21 +181,10 @@ class PenalizedIRLS:
         slope = (self._score + net.l2 * change / 2) @ change
         return float(slope - net.rise(self.coef, self.coef + change))
 
-    def _corrected(self, net: Net, change: Array, decrement: float) -> Array:
-        """The path is smooth, so a strength's first step misses by about what the last did."""
-        if self._miss is None:
-            return change
-        (step, miss), units = self._miss, self.problem.sizes**2
-        target = self.coef + change
-        ratio = (change * units) @ step / ((step * units) @ step)
-        moved = target + min(max(ratio, 0.0), _MOST_MISSES) * miss
-        corrected = np.where((moved * target > 0) | (net.l1 == 0), moved, target) - self.coef
-        return corrected if self._decrement(net, corrected) > decrement / 2 else change
-
     def _is_rounding(self, decrement: float) -> bool:
         return bool(decrement <= _OPTIMAL * self._scale)
 
-    def _step(self, net: Net, is_aged: bool) -> Asking[Array | None]:
+    def _step(self, net: Net, is_aged: bool, guess: Array | None = None) -> Asking[Array | None]:
         """Regress the working response on X, under the penalty."""
         if self.lender is not None and self.lender.curvature is not None:
             self._use(self.lender.curvature)
@@ -194,16 +193,16 @@ class PenalizedIRLS:
         for share in (*SHARES_OF_EXPECTED, None):
             assert self.curvature is not None and self._squares is not None
             covered, change = self.curvature.positions, np.zeros(len(self.coef))
-            coef = self.coef[covered]
+            coef, score = self.coef[covered], self._score[covered]
+            own_guess = None if guess is None else guess[covered]
             try:
-                change[covered] = (
-                    self._squares.minimum(coef, self._score[covered], net.at(covered)) - coef
-                )
+                target = self._squares.minimum(coef, score, net.at(covered), own_guess)
             except Indefinite:
                 if share is not None:
                     self.lender = None
                     yield from self._inform(net, share)
             else:
+                change[covered] = target - coef
                 return change
         return None
 
@@ -267,18 +266,31 @@ class PenalizedIRLS:
         reach = _LONGEST_STEP + np.abs(self.coef * sizes).max()
         return float(reach / max(reach, np.abs(change * sizes).max()))
 
-    def _line_search(self, net: Net, change: Array, decrement: float) -> Asking[float]:
-        """Shorten the step until the objective falls. The share that was taken may be 0."""
-        share = self._longest_share(change)
+    def _line_search(
+        self, net: Net, change: Array, decrement: float, is_partial: bool
+    ) -> Asking[float]:
+        """Shorten the step until the objective falls. The share that was taken may be 0.
+
+        If `is_partial`, the score is renewed only where the information covers it.
+        """
+        assert self.curvature is not None
+        share, wanted = (
+            self._longest_share(change),
+            self.curvature.positions if is_partial else None,
+        )
         for _ in range(_HALVINGS):
             coef = self.coef + share * change
-            trial: Sums = yield SumsAt(self.fold.index, coef)
+            trial: Sums = yield SumsAt(self.fold.index, coef, wanted)
             rise = (trial.loss - self.sums.loss) / (2 * self.fold.weight) + net.rise(
                 self.coef, coef
             )
             due = _SUFFICIENT_DECREASE * share * decrement - LOSS_ROUNDING * self._scale
             if rise <= -due and np.isfinite(trial.score).all():
                 self.coef = self.optimum = coef
+                if wanted is not None:
+                    score = self.sums.score.copy()
+                    score[wanted] = trial.score[wanted]
+                    trial = trial._replace(score=score)
                 self.sums = trial
                 self.losses.append(trial.loss)
                 return share

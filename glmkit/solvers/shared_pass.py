@@ -21,8 +21,8 @@ WHOLE = -1
 FoldedRows = tuple[Rows, Array]
 NO_LEVELS = np.zeros(0, dtype=np.intp)
 # Copying out the columns in use pays if they are under this share of at least so many.
-_SPARSE = 0.25
-_WORTH_SELECTING = 100
+_FEW = 0.25
+_WORTH_CUTTING = 100
 
 
 class Sums(NamedTuple):
@@ -37,6 +37,8 @@ class SumsAt(NamedTuple):
 
     fold: int
     coef: Array
+    #: The positions at which the score is wanted, if not at all. Elsewhere it may be given as 0.
+    wanted: Array | None = None
 
 
 class LossesAt(NamedTuple):
@@ -101,7 +103,7 @@ class SharedPass:
             if isinstance(request, SumsAt):
                 return next(sums)
             if isinstance(request, LossesAt):
-                return self._losses(request, rows, folds)
+                return self._losses(request, rows, folds, matrices)
             return self._information(request, rows, folds, matrices)
 
         return tuple(map(answer, requests))
@@ -111,7 +113,13 @@ class SharedPass:
     ) -> list[Sums]:
         if not requests:
             return []
-        linear = self._linear(np.array([r.coef for r in requests]), rows, matrices)
+        coefs = np.array([request.coef for request in requests])
+        is_needed = np.asarray(coefs.any(axis=0))
+        wanted = [request.wanted for request in requests if request.wanted is not None]
+        for positions in wanted:
+            is_needed[positions] = True
+        stack, cut, needed = self._cut(matrices, is_needed)
+        linear = stack.dot_each(cut, coefs[:, needed], rows.offsets)
         scores = np.empty((len(linear), len(requests), len(rows)))
         losses = np.empty(len(requests))
         held_out = {fold: np.flatnonzero(folds == fold) for fold in {r.fold for r in requests}}
@@ -122,29 +130,35 @@ class SharedPass:
             scores[:, at] = found.scores
             scores[:, at, held_out[request.fold]] = 0.0
         losses[np.isnan(losses)] = np.inf
-        return list(map(Sums, losses.tolist(), self.stack.tdot_each(matrices, scores)))
+        if len(wanted) < len(requests):
+            totals = self.stack.tdot_each(matrices, scores)
+        else:
+            totals = np.zeros_like(coefs)
+            totals[:, needed] = stack.tdot_each(cut, scores)
+        return list(map(Sums, losses.tolist(), totals))
 
-    def _losses(self, request: LossesAt, rows: Rows, folds: Array) -> Array:
+    def _losses(self, request: LossesAt, rows: Rows, folds: Array, matrices: Matrices) -> Array:
+        stack, matrices, needed = self._cut(matrices, np.asarray(request.coefs.any(axis=0)))
+        rows = replace(rows, matrices=matrices)
         if request.fold != WHOLE:
             rows = rows.take(np.flatnonzero(folds == request.fold))
         losses = np.zeros(len(request.coefs))
         if len(rows):
-            linear = self._linear(request.coefs, rows, self.stack.prepare(rows.matrices))
+            linear = stack.dot_each(rows.matrices, request.coefs[:, needed], rows.offsets)
             for at in range(len(losses)):
                 losses[at] = self._derivatives(rows, [each[at] for each in linear], None).loss.sum()
         return np.where(np.isnan(losses), np.inf, losses)
 
-    def _linear(self, coefs: Array, rows: Rows, matrices: Matrices) -> list[Array]:
-        """The linear predictors at each row of `coefs`, from the columns that are in use."""
-        stack, is_used = self.stack, np.asarray(coefs.any(axis=0))
-        is_sparse = is_used.sum() < _SPARSE * stack.size
-        if not is_sparse or len(matrices[MAIN].dense) < _WORTH_SELECTING:
-            return stack.dot_each(matrices, coefs, rows.offsets)
-        columns = columns_of(stack, is_used)
+    def _cut(self, matrices: Matrices, is_needed: Array) -> tuple[Stack, Matrices, Array | slice]:
+        """Only the columns that are needed, if they are few; and their coefficients' positions."""
+        stack = self.stack
+        is_few = np.count_nonzero(is_needed) < _FEW * stack.size
+        if not is_few or len(matrices[MAIN].dense) < _WORTH_CUTTING:
+            return stack, matrices, slice(None)
+        columns = columns_of(stack, is_needed)
         columns |= {part: np.arange(1) for part in columns if part not in matrices}
         positions = WorkingSet(stack, columns, NO_LEVELS).positions
-        stack, matrices = _selected(stack, matrices, columns)
-        return stack.dot_each(matrices, coefs[:, positions], rows.offsets)
+        return *_selected(stack, matrices, columns), positions
 
     def _derivatives(self, rows: Rows, linear: list[Array], kind: Information) -> RowDerivatives:
         likelihood = self.likelihood
