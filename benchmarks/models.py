@@ -22,15 +22,27 @@ PEERS = {
     "ordinal": "clm",
 }
 SECONDS = 600
+FOLDS = 10
 INSTALL = (
     "For R's times, install R and put Rscript on the PATH, as with: micromamba create -n r -c "
     "conda-forge r-data.table r-glmnet r-glmmtmb r-mgcv r-ordinal r-pscl"
 )
 
 
+def workload(name):
+    """A lasso's folds are a column, since held-out deviances compare only on the same folds."""
+    data, formula, options = model_workloads.make(name)
+    if "penalty" in options:
+        data = data.assign(fold=np.arange(len(data)) % FOLDS + 1)
+    return data, formula, options
+
+
 def glmkit(data, formula, options):
     """The figure is the one that model_peers.R prints."""
     import glmkit as gk
+
+    if "penalty" in options:
+        options = {**options, "penalty": gk.ElasticNet(l1_ratio=1, folds="fold")}
 
     def run():
         fit = gk.glm(formula, data, **options)
@@ -43,24 +55,26 @@ def glmkit(data, formula, options):
 
 
 def glum(data, formula, options):
-    """Its own grid of 100 strengths, with ten folds."""
+    """Its own grid of 100 strengths, on the same folds."""
     from glum import GeneralizedLinearRegressorCV
+    from sklearn.model_selection import PredefinedSplit
 
-    x, y = data.drop(columns="y").to_numpy(), data.y.to_numpy()
+    x, y = data.drop(columns=["y", "fold"]).to_numpy(), data.y.to_numpy()
+    folds = PredefinedSplit(data.fold)
     ratio = 1e-4 if len(x) > x.shape[1] else 1e-2
 
     def run():
         fit = GeneralizedLinearRegressorCV(
-            family="binomial", l1_ratio=1, cv=10, scale_predictors=True, min_alpha_ratio=ratio
+            family="binomial", l1_ratio=1, cv=folds, scale_predictors=True, min_alpha_ratio=ratio
         ).fit(x, y)
-        return lambda: fit.deviance_path_.mean(axis=0).min() / (len(y) / 10)
+        return lambda: fit.deviance_path_.mean(axis=0).min()  # each fold's is already a mean
 
     return run
 
 
 def measure(library, name):
     """In a process of its own: the median of three runs, or one run if it is long."""
-    data, formula, options = model_workloads.make(name)
+    data, formula, options = workload(name)
     run = globals()[library](data, formula, options)
     gc.collect()
     Path("/proc/self/clear_refs").write_text("5")  # restart the high-water mark of memory
@@ -94,7 +108,7 @@ def in_r(name):
     if shutil.which("Rscript") is None:
         return "no R"
     with tempfile.TemporaryDirectory() as folder:
-        model_workloads.make(name)[0].to_csv(path := Path(folder) / "rows.csv", index=False)
+        workload(name)[0].to_csv(path := Path(folder) / "rows.csv", index=False)
         line, failure = output(["Rscript", HERE / "model_peers.R", name, path])
     return failure or dict(zip(("seconds", "figure"), map(float, line.split()), strict=True))
 
