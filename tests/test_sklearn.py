@@ -7,13 +7,14 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.linear_model import LogisticRegression, PoissonRegressor
-from sklearn.model_selection import GridSearchCV, PredefinedSplit
+from sklearn.model_selection import GridSearchCV, KFold, PredefinedSplit, ShuffleSplit
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import glmkit as gk
 from glmkit.sklearn import GLMClassifier, GLMRegressor
+from glmkit.solvers import path
 
 EXACT = {"solver": "newton-cholesky", "tol": 1e-12}
 tolerant = pytest.mark.filterwarnings("ignore::glmkit.GlmkitWarning")
@@ -31,7 +32,9 @@ tolerant = pytest.mark.filterwarnings("ignore::glmkit.GlmkitWarning")
     ],
     ids=repr,
 )
-def test_scikit_learns_own_checks_pass(estimator):
+def test_scikit_learns_own_checks_pass(estimator, monkeypatch):
+    # Each of some 80 fits would otherwise be 1,100. The grid keeps its ends, and the folds stay.
+    monkeypatch.setattr(path, "STRENGTHS", 3)
     results = check_estimator(estimator, on_fail=None, on_skip=None)
     assert len(results) > 50
     assert not {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
@@ -153,6 +156,36 @@ def test_mistakes_are_refused_with_their_remedy(mixed):
     ]:
         with pytest.raises(gk.GlmkitError, match=message):
             call()
+
+
+@tolerant
+def test_the_splits_of_cv_are_the_folds_and_must_be_a_partition(mixed):
+    X, y, penalty = mixed[["x", "z"]], mixed.amount, gk.ElasticNet([1, 0.1], folds="k")
+    wanted = gk.glm("amount ~ x + z", mixed, penalty=penalty).path
+    masks = [((mixed.k != k).to_numpy(), (mixed.k == k).to_numpy()) for k in (1, 2, 3)]
+    for cv in (masks, PredefinedSplit(mixed.k)):
+        assert_allclose(GLMRegressor(penalty=penalty, cv=cv).fit(X, y).fit_.path, wanted)
+    trained_on_the_held_out = [(test, test) for _, test in KFold(2).split(X)]
+    for cv in (trained_on_the_held_out, ShuffleSplit(3, random_state=0)):
+        with pytest.raises(gk.GlmkitError, match="each row exactly once"):
+            GLMRegressor(penalty=penalty, cv=cv).fit(X, y)
+
+
+def test_a_search_over_penalties_in_a_pipeline_scores_as_logistic_regression_does(mixed):
+    X, y, strengths = mixed[["x", "z"]], mixed.yes, np.array([1, 0.01])
+    ridges = [gk.ElasticNet(strength, 0, standardize=False) for strength in strengths]
+    scores = [
+        GridSearchCV(
+            make_pipeline(StandardScaler(), model), grid, scoring="neg_log_loss", cv=KFold(3)
+        )
+        .fit(X, y)
+        .cv_results_["mean_test_score"]
+        for model, grid in [
+            (GLMClassifier(), {"glmclassifier__penalty": ridges}),
+            (LogisticRegression(**EXACT), {"logisticregression__C": 1 / (160 * strengths)}),
+        ]
+    ]
+    assert_allclose(*scores)
 
 
 def test_an_unseen_level_can_take_the_reference(mixed):

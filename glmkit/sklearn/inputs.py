@@ -49,11 +49,11 @@ def sides(formula: str) -> tuple[str | None, str]:
 def fold_labels(cv: Any, data: pd.DataFrame) -> Array:
     """The split that holds out each row. The response is the last column."""
     labels, times_held = np.zeros((2, len(data)), dtype=int)
-    is_complement = True
+    is_complement, rows = True, np.arange(len(data))
     for at, (train, test) in enumerate(check_cv(cv).split(data, data.iloc[:, -1].to_numpy())):
         labels[test] = at
         times_held[test] += 1
-        is_complement &= len(train) + len(test) == len(data)
+        is_complement &= np.array_equal(np.sort(np.append(rows[train], rows[test])), rows)
     if not is_complement or (times_held != 1).any():
         raise GlmkitError(
             "cv must hold out each row exactly once, and train on all the others, as KFold does. "
