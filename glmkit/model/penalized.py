@@ -45,7 +45,7 @@ def fit_penalized(frame: ModelFrame, options: Options, penalty: ElasticNet) -> F
     fit = paths.fit_at(problem, strengths[at], path.coefs[at], options.control)
 
     coefs = [*path.coefs[:at], fit.last.coef, *path.coefs[at + 1 :]]
-    path.losses[at] = fit.last.loss
+    path.losses[at] = fit.deviance
     solution = _solution(frame, problem, fit, free)
     model = model_of(frame, solution, _NO_COVARIANCE)
     nonzero = np.array([np.count_nonzero(coef[problem.whole.scales > 0]) for coef in coefs])

@@ -16,7 +16,7 @@ from glmkit.solvers.estimable import lost_slopes
 from glmkit.solvers.net import Fold, NetProblem
 from glmkit.solvers.objective import Evaluation, Objective
 from glmkit.solvers.penalized_irls import Asking, PenalizedIRLS, Stretch, follow
-from glmkit.solvers.shared_pass import FoldedRows, Request
+from glmkit.solvers.shared_pass import WHOLE, FoldedRows, LossesAt, Request
 from glmkit.solvers.stopping import Control, Status
 
 T = TypeVar("T")
@@ -57,6 +57,8 @@ class NetFit(NamedTuple):
     last: Evaluation
     status: Status
     losses: list[float]
+    #: As the path has it.
+    deviance: float
     effective_df: float
     #: The positions of the free coefficients that have run off to infinity.
     at_limits: Array
@@ -124,10 +126,11 @@ def fit_path(problem: NetProblem, strengths: Array, control: Control) -> Path:
             progress.step(f"strength {done // len(folds)} of {len(strengths)}")
 
     def followers(stretch: Array) -> Iterator[Asking[Stretch]]:
+        """Made as they are needed, so that only those in the present passes hold memory."""
         whole = PenalizedIRLS(problem, problem.whole, control.max_iter)
         yield follow(whole, stretch.tolist(), say)
         lender = whole if len(folds) <= at_once else None
-        del whole  # or its information would outlive its path
+        del whole
         for fold in held_out:
             own_lender = lender if _is_like_the_whole(problem, fold) else None
             yield follow(
@@ -157,14 +160,15 @@ def fit_at(problem: NetProblem, strength: float, start: Array, control: Control)
     """All the rows at one strength, to full precision."""
     fit = PenalizedIRLS(problem, problem.whole, control.max_iter)
 
-    def finish() -> Asking[tuple[bool, Array, float]]:
+    def finish() -> Asking[tuple[bool, float, Array, float]]:
         yield from fit.begin(start)
         if not np.isfinite(fit.sums.loss):  # the path's last step may have left the valid means
             yield from fit.begin(problem.start)
         converged = yield from fit.finish(strength, control.tol)
-        return converged, fit.at_limits(), (yield from fit.effective_df(strength))
+        (deviance,) = yield LossesAt(WHOLE, fit.coef[None])
+        return converged, deviance, fit.at_limits(), (yield from fit.effective_df(strength))
 
-    ((converged, at_limits, effective_df),) = _together(problem, [finish()])
+    ((converged, deviance, at_limits, effective_df),) = _together(problem, [finish()])
     net, sizes = problem.whole.net(strength), problem.sizes
     rows = problem.rows.map(_without_folds)
     # The least ridge keeps a lasso's dependent columns from making the information singular.
@@ -175,7 +179,7 @@ def fit_at(problem: NetProblem, strength: float, start: Array, control: Control)
     status: Status = "converged"
     if not converged:
         status = "max_iter" if len(fit.losses) > control.max_iter else "line_search_failed"
-    return NetFit(objective, last, status, fit.losses, effective_df, at_limits)
+    return NetFit(objective, last, status, fit.losses, deviance, effective_df, at_limits)
 
 
 def _without_folds(block: FoldedRows) -> Rows:

@@ -42,7 +42,7 @@ class SumsAt(NamedTuple):
 
 
 class LossesAt(NamedTuple):
-    """A request for the loss at each row of `coefs`: on the fold's own rows, or on all of them."""
+    """A request for the deviance at each row of `coefs`: of the fold's own rows, or of all."""
 
     fold: int
     coefs: Array
@@ -147,6 +147,8 @@ class SharedPass:
             linear = stack.dot_each(rows.matrices, request.coefs[:, needed], rows.offsets)
             for at in range(len(losses)):
                 losses[at] = self._derivatives(rows, [each[at] for each in linear], None).loss.sum()
+            if not self.likelihood.loss_is_deviance:  # so that it is −2·log-likelihood in full
+                losses -= 2 * self.likelihood.saturated(rows, 1.0)
         return np.where(np.isnan(losses), np.inf, losses)
 
     def _cut(self, matrices: Matrices, is_needed: Array) -> tuple[Stack, Matrices, Array | slice]:

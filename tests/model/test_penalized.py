@@ -29,6 +29,9 @@ def test_every_method_works_or_says_why_not(mixed, family, tmp_path):
                 call(fit, mixed)
         else:
             assert np.isfinite(np.asarray(call(fit, mixed), dtype=float)).all(), method
+    (deviance,) = fit.path.deviance[fit.path.strength == fit.penalty.strength]
+    is_llf = has_more_to_estimate(family)
+    assert_allclose(deviance, -2 * fit.llf if is_llf else fit.deviance)
     assert list(fit.table()) == list(fit.marginal_effects("x")) == ["estimate"]
     assert "p-values and intervals would not hold" in " ".join(str(fit).split())
     assert set(fit.check().columns) == {"finding", "severity", "evidence", "remedy"}

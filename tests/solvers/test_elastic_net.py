@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 from sklearn import linear_model
 
 import glmkit as gk
+from glmkit.linalg.coded import CodedMatrix
 from glmkit.results.base import state_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*end of the grid")
@@ -169,6 +170,80 @@ def test_folds_that_borrow_the_information_reach_their_own_optimum():
     assert_allclose(fit.path.cv_loss[1], np.mean(losses), rtol=1e-6)
 
 
+@pytest.mark.parametrize("ratio", [1, 0.9])
+def test_a_wide_path_has_the_curve_of_scikit_learns_fits(ratio):
+    x, y = wide(40, 400)
+    folds, grid = np.arange(40) % 2, np.geomspace(2, 0.1, 30)
+    data = pd.DataFrame(x).add_prefix("x").assign(y=y, fold=folds)
+    fit = gk.glm("y ~ .", data, penalty=gk.ElasticNet(grid, ratio, False, folds="fold"))
+    errors = []
+    for train in (folds == 0, folds == 1):
+        centred, gap = x - x[train].mean(axis=0), y - y[train].mean()
+        coefs = linear_model.enet_path(
+            centred[train], gap[train], l1_ratio=ratio, alphas=grid, tol=1e-12, max_iter=10**6
+        )[1]
+        errors.append(((gap[~train, None] - centred[~train] @ coefs) ** 2).mean(axis=0))
+    assert_allclose(fit.path.cv_loss, np.mean(errors, axis=0), rtol=1e-6)
+
+
+def test_a_wide_lasso_never_forms_a_product_of_all_its_columns(monkeypatch):
+    widths, gram = [], CodedMatrix.gram
+    monkeypatch.setattr(CodedMatrix, "gram", lambda x, w: widths.append(x.width) or gram(x, w))
+    gk.glm_fit(*wide(20, 500), penalty=gk.ElasticNet(0.1, 1))
+    assert 0 < max(widths) < 100
+
+
+def test_a_wide_lasso_with_parts_is_optimal(mixed):
+    noise = pd.DataFrame(wide(len(mixed), 120)[0]).add_prefix("n")
+    data = pd.concat([mixed[["spread", "x", "g"]], noise], axis=1)
+    penalty = gk.ElasticNet(np.geomspace(0.3, 0.1, 5), 1, folds=2)
+    fit = gk.glm("spread ~ .", data, "negative_binomial", penalty=penalty)
+    assert_optimal(fit, 1, fit.penalty.strength)
+    weakest = fit.refit(penalty=gk.ElasticNet(0.1, 1))
+    assert_allclose(fit.path.deviance.iloc[-1], -2 * weakest.llf, rtol=1e-6)
+
+
+def held_out_deviance(data, fold, formula, family, penalty, is_kept=False):
+    """Summed over one fold, from a fit to the others and to the rows `is_kept`."""
+    is_held = (data.fold == fold) & np.logical_not(is_kept)
+    own = gk.glm(formula, data[~is_held], family, penalty=penalty)
+    return own.score(data[is_held])["deviance"] * is_held.sum()
+
+
+@pytest.mark.parametrize("lone", ["rows", "events", "reference"])
+def test_a_fold_does_without_a_free_level_that_it_cannot_estimate(mixed, lone):
+    data = mixed.assign(fold=np.arange(len(mixed)) % 3, y=mixed["count"])
+    is_rare = data.index.isin([0, 1, 2] if lone == "events" else [0])
+    data["rare"] = 1.0 * (is_rare != (lone == "reference"))
+    data.loc[is_rare, "y"] = [40, 0, 0][: is_rare.sum()]
+    penalty = gk.ElasticNet([0.1, 0.01], 1, unpenalized="rare", folds="fold")
+    with pytest.warns(gk.GlmkitWarning, match="no finite estimate of rare"):
+        fit = gk.glm("y ~ x + rare", data, "poisson", penalty=penalty)
+    one = replace(penalty, strength=0.01, folds=10)
+    total = held_out_deviance(data, 0, "y ~ x", "poisson", replace(one, unpenalized=()))
+    total += sum(held_out_deviance(data, at, "y ~ x + rare", "poisson", one) for at in (1, 2))
+    assert_allclose(fit.path.cv_loss[1], total / len(data), rtol=1e-5)
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize("family", ["multinomial", "ordinal"])
+def test_a_class_that_lies_in_one_fold_is_never_held_out(mixed, family, lazy):
+    is_lone = mixed.index == 0
+    data = mixed.assign(fold=np.arange(len(mixed)) % 3, y=np.where(is_lone, 3, 2 * mixed.grade))
+    data.loc[0, "fold"] = -1 if lazy else 0  # a fold that is left with no rows is dropped
+    source = dd.from_pandas(data, 2) if lazy else data
+    with pytest.warns(gk.GlmkitWarning, match="the class 3 .* never held out"):
+        fit = gk.glm("y ~ x", source, family, penalty=gk.ElasticNet([1, 0.01], folds="fold"))
+    one = gk.ElasticNet(0.01)
+    total = sum(held_out_deviance(data, at, "y ~ x", family, one, is_lone) for at in range(3))
+    assert_allclose(fit.path.cv_loss[1], total / (len(data) - 1), rtol=1e-5)
+
+
+def test_folds_that_are_the_classes_are_refused(mixed):
+    with pytest.raises(gk.DataError, match="each lie in one fold"):
+        gk.glm("yes ~ x", mixed.assign(f=mixed.yes), "bernoulli", penalty=gk.ElasticNet(folds="f"))
+
+
 def test_the_default_grid_starts_at_the_least_strength_that_zeroes_everything():
     x, y = wide(60, 8)
     fit = gk.glm_fit(x, y, penalty=gk.ElasticNet(l1_ratio=1, folds=3))
@@ -237,6 +312,16 @@ def test_a_fit_that_is_cut_short_says_so(mixed):
             "g ~ x + I(g == 'a')", mixed, "multinomial", max_iter=1, penalty=gk.ElasticNet(1e-9, 0)
         )
     assert not fit.converged
+
+
+def test_a_path_that_meets_the_edge_of_the_valid_means_says_so(mixed):
+    data, penalty = mixed.assign(y=mixed["count"] * (mixed.x > 0)), gk.ElasticNet(1e-3, 1)
+    with pytest.warns(gk.ConvergenceWarning, match="another link"):
+        gk.glm("y ~ x", data, "poisson", link="identity", penalty=penalty)
+    penalty = gk.ElasticNet([9, 1e-3], 1, folds=2)
+    with pytest.warns(gk.GlmkitWarning, match="did not converge at 1 strength of 2"):
+        fit = gk.glm("y ~ x", data, "poisson", link="identity", penalty=penalty)
+    assert fit.converged and "end of the grid" not in set(fit.check().finding)
 
 
 @pytest.mark.parametrize("family", ["poisson", "multinomial"])
