@@ -25,6 +25,9 @@ Asking: TypeAlias = Generator[Request, Any, T]
 
 # Along the path, a step that promises this share of the loss is the last, and is taken on trust.
 _PATH_DECREMENT = 1e-7
+# Under a weak penalty even the first step promises less, and yet moves a rare level far. So the
+# last must also promise only this share of the first, or of what would otherwise be enough.
+_OF_FIRST = 3e-3
 # On the way to the first strength, a rough fit will do.
 _ROUGH_DECREMENT = 3e-5
 # A fit asks for its losses at up to so many strengths at once, with up to so many coefficients.
@@ -89,7 +92,7 @@ class PenalizedIRLS:
         net, last, is_aged = self.fold.net(strength), np.inf, False
         # If the last strength took several steps, so will this, and the first needs no full score.
         takes_several = len(self.losses) > 2 and not self.problem.takes_all_columns
-        is_partial, first_target = False, None
+        is_partial, first_target, first_decrement = False, None, np.inf
         self.losses = [self.sums.loss]
         while len(self.losses) <= self.max_iter:
             is_first = first_target is None
@@ -98,7 +101,10 @@ class PenalizedIRLS:
             if change is None:
                 return False
             decrement = self._decrement(net, change)
-            if decrement <= tolerance * self._scale:
+            if is_first:
+                first_decrement = decrement
+            enough = tolerance * self._scale
+            if decrement <= min(enough, _OF_FIRST * max(first_decrement, enough)):
                 if is_partial:  # some other column may want to enter
                     self.sums = yield SumsAt(self.fold.index, self.coef)
                     is_partial = False

@@ -210,6 +210,15 @@ def held_out_deviance(data, fold, formula, family, penalty, is_kept=False):
     return own.score(data[is_held])["deviance"] * is_held.sum()
 
 
+def test_levels_with_no_events_keep_moving_under_the_weakest_penalties(policies):
+    policies["claims"] //= 3
+    one = gk.ElasticNet(1e-9, 0, standardize=False)
+    penalty = replace(one, strength=np.geomspace(1e-7, 1e-9, 25), folds="fold")
+    fit = gk.glm("claims ~ model + x", policies, "poisson", penalty=penalty)
+    parts = [held_out_deviance(policies, at, fit.formula, "poisson", one) for at in range(4)]
+    assert_allclose(fit.path.cv_loss.iloc[-1], sum(parts) / len(policies), rtol=5e-4)
+
+
 @pytest.mark.parametrize("lone", ["rows", "events", "reference"])
 def test_a_fold_does_without_a_free_level_that_it_cannot_estimate(mixed, lone):
     data = mixed.assign(fold=np.arange(len(mixed)) % 3, y=mixed["count"])
