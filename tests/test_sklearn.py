@@ -197,3 +197,14 @@ def test_scikit_learn_is_needed_only_by_this_module():
     code = "import sys; sys.modules['sklearn'] = None; import glmkit; import glmkit.sklearn"
     error = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
     assert "glmkit[sklearn]" in error.splitlines()[-1]
+
+
+def test_a_search_can_vary_one_argument_of_the_penalty(mixed):
+    grid = {"penalty__strength": [100.0, 0.01]}
+    model = GLMRegressor(penalty="ridge")
+    search = GridSearchCV(model, grid, cv=2).fit(mixed[["x", "z"]], mixed.amount)
+    assert search.best_estimator_.penalty == gk.ElasticNet(0.01, 0) and model.penalty == "ridge"
+    with pytest.raises(gk.GlmkitError, match="needs a penalty"):
+        GLMRegressor().set_params(penalty__strength=1)
+    with pytest.raises(gk.GlmkitError, match="argument of the penalty"):
+        model.set_params(penalty__size=1)

@@ -1,8 +1,8 @@
 """What the regressor and the classifier share: a call of `glm`, and its predictions."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -17,12 +17,12 @@ from glmkit._util.arrays import Array, quiet
 from glmkit.api import glm
 from glmkit.data.frames import as_source
 from glmkit.data.sources import Source
-from glmkit.errors import DataError, quote, require_choice
+from glmkit.errors import DataError, GlmkitError, quote, require_choice
 from glmkit.formula.terms import Expression
 from glmkit.linalg.rows import MAIN
 from glmkit.model.arrays import as_frame
 from glmkit.model.finite import finite_model
-from glmkit.model.penalty import as_penalty
+from glmkit.model.penalty import ElasticNet, as_penalty
 from glmkit.model.predict import Query, predict
 from glmkit.results.base import state_of
 from glmkit.sklearn.inputs import as_weights, fold_labels, in_memory, sides
@@ -37,6 +37,21 @@ class BaseGLM(BaseEstimator):  # type: ignore[misc]
     penalty: Any
     cv: Any
     unseen: str
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. `penalty__strength` and its like set one argument of the penalty."""
+        nested = [name for name in params if name.startswith("penalty__")]
+        changes = {name.removeprefix("penalty__"): params.pop(name) for name in nested}
+        super().set_params(**params)
+        if changes:
+            for name in changes:
+                require_choice(
+                    "argument of the penalty", name, [f.name for f in fields(ElasticNet)]
+                )
+            if (penalty := as_penalty(self.penalty)) is None:
+                raise GlmkitError(f'{nested[0]} needs a penalty to change. Pass penalty="ridge".')
+            self.penalty = replace(penalty, **changes)
+        return self
 
     def _inputs(self, X: Any, y: Any, sample_weight: Any) -> tuple[Source, str, str, Array, Any]:
         """The predictors, the response's name, the formula, the response and the weights."""
