@@ -17,6 +17,8 @@ from glmkit.solvers.steps import positive_definite
 _SEPARATED = 0.5
 #: A leverage above this is 1, but for rounding error.
 FULL_LEVERAGE = 1 - 1e-9
+# The same, but for the damping that lets a lasso's dependent columns be inverted.
+_FULL_IF_DAMPED = 1 - 1e-5
 
 
 def observation_derivatives(model: Model, rows: Rows) -> RowDerivatives:
@@ -37,6 +39,8 @@ class Hat:
     #: Those parts' places among all the linear predictors.
     predictors: list[int]
     forms: Pairs
+    #: The leverage above which a row decides its own fitted value.
+    full: float
 
     @classmethod
     def of(cls, fit: FitState, parts: Sequence[str]) -> "Hat":
@@ -52,7 +56,8 @@ class Hat:
             inverse[np.ix_(free, free)] = positive_definite(objective, expected)[0].inverse()
             inverse = inverse[np.ix_(kept, kept)]
         predictors = [a for part in parts for a in whole.members[part]]
-        return cls(stack, predictors, stack.forms(inverse))
+        full = FULL_LEVERAGE if fit.path is None else _FULL_IF_DAMPED
+        return cls(stack, predictors, stack.forms(inverse), full)
 
     def spread(self, rows: Rows) -> Array:
         """xᵀ(XᵀWX)⁻¹x, with axes (row, predictor, predictor)."""

@@ -10,7 +10,7 @@ from scipy import special
 
 from glmkit._util.arrays import Array, times
 from glmkit.errors import GlmkitError, require_choice, require_positive, require_seed
-from glmkit.inference.leverage import FULL_LEVERAGE, Hat, observation_derivatives
+from glmkit.inference.leverage import Hat, observation_derivatives
 from glmkit.linalg.rows import MAIN, Rows, scaled
 from glmkit.linalg.stack import as_matrices
 from glmkit.model.frame import ModelFrame
@@ -115,7 +115,7 @@ def _influence(model: Model, hat: Hat, size: float, rows: Rows) -> Array:
     scores = np.column_stack([derivatives.scores[a] for a in hat.predictors])
     leverage = np.einsum("nab,nba->n", as_matrices(derivatives.weights, hat.predictors), spread)
     share = leverage / len(hat.predictors)
-    left = np.where(share < FULL_LEVERAGE, 1 - share, np.nan)
+    left = np.where(share < hat.full, 1 - share, np.nan)
     distance = np.einsum("na,nab,nb->n", scores, spread, scores)
     cooks = distance / (left**2 * model.dispersion * size)
     standardized = _residual(model, "deviance", None, rows) / np.sqrt(left * model.residual_scale)

@@ -160,3 +160,10 @@ def test_the_command_and_the_report_show_the_path(mixed, tmp_path):
     assert_allclose(
         gk.plot.path(fit).lines[0].get_ydata()[at], fit.params["x"] * mixed.x.std(ddof=0)
     )
+
+
+def test_a_row_that_a_lasso_fits_by_its_own_level_has_no_cooks_distance(mixed):
+    data = mixed.assign(g=mixed.g.mask(mixed.index == 7, "solo"))
+    data.loc[7, "count"] = 60
+    found = gk.glm("count ~ g", data, "poisson", penalty=gk.ElasticNet(0.05, 1)).influence()
+    assert found.cooks_distance.isna().tolist() == (data.index == 7).tolist()
