@@ -128,10 +128,12 @@ def _convergence(state: FitState) -> Finding:
         remedy = (
             f'Raise max_iter, {"change step, " if state.options.step else ""}or use method="irls".'
         )
+    steps = len(state.losses) - 1
+    when = f" in {counted(steps, 'iteration')}" if steps else ""
+    what = "estimates and standard errors" if state.has_errors else "estimates"
     return Finding(
         "no convergence",
         "serious",
-        f"The fit did not converge in {counted(len(state.losses) - 1, 'iteration')}, so its "
-        "estimates and standard errors are not to be trusted.",
+        f"The fit did not converge{when}, so its {what} are not to be trusted.",
         remedy,
     )

@@ -64,7 +64,10 @@ def _end_of_the_grid(path: PenaltyPath, at: int, best: int) -> Finding | None:
             "The held-out deviance is least at the end of the grid, a strength of "
             f"{number(strengths[best])}, so a weaker penalty may be better."
         )
-        remedy = "Give gk.ElasticNet(strength=[...]) smaller values, or fit with no penalty."
+        remedy = (
+            "Give gk.ElasticNet(strength=[...]) smaller values. With many more rows than columns, "
+            "you may need no penalty."
+        )
     else:
         return None
     return Finding("end of the grid", "warning", evidence, remedy)
