@@ -49,8 +49,11 @@ class Group:
     def places(self) -> Array:
         """Its stored columns, by combination of numeric columns (rows) and cell of levels."""
         sizes = [coding.stored for coding in self.codings]
-        grid = self.start + np.arange(math.prod(sizes)).reshape(sizes, order="F")
+        stored = np.arange(self.start, self.start + math.prod(sizes))
         numeric = [at for at, coding in enumerate(self.codings) if coding.factor.levels is None]
+        if len(numeric) == len(sizes):
+            return stored[:, None]
+        grid = stored.reshape(sizes, order="F")
         axes = [*numeric, *(at for at in range(len(sizes)) if at not in numeric)]
         count = math.prod(sizes[at] for at in numeric)
         return np.ascontiguousarray(grid.transpose(axes).reshape((count, -1), order="F"))
@@ -106,9 +109,7 @@ def _plan(
     for shared, bucket in buckets.items():
         used: set[Any] = set()
         for term in sorted(bucket, key=len):
-            if (
-                term in penalized
-            ):  # a penalty identifies every level, unless the user gave contrasts
+            if term in penalized:  # a penalty identifies every level, unless contrasts were given
                 plan[term] = [
                     {name: reference_position(factors[name]) is not None for name in term}
                 ]

@@ -30,7 +30,7 @@ class Cholesky:
     def of(cls, gram: Array, eliminating: bool = True) -> "Cholesky | None":
         """None if the matrix is not positive definite. `eliminating` looks for such a block."""
         diagonal = gram.diagonal()
-        if not ((diagonal > 0) & (diagonal < np.inf)).all():
+        if len(diagonal) and not 0 < diagonal.min() <= diagonal.max() < np.inf:
             return None
         scale = 1 / np.sqrt(diagonal)
         block = _diagonal_block(gram) if eliminating else slice(0, 0)

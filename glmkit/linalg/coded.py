@@ -42,7 +42,7 @@ class Gram(NamedTuple):
         return self._replace(tables=[a + b for a, b in zip(self.tables, other.tables, strict=True)])
 
     def matrix(self) -> Array:
-        if len(self.tables) == 1 and np.array_equal(self.places[0][0], np.arange(self.width)):
+        if len(self.tables) == 1 and self.places[0][0].tolist() == [*range(self.width)]:
             return self.tables[0]
         gram = np.zeros((self.width, self.width))
         for (left, right), table in zip(self.places, self.tables, strict=True):
@@ -265,7 +265,9 @@ def _cross_table(left: CategoricalBlock, right: CategoricalBlock, values: Array)
 
 def _weighted_square(columns: Array, weights: Array) -> Array:
     """Where the weights have one sign, numpy sees A·Aᵀ and does half the work."""
-    if weights.min() < 0 < weights.max():
+    if not weights.min() < 0:
+        rooted = columns * np.sqrt(weights)
+        return np.asarray(rooted @ rooted.T)
+    if weights.max() > 0:
         return np.asarray((columns * weights) @ columns.T)
-    rooted = columns * np.sqrt(np.abs(weights))
-    return np.asarray(rooted @ rooted.T * (-1.0 if weights.min() < 0 else 1.0))
+    return -_weighted_square(columns, -weights)

@@ -98,7 +98,7 @@ class Sections:
     @cached_property
     def index(self) -> pd.Index:
         if len(self.parts) == 1 and not self.model.by_class:
-            return pd.Index(self.each[0].names)
+            return pd.Index(self.each[0].names, dtype=str)
         pairs = [(section.key, name) for section in self.each for name in section.names]
         outer = "part" if len(self.parts) > 1 else "class"
         return pd.MultiIndex.from_tuples(pairs, names=[outer, None])
