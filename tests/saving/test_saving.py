@@ -30,6 +30,18 @@ SPECIAL = {
     "perceptron": lambda d: gk.perceptron("I(x > 0.5) ~ x + g", d),
     "separator": lambda d: gk.linear_separator("h ~ x + z", d, soft=True),
     "lad": lambda d: gk.lad("amount ~ x + g", d),
+    "arrays": lambda d: gk.glm_fit(d[["x", "z"]], d["count"], "poisson"),
+    "no_excess_zeros": lambda d: gk.glm("k ~ x", d, "poisson", zero_inflation="~ 1"),
+    "tweedie_limit": lambda d: gk.glm("count ~ x + g", d, "tweedie"),
+    "lasso": lambda d: gk.glm(
+        "yes ~ x + z + g", d, "bernoulli", penalty=gk.ElasticNet([0.1, 0.02, 0.004], 1, folds="k")
+    ),
+    "softmax_ridge": lambda d: gk.glm(
+        "label ~ x + g", d, "multinomial", penalty=gk.ElasticNet(0.1, 0, False, unpenalized=["x"])
+    ),
+    "hurdle_net": lambda d: gk.glm(
+        "zeros ~ x + g", d, "poisson", hurdle="~ z", penalty=gk.ElasticNet(0.02)
+    ),
 }
 
 
@@ -41,7 +53,7 @@ def make(kind, data):
 def predictions(fit, data):
     return (
         fit.predict(data, interval="confidence")
-        if hasattr(fit, "bse")
+        if "std_error" in fit.table()
         else fit.predict(data, scale="link")
     )
 
@@ -66,13 +78,17 @@ def test_a_saved_model_is_the_same_model(mixed, kind, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::glmkit.SeparationWarning")
-@pytest.mark.parametrize("path", sorted(KEPT.glob("*.json")), ids=lambda path: path.stem)
-def test_files_of_version_one_still_open(path):
+@pytest.mark.parametrize(
+    "path",
+    sorted(KEPT.parent.glob("version-*/*.json")),
+    ids=lambda path: f"{path.parent.name}-{path.stem}",
+)
+def test_files_of_every_version_still_open(path):
     """Never regenerate these: they stand for the files that users hold."""
-    fit, expected = gk.load(path), np.load(KEPT / "expected.npz")
+    fit, expected = gk.load(path), np.load(path.with_name("expected.npz"))
     assert_allclose(fit.table(), expected[f"{path.stem}.table"], rtol=1e-9)
     assert_allclose(
-        predictions(fit, pd.read_csv(KEPT / "rows.csv")),
+        predictions(fit, pd.read_csv(path.with_name("rows.csv"))),
         expected[f"{path.stem}.predictions"],
         rtol=1e-9,
     )
