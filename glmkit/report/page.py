@@ -255,11 +255,8 @@ def write_comparison(
 
 def _shortened(cells: pd.DataFrame, fits: Collection[FitState]) -> tuple[pd.DataFrame, list[str]]:
     """The coefficients that a comparison has room for, and notes on them and on the rest."""
-    notes = words.unreferenced(*fits)
-    is_zero = cells.isin(["", figure(0.0)]).all(axis=1)
-    if any(map(words.hidden_zeros, fits)) and is_zero.any():
-        notes.append(f"Not shown: {counted(is_zero.sum(), 'coefficient')} of exactly 0.")
-        cells = cells[~is_zero]
+    cells, hidden = words.without_zeros(cells, cells.isin(["", figure(0.0)]).all(axis=1), fits)
+    notes = [*words.unreferenced(*fits), *hidden]
     if len(cells) > _MOST_ROWS:
         notes.append(f"Only the first {_MOST_ROWS} of {len(cells):,} rows are shown.")
     return cells.head(_MOST_ROWS), notes

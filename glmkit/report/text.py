@@ -5,7 +5,6 @@ import html
 import numpy as np
 
 from glmkit._util.arrays import quiet
-from glmkit.errors import counted
 from glmkit.model.state import FitState
 from glmkit.report import words
 from glmkit.tables.table import Table, aligned, number, p_value, wrapped
@@ -68,7 +67,7 @@ def summary(fit: FitState, table: Table) -> Summary:
     heading = aligned([[f"{label}:", text] for label, text in _heading(fit).items()], [True, True])
     legend = " Stars: * p < 0.05, ** p < 0.01, *** p < 0.001." if "p_value" in table else ""
     if zeros := words.hidden_zeros(fit):
-        legend += f" Not shown: {counted(zeros, 'coefficient')} of exactly 0."
+        legend += f" {words.zeros_note(zeros)}"
     notes = [" ".join(table.attrs["notes"]) + legend, *(f"Warning: {f}" for f in fit.findings)]
     lines = [words.kind(fit), *heading, "", *_rows(fit, table), *wrapped(notes), "", *_footing(fit)]
     return Summary("\n".join(lines))

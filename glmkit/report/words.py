@@ -43,6 +43,17 @@ def hidden_zeros(fit: FitState) -> int:
     return int((estimates == 0).sum()) if fit.path and len(estimates) > _LONG else 0
 
 
+def zeros_note(count: int) -> str:
+    return f"Not shown: {counted(count, 'coefficient')} of exactly 0."
+
+
+def without_zeros(table: Any, is_zero: Any, fits: Iterable[FitState]) -> tuple[Any, list[str]]:
+    """A comparison's rows less those that are all 0, if some fit hides its zeros; and a note."""
+    if any(map(hidden_zeros, fits)) and is_zero.any():
+        return table[~is_zero], [zeros_note(is_zero.sum())]
+    return table, []
+
+
 def kind(fit: FitState) -> str:
     """The model's usual name."""
     model = fit.model

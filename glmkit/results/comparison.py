@@ -7,7 +7,7 @@ import pandas as pd
 
 from glmkit._util.arrays import quiet
 from glmkit._util.atomic import PathLike
-from glmkit.errors import GlmkitError, counted
+from glmkit.errors import GlmkitError
 from glmkit.inference import comparison, held_out
 from glmkit.model.state import FitState
 from glmkit.report import words
@@ -74,12 +74,9 @@ class Comparison:
 
     def _printed_coefficients(self) -> Table:
         """Without the warnings, which `statistics` repeats, or a long lasso's zeros."""
-        table, notes = self.coefficients, list(self.coefficients.attrs["notes"])
-        is_zero = (table.fillna(0) == 0).all(axis=1)
-        if any(map(words.hidden_zeros, self._fits.values())) and is_zero.any():
-            notes.append(f"Not shown: {counted(is_zero.sum(), 'coefficient')} of exactly 0.")
-            table = table[~is_zero]
-        return noted(table, notes)
+        is_zero = (self.coefficients.fillna(0) == 0).all(axis=1)
+        table, hidden = words.without_zeros(self.coefficients, is_zero, self._fits.values())
+        return noted(table, [*self.coefficients.attrs["notes"], *hidden])
 
     def _tables(self) -> list[Table]:
         tables = [self._formulas(), self._printed_coefficients(), self.statistics]

@@ -44,11 +44,6 @@ def fit_formula(
     return Fit(state)
 
 
-def _fold_column(penalty: Any) -> str | None:
-    folds = penalty.folds if isinstance(penalty, ElasticNet) else None
-    return folds if isinstance(folds, str) else None
-
-
 class Fit(WaldResults):
     """A fitted generalized linear model. Make one with `glm`, `glm_fit` or `load`."""
 
@@ -332,7 +327,8 @@ class Fit(WaldResults):
             data = self._state.rows("refit() without data").source.supplied(attached)
         text = self.formula if formula is None else updated(spec.spelt_out(), formula)
         options = replace(options, **{**defaults, **changes})
-        frees_folds = _fold_column(self.penalty) not in (None, _fold_column(options.penalty))
+        old_folds = self._state.options.roles.get("folds")
+        frees_folds = old_folds not in (None, options.roles.get("folds"))
         if frees_folds and any(token.text == "." for token in tokenize(text)):
             text = " ~ ".join(spec.spelt_out())  # or "." would take in the folds' labels
         arrays = spec.takes_arrays if formula is None else spec.takes_arrays and spec.array_columns
