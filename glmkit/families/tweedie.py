@@ -45,6 +45,7 @@ class Tweedie(PowerVariance):
 
     def log_b(self, y: Array, dispersion: float | Array = 1.0) -> Array:
         peak = np.power(y, 2 - self._shape) / ((1 - self._shape) * (2 - self._shape))
+        # Not self's: in a subclass with pieces of its own, that one calls log_b.
         return np.asarray(Tweedie.saturated_log_density(self, y, dispersion) - peak / dispersion)
 
     def saturated_log_density(self, y: Array, dispersion: float | Array) -> Array:

@@ -66,8 +66,10 @@ class TweedieLikelihood(WithDispersion):
             mu = np.where(rows.separated[:, 0], 0.0, mu)
         sums = _exponent(y, mu, dispersion, power - 1)
         some = y > 0
-        sums[:, some] += _series(y[some], dispersion[some], power)
-        saturated, by_dispersion, by_power, *bends = sums
+        saturated, of_series = _series(y[some], dispersion[some], power)
+        loss[some] -= 2 * saturated
+        sums[:, some] += of_series
+        by_dispersion, by_power, *bends = sums
         if information == "observed":
             growth = (power - 1) * (2 - power) * times(score, np.log(mu))
             weights |= {(0, 1): score, (0, 2): growth}
@@ -77,7 +79,7 @@ class TweedieLikelihood(WithDispersion):
             weights[1, 2] = by_dispersion * by_power
         scores = [score, by_dispersion, by_power][: len(linear)]
         weights = {pair: weight for pair, weight in weights.items() if max(pair) < len(linear)}
-        derivatives = RowDerivatives(loss - 2 * saturated, scores, weights)
+        derivatives = RowDerivatives(loss, scores, weights)
         if rows.separated is not None:
             derivatives = derivatives.held(is_certain)
         if all(_LOWEST < logit < _HIGHEST for logit in linear[2:]):
@@ -142,12 +144,12 @@ class TweedieLikelihood(WithDispersion):
         return self.family.shape_value or _power(np.ravel(linear[2])[0])
 
 
-# Each of these is a part of the log density. It gives what it adds to the saturated one, then its
-# derivatives in s = log φ and in t = logit(q), where q is the power less 1: by s, t, ss, st and tt.
+# Each of these gives the derivatives of a part of the log density, in s = log φ and in
+# t = logit(q), where q is the power less 1: by s, t, ss, st and tt.
 
 
 def _exponent(y: Array, mu: Array, dispersion: Array, q: float) -> Array:
-    """(η·y − a(η))/φ, which is −(amount + claims)."""
+    """Of (η·y − a(η))/φ, which is −(amount + claims)."""
     amount = times(y, mu**-q) / (q * dispersion)
     claims = mu ** (1 - q) / ((1 - q) * dispersion)
     slope, log_mu = q * (1 - q), np.log(np.where(mu > 0, mu, 1.0))
@@ -158,11 +160,11 @@ def _exponent(y: Array, mu: Array, dispersion: Array, q: float) -> Array:
     total = amount + claims
     by_t = amount * of_amount + claims * of_claims
     by_tt = amount * of_amount**2 + claims * of_claims**2 + total * second
-    return np.array([np.zeros_like(total), total, -by_t, -total, by_t, -by_tt])
+    return np.array([total, -by_t, -total, by_t, -by_tt])
 
 
-def _series(y: Array, dispersion: Array, power: float) -> Array:
-    """log b(y, φ). Its derivatives are moments of the number of claims j, given y."""
+def _series(y: Array, dispersion: Array, power: float) -> tuple[Array, Array]:
+    """The saturated log density; then those of log b(y, φ), which are moments of the claims j."""
     series, q = ClaimSeries(y, dispersion, power), power - 1
     alpha = series.shape
     # A term's log has the derivatives −j(1 + α) by s, and j·first + g(j) by t.
@@ -179,9 +181,8 @@ def _series(y: Array, dispersion: Array, power: float) -> Array:
     claims = series.mode + j
     by_t = series.mode * first + g_at_mode + t
     mean_g = by_t - claims * first
-    return np.array(
+    return series.log_peak + np.log(sums[0] / y), np.array(
         [
-            series.log_peak + np.log(sums[0] / y),
             -(1 + alpha) * claims,
             by_t,
             (1 + alpha) ** 2 * (jj - j * j),
