@@ -13,7 +13,7 @@ from glmkit._util.arrays import Array
 from glmkit.linalg.cholesky import Cholesky
 from glmkit.solvers.net import Fold, NetProblem
 from glmkit.solvers.penalized_irls import Asking, PenalizedIRLS
-from glmkit.solvers.shared_pass import WHOLE, InformationAt, columns_of
+from glmkit.solvers.shared_pass import InformationAt, columns_of
 
 # A coefficient is lost if it keeps less than this share of its information.
 _LOST = 1e-4
@@ -30,7 +30,7 @@ def lost_slopes(problem: NetProblem, fold: Fold, max_iter: int) -> Asking[Array]
     fit = PenalizedIRLS(problem, alone, max_iter)
     yield from fit.begin(problem.start)
     yield from fit.fit(1.0, _AT_LIMIT)
-    whole = yield InformationAt(WHOLE, problem.start, problem.whole.weight, 1.0, free)
+    whole = problem.free_information
     own = yield InformationAt(fold.index, fit.coef, fold.weight, 1.0, free)
 
     # A dependence shows in the pivot of its last column, which must not be an intercept.

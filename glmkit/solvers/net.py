@@ -9,6 +9,7 @@ from scipy import sparse
 
 from glmkit._util.arrays import Array
 from glmkit.likelihoods.base import Likelihood
+from glmkit.linalg.arrow import Arrow
 from glmkit.linalg.basis import Basis
 from glmkit.linalg.blocks import Blocks
 from glmkit.linalg.rows import MAIN, Rows
@@ -18,6 +19,7 @@ from glmkit.solvers.shared_pass import (
     NO_LEVELS,
     WHOLE,
     FoldedRows,
+    InformationAt,
     SharedPass,
     Sums,
     SumsAt,
@@ -188,6 +190,14 @@ class NetProblem:
     @cached_property
     def free_columns(self) -> WorkingSet:
         return WorkingSet(self.stack, columns_of(self.stack, ~self.is_penalized), NO_LEVELS)
+
+    @cached_property
+    def free_information(self) -> Arrow:
+        """The expected information of those columns, on all the rows, at the start."""
+        request = InformationAt(WHOLE, self.start, self.whole.weight, 1.0, self.free_columns)
+        (information,) = self.passes.answer([request])
+        assert isinstance(information, Arrow)
+        return information
 
     @cached_property
     def strongest(self) -> float:
