@@ -31,12 +31,22 @@ _FOLDS = "(folds)"
 
 
 class BaseGLM(BaseEstimator):  # type: ignore[misc]
-    formula: str | None
-    family: Any
-    link: Any
-    penalty: Any
-    cv: Any
-    unseen: str
+    def __init__(
+        self,
+        formula: str | None = None,
+        family: Any = "gaussian",
+        link: Any = None,
+        penalty: Any = None,
+        *,
+        cv: Any = None,
+        unseen: str = "error",
+    ) -> None:
+        self.formula = formula
+        self.family = family
+        self.link = link
+        self.penalty = penalty
+        self.cv = cv
+        self.unseen = unseen
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. `penalty__strength` and its like set one argument of the penalty."""

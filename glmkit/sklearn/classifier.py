@@ -65,12 +65,7 @@ class GLMClassifier(ClassifierMixin, BaseGLM):  # type: ignore[misc]
         cv: Any = None,
         unseen: str = "error",
     ) -> None:
-        self.formula = formula
-        self.family = family
-        self.link = link
-        self.penalty = penalty
-        self.cv = cv
-        self.unseen = unseen
+        super().__init__(formula, family, link, penalty, cv=cv, unseen=unseen)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the model. `y` may be left out if the formula's left side names a column of X."""

@@ -45,23 +45,6 @@ class GLMRegressor(RegressorMixin, BaseGLM):  # type: ignore[misc]
     [24.0]
     """
 
-    def __init__(
-        self,
-        formula: str | None = None,
-        family: Any = "gaussian",
-        link: Any = None,
-        penalty: Any = None,
-        *,
-        cv: Any = None,
-        unseen: str = "error",
-    ) -> None:
-        self.formula = formula
-        self.family = family
-        self.link = link
-        self.penalty = penalty
-        self.cv = cv
-        self.unseen = unseen
-
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the model. `y` may be left out if the formula's left side names a column of X."""
         family = as_family(self.family)
