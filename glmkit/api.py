@@ -30,7 +30,7 @@ def glm(formula: str, data: Any, family: Any = "gaussian", **options: Any) -> Fi
     Parameters
     ----------
     formula : str
-        In R's or patsy's syntax, such as "y ~ ns(age, 3) + race * smoke".
+        In R's or patsy's syntax, such as "y ~ s(age) + race * smoke + (1 | clinic)".
     data : frame, mapping or path
         A pandas, polars or Dask frame, an Arrow table, a mapping of columns, or a file.
     family : str or ExponentialFamily
@@ -52,6 +52,9 @@ def glm(formula: str, data: Any, family: Any = "gaussian", **options: Any) -> Fi
         Mean bias reduction, which gives finite estimates under separation.
     penalty : {"lasso", "ridge", "elastic_net"} or ElasticNet, optional
         Shrink the coefficients, by a strength that cross-validation chooses.
+    reml : bool, optional
+        With random effects: whether to use the restricted likelihood. By default a Gaussian model
+        does, and the others do not.
     method : {"irls", "gradient", "sgd"}
     step, batch_size, seed : optional
         For the gradient methods. `seed` also draws a penalty's folds.

@@ -1,9 +1,9 @@
 """Wilkinson and Rogers's algebra of terms: R's meanings, in patsy's order.
 
-As in R, the intercept and the offsets take no part in crossing, wherever they are typed.
+As in R, the intercept, the offsets and the random effects take no part in crossing.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -20,11 +20,13 @@ OPERATORS = ("+", "-", *(symbol for level in _CROSSINGS for symbol in level), *P
 
 
 class Piece(NamedTuple):
-    """A "factor" or an "offset" by its name, or a "number" or a "symbol" as typed."""
+    """A "factor" or an "offset" by its name; a "number", "symbol" or "random" term as typed."""
 
     kind: str
     text: str
     span: Span
+    #: What a random term stands for. (1 | a/b) is two.
+    keys: tuple[Hashable, ...] = ()
 
 
 @dataclass
@@ -34,6 +36,7 @@ class TermList:
     #: Each term, under the set of its factors, since a:b and b:a are one term.
     terms: dict[frozenset[str], Term] = field(default_factory=dict)
     offsets: dict[str, None] = field(default_factory=dict)
+    random: dict[Hashable, None] = field(default_factory=dict)
     #: None if this part does not mention the intercept.
     intercept: bool | None = None
 
@@ -44,8 +47,9 @@ class TermList:
         refuse_too_many_terms(len(self.terms))
 
     def include_specials(self, other: "TermList") -> None:
-        """Take over the other's offsets, and what it says of the intercept."""
+        """Take over the other's offsets and random terms, and what it says of the intercept."""
         self.offsets.update(other.offsets)
+        self.random.update(other.random)
         if other.intercept is not None:
             self.intercept = other.intercept
 
@@ -55,6 +59,8 @@ class TermList:
             self.terms.pop(key, None)
         for name in other.offsets:
             self.offsets.pop(name, None)
+        for random in other.random:
+            self.random.pop(random, None)
         if other.intercept is not None:
             self.intercept = not other.intercept
 
@@ -157,6 +163,12 @@ class _Parser:
     def require_crossable(self, piece: Piece) -> None:
         if piece.kind == "offset":
             raise self.error("An offset cannot be in an interaction.", piece)
+        if piece.kind == "random":
+            raise self.error(
+                "A random effect cannot be in an interaction. For a slope that differs by group, "
+                "write x + (x | g).",
+                piece,
+            )
         if piece.kind == "number":
             raise self.error(
                 "A number cannot be in an interaction. Write arithmetic inside I(), as in "
@@ -206,6 +218,8 @@ class _Parser:
             result.include([(piece.text,)])
         elif piece.kind == "offset":
             result.offsets[piece.text] = None
+        elif piece.kind == "random":
+            result.random = dict.fromkeys(piece.keys)
         elif piece.kind != "number":
             raise self.error("Expected a term here.")
         elif self.number() in (0, 1):

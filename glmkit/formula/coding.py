@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import product
 from typing import Any
@@ -80,7 +80,10 @@ def lay_out(
     for term, subterms in plan.items():
         first = len(names)
         for subterm in subterms:
-            codings = tuple(_coding(factors[name], full) for name, full in subterm.items())
+            own = [factors[name] for name in subterm]
+            if is_smooth_term(term, factors):  # a curve for each level, whatever its contrasts
+                own = [replace(factor, contrast=None) for factor in own]
+            codings = tuple(map(_coding, own, subterm.values()))
             labelled = (
                 [coding.factor.name + suffix for suffix in coding.suffixes]
                 for coding in codings[::-1]
@@ -97,6 +100,11 @@ def lay_out(
     return Layout(tuple(names), tuple(groups), spans, stored, _contrasts(groups))
 
 
+def is_smooth_term(term: Term, factors: Mapping[str, Factor]) -> bool:
+    """Its first factor is the smooth, and any other is its `by` variable."""
+    return bool(term and factors[term[0]].wiggles)
+
+
 def _plan(
     terms: Sequence[Term], factors: Mapping[str, Factor], penalized: Collection[Term]
 ) -> dict[Term, list[dict[str, bool]]]:
@@ -109,6 +117,9 @@ def _plan(
     for shared, bucket in buckets.items():
         used: set[Any] = set()
         for term in sorted(bucket, key=len):
+            if is_smooth_term(term, factors):
+                plan[term] = [dict.fromkeys(term, True)]
+                continue
             if term in penalized:  # a penalty identifies every level, unless contrasts were given
                 plan[term] = [
                     {name: reference_position(factors[name]) is not None for name in term}

@@ -6,14 +6,15 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import compress, product
+from typing import NamedTuple
 
 import numpy as np
 
 from glmkit._util.arrays import Array, quiet
-from glmkit.data.columns import Columns, Labels
+from glmkit.data.columns import Columns, Labels, Level
 from glmkit.data.text import as_numbers, look_alikes
 from glmkit.errors import DataError, listing, nearest, quote
-from glmkit.formula.coding import Coding, Layout, lay_out, reference_position
+from glmkit.formula.coding import Coding, Layout, is_smooth_term, lay_out, reference_position
 from glmkit.formula.derivative import differentiate, undefined_slope
 from glmkit.formula.dual import Dual
 from glmkit.formula.factors import Factor, level_positions
@@ -28,6 +29,17 @@ Values = dict[str, Array]
 #: Sums of squares beyond these are too near the ends of floating point to solve with.
 _LARGEST_SQUARE = 1e300
 _SMALLEST_SQUARE = 1e-290
+
+
+class Curve(NamedTuple):
+    """A smooth, or its curve for one level of a factor. Each has its own smoothness."""
+
+    name: str
+    term: Term
+    level: Level | None
+    #: Its columns of the design, and those of them that are under the penalty.
+    columns: range
+    wiggles: range
 
 
 @dataclass(frozen=True)
@@ -72,6 +84,27 @@ class Design:
             return frozenset()
         closed = {name for term in self.terms if term not in self.penalized for name in term}
         return frozenset(filter(self.is_by_level, self.factors.keys() - closed))
+
+    @cached_property
+    def curves(self) -> tuple[Curve, ...]:
+        curves = []
+        for term in filter(self.is_smooth, self.terms):
+            smooth, span = self.factors[term[0]], self.layout.spans[term]
+            for at, level in enumerate(self.factors[term[-1]].levels or [None]):
+                name = ":".join(term) + ("" if level is None else f"[{level}]")
+                columns = span[at * smooth.width : (at + 1) * smooth.width]
+                curves.append(Curve(name, term, level, columns, columns[-smooth.wiggles :]))
+        return tuple(curves)
+
+    def is_smooth(self, term: Term) -> bool:
+        return is_smooth_term(term, self.factors)
+
+    def text(self, term: Term) -> str:
+        """A term as it could be typed."""
+        texts = [self.factors[name].expression.text for name in term]
+        if self.is_smooth(term) and len(term) == 2:
+            return f"{texts[0][:-1]}, by={texts[1]})"
+        return ":".join(texts) or "1"
 
     def is_by_level(self, name: str) -> bool:
         """Whether a factor's columns are indicators of its levels, and not numbers or contrasts."""

@@ -25,13 +25,14 @@ from glmkit.formula.functions import (
 )
 from glmkit.formula.legacy import VERSION_1, VERSION_1_FUNCTIONS
 from glmkit.formula.sequences import nested_list
+from glmkit.formula.smooth_basis import SMOOTH
 from glmkit.formula.splines import SPLINES, tensor_product
 from glmkit.formula.terms import Expression
 from glmkit.formula.tokens import error_at
 from glmkit.formula.transforms import TRANSFORMS, State, Transform
 from glmkit.formula.undefined import UndefinedRow, UnlistedError, UnlistedRows, WrongKind
 
-STATEFUL = {**TRANSFORMS, **SPLINES}
+STATEFUL = {**TRANSFORMS, **SPLINES, "s": SMOOTH}
 AS_FACTOR = ("C", "factor", "as.factor", "relevel")
 # Functions whose second argument, of this name, may have to be learned from the fitted rows.
 LEVEL_MAKERS = {"cut": "breaks", "factor": "levels", "as.factor": "levels"}

@@ -39,6 +39,8 @@ class Factor:
     levels: tuple[Level, ...] | None = None
     width: int = 1
     contrast: Mapping[str, Any] | None = None
+    #: Of a smooth: how many of its last columns are under the penalty.
+    wiggles: int = 0
 
     @property
     def name(self) -> str:
@@ -267,7 +269,7 @@ def _check_levels(expression: Expression, summary: FactorSummary, parts: Blocks[
     if len(levels) > limits.COEFFICIENTS:
         raise LimitError(
             f"{name!r} has more than {limits.COEFFICIENTS:,} levels, the limit on coefficients. "
-            "If it is an id column, leave it out or pass it as cluster=."
+            f"If it is an id column, write (1 | {expression.text}), or pass it as cluster=."
         )
     if len(levels) < 2:
         raise DataError(

@@ -8,7 +8,7 @@ from glmkit.formula.transforms import TRANSFORMS
 
 _ADVICE = {
     "rcs pspline lo": "For a restricted cubic spline, write ns(x, df=4).",
-    "s ti t2": "There are no penalised smooths. Write ns(x, df=4), which has fixed knots.",
+    "ti t2": "A smooth is of one variable. Write s(x) + s(z), or s(x, by=z).",
     "lspline lsp": "For a linear spline, write bs(x, knots=c(1, 2), degree=1).",
     "pol polym polynomial": "Write poly(x, 2).",
     "lag lead shift diff L d cumsum rank rollmean": (
@@ -63,17 +63,6 @@ def bar_error(formula: str, tokens: Sequence[Token], at: int) -> FormulaError:
     """The error for the bar at this position among the tokens of a right side."""
     bar = tokens[at]
     following = _up_to_next_bar(tokens[at + 1 :])
-    if sum(token.nesting for token in tokens[:at]):
-        names = (token.text.strip("`") for token in following if token.kind in ("name", "quoted"))
-        group = next(names, "g")
-        term = group if group.isidentifier() else f"`{group}`"
-        return error_at(
-            formula,
-            bar.span,
-            "Random effects such as (1 | g) are not supported: glmkit fits fixed effects. Allow "
-            f'for the groups in the errors with cluster="{group}". Or add C({term}), an intercept '
-            "for each group, which aliases a treatment that is constant within groups.",
-        )
     first = formula[: bar.start].strip()
     second = "~ " + (formula[following[0].start : following[-1].end] if following else "z")
     part = repr(second) if '"' in second else f'"{second}"'
@@ -82,7 +71,7 @@ def bar_error(formula: str, tokens: Sequence[Token], at: int) -> FormulaError:
         bar.span,
         f"A formula has no second part after a bar. Keep {first} as the formula, and pass "
         f"dispersion={part} for betareg's precision, or zero_inflation={part} or hurdle={part} "
-        "for pscl's zeros.",
+        "for pscl's zeros. A random effect goes in brackets, as in (1 | g).",
     )
 
 

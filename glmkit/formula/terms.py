@@ -1,9 +1,10 @@
-"""From a formula as an R user types it to a response, terms and offsets."""
+"""From a formula as an R user types it to a response, terms, offsets and random terms."""
 
 import tokenize as python
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import NamedTuple, TypeAlias
 
 from glmkit.errors import FormulaError
 from glmkit.formula.algebra import OPERATORS, Piece, expand, refuse_too_many_terms
@@ -11,7 +12,7 @@ from glmkit.formula.algebra import Term as Term
 from glmkit.formula.expression import Call, Name, Node, parse_expression, walk
 from glmkit.formula.hints import bar_error
 from glmkit.formula.patsy_internals import pretty_untokenize
-from glmkit.formula.tokens import Token, error_at, tokenize
+from glmkit.formula.tokens import Span, Token, error_at, tokenize
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,36 @@ class Expression:
 
 
 @dataclass(frozen=True)
+class RandomTerm:
+    """Effects of some terms that differ by the levels of a group, as in (1 + x | g)."""
+
+    #: The intercept is ().
+    terms: tuple[Term, ...]
+    #: With several factors, the group's levels are their combinations.
+    group: tuple[Expression, ...]
+    is_correlated: bool
+
+    @property
+    def key(self) -> Hashable:
+        """The same however it is spelt."""
+        group = frozenset(factor.node.key for factor in self.group)
+        is_correlated = self.is_correlated or self.terms == ((),)
+        return frozenset(map(frozenset, self.terms)), group, is_correlated
+
+
+class _Bar(NamedTuple):
+    """A random term as it was typed."""
+
+    left: tuple["_Typed", ...]
+    right: tuple["_Typed", ...]
+    is_correlated: bool
+    span: Span
+
+
+_Typed: TypeAlias = Token | Expression | _Bar
+
+
+@dataclass(frozen=True)
 class Formula:
     response: Expression
     factors: dict[str, Expression]
@@ -56,12 +87,13 @@ class Formula:
     offsets: tuple[Expression, ...]
     #: Every factor that was typed, even if it was then subtracted.
     mentioned: tuple[Expression, ...]
+    random: tuple[RandomTerm, ...] = ()
 
 
 def mentioned_names(formula: str) -> list[str]:
     """Everything in a formula that may be a column."""
     response, pieces = _split(formula)
-    found = [response, *(piece for piece in pieces if isinstance(piece, Expression))]
+    found = [response, *_expressions(pieces)]
     return list(dict.fromkeys(name for expression in found for name in expression.names))
 
 
@@ -70,8 +102,9 @@ def parse_formula(formula: str, columns: Sequence[str]) -> Formula:
     response, pieces = _split(formula)
     others: tuple[str, ...] = ()
     if any(isinstance(piece, Token) and piece.text == "." for piece in pieces):
-        in_response = set(response.names)
-        others = tuple(name for name in columns if name not in in_response)
+        groups = (_expressions(piece.right) for piece in pieces if isinstance(piece, _Bar))
+        taken = {*response.names, *(name for g in groups for each in g for name in each.names)}
+        others = tuple(name for name in columns if name not in taken)
         refuse_too_many_terms(len(others))
     return _expanded(formula, others)
 
@@ -101,7 +134,7 @@ def updated(sides: tuple[str, str], change: str) -> str:
     return f"{sides[0]} {change}" if tokens and tokens[0].text == "~" else change
 
 
-def _split(formula: str) -> tuple[Expression, tuple[Token | Expression, ...]]:
+def _split(formula: str) -> tuple[Expression, tuple[_Typed, ...]]:
     if not isinstance(formula, str):
         raise FormulaError(
             f'The formula comes first, as text such as "y ~ x", not a {type(formula).__name__}.'
@@ -110,7 +143,7 @@ def _split(formula: str) -> tuple[Expression, tuple[Token | Expression, ...]]:
 
 
 @lru_cache(maxsize=64)
-def _split_text(formula: str) -> tuple[Expression, tuple[Token | Expression, ...]]:
+def _split_text(formula: str) -> tuple[Expression, tuple[_Typed, ...]]:
     tokens = tokenize(formula)
     tilde = next((at for at, token in enumerate(tokens) if token.text == "~"), 0)
     if tilde in (0, len(tokens) - 1):
@@ -135,7 +168,7 @@ def _adds_columns(node: Node) -> bool:
     return all(isinstance(side, Name) or _adds_columns(side) for side in node.args)
 
 
-def _pieces(formula: str, tokens: Sequence[Token]) -> Iterator[Token | Expression]:
+def _pieces(formula: str, tokens: Sequence[Token]) -> Iterator[_Typed]:
     """The formula's own operators and numbers, and the factors between them."""
     at = 0
     while at < len(tokens):
@@ -146,6 +179,9 @@ def _pieces(formula: str, tokens: Sequence[Token]) -> Iterator[Token | Expressio
                 depth += tokens[end].nesting
                 end += 1
             yield Expression.of(formula, tokens[at:end])
+        elif token.text == "(" and (found := _bracketed_bar(tokens, at)) is not None:
+            end = found[1] + 1
+            yield _bar(formula, tokens[at:end], found[0] - at)
         elif token.text in ("|", "||"):
             raise bar_error(formula, tokens, at)
         elif token.kind == "number" or token.text in (*OPERATORS, "(", ")", "."):
@@ -158,6 +194,47 @@ def _pieces(formula: str, tokens: Sequence[Token]) -> Iterator[Token | Expressio
                 formula, token.span, f"Unexpected {token.text!r} in the formula.{advice}"
             )
         at = end
+
+
+def _bracketed_bar(tokens: Sequence[Token], opening: int) -> tuple[int, int] | None:
+    """The places of the bar that lies directly inside this bracket, and of the closing one."""
+    depth, bar = 0, None
+    for at in range(opening, len(tokens)):
+        depth += tokens[at].nesting
+        if not depth:
+            return None if bar is None else (bar, at)
+        if depth == 1 and bar is None and tokens[at].text in ("|", "||"):
+            bar = at
+    return None
+
+
+def _bar(formula: str, tokens: Sequence[Token], at: int) -> _Bar:
+    span = tokens[0].start, tokens[-1].end
+    sides = tokens[1:at], tokens[at + 1 : -1]
+    usage = "A random term has effects, one bar and a group, as in (1 | g) or (1 + x | a/b)."
+    if not all(sides) or _bracketed_bar([tokens[0], *tokens[at + 1 :]], 0):
+        raise error_at(formula, span, usage)
+    left, right = (tuple(_pieces(formula, side)) for side in sides)
+    for piece in (*left, *right):
+        if isinstance(piece, _Bar) or piece.text == ".":
+            raise error_at(formula, piece.span, usage)  # type: ignore[union-attr]
+    for piece in right:
+        if isinstance(piece, Token) and piece.text not in (":", "/", "%in%", "(", ")"):
+            raise error_at(
+                formula,
+                piece.span,
+                "A group is a column, a:b for the combinations of two, or a/b for b within a. "
+                "Crossed groups each get a term, as in (1 | a) + (1 | b).",
+            )
+    return _Bar(left, right, tokens[at].text == "|", span)
+
+
+def _expressions(pieces: Sequence[_Typed]) -> Iterator[Expression]:
+    for piece in pieces:
+        if isinstance(piece, _Bar):
+            yield from _expressions((*piece.left, *piece.right))
+        elif isinstance(piece, Expression):
+            yield piece
 
 
 def _ends_factor(token: Token) -> bool:
@@ -178,11 +255,11 @@ def _patsy_name(tokens: Sequence[Token]) -> str:
 @lru_cache(maxsize=64)
 def _expanded(formula: str, others: tuple[str, ...]) -> Formula:
     response, pieces = _split(formula)
-    typed = tuple(piece for piece in pieces if isinstance(piece, Expression))
+    typed = tuple(_expressions(pieces))
     factors = _distinct([*map(Expression.column, others), *typed])
     by_name = {factor.name: factor for factor in factors.values()}
     dot = [factors[Expression.column(name).node.key].name for name in others]
-    result = expand(formula, [_as_piece(piece, factors) for piece in pieces], dot)
+    result = expand(formula, [_as_piece(formula, piece, factors) for piece in pieces], dot)
     terms = [
         term
         for term in result.terms.values()
@@ -190,9 +267,29 @@ def _expanded(formula: str, others: tuple[str, ...]) -> Formula:
     ]
     if result.intercept is not False:
         terms.insert(0, ())
-    used = {name: by_name[name] for term in terms for name in term}
+    bars = (piece for piece in pieces if isinstance(piece, _Bar))
+    by_key = {term.key: term for bar in bars for term in _random_terms(formula, bar, factors)}
+    random = tuple(by_key[key] for key in result.random)
+    every_term = [*terms, *(term for each in random for term in each.terms)]
+    used = {name: by_name[name] for term in every_term for name in term}
     offsets = tuple(by_name[name] for name in result.offsets)
-    return Formula(response, used, tuple(terms), offsets, typed)
+    return Formula(response, used, tuple(terms), offsets, typed, random)
+
+
+def _random_terms(formula: str, bar: _Bar, factors: dict[str, Expression]) -> list[RandomTerm]:
+    left, right = (
+        expand(formula, [_as_piece(formula, piece, factors) for piece in side], ())
+        for side in (bar.left, bar.right)
+    )
+    terms = tuple(left.terms.values())
+    if left.intercept is not False:
+        terms = ((), *terms)
+    if not terms or left.offsets or right.offsets:
+        message = "Before its bar, a random term needs a 1 or a predictor, and takes no offset."
+        raise error_at(formula, bar.span, message)
+    by_name = {factor.name: factor for factor in factors.values()}
+    groups = (tuple(by_name[name] for name in group) for group in right.terms.values())
+    return [RandomTerm(terms, group, bar.is_correlated) for group in groups]
 
 
 def _distinct(expressions: Sequence[Expression]) -> dict[str, Expression]:
@@ -216,7 +313,10 @@ def _is_bare(factor: Expression) -> bool:
     return isinstance(factor.node, Name) and factor.name == factor.node.name
 
 
-def _as_piece(piece: Token | Expression, factors: dict[str, Expression]) -> Piece:
+def _as_piece(formula: str, piece: _Typed, factors: dict[str, Expression]) -> Piece:
+    if isinstance(piece, _Bar):
+        keys = tuple(term.key for term in _random_terms(formula, piece, factors))
+        return Piece("random", formula[slice(*piece.span)], piece.span, keys)
     if isinstance(piece, Token):
         return Piece(piece.kind, piece.text, piece.span)
     is_offset = isinstance(piece.node, Call) and piece.node.function == "offset"

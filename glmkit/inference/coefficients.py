@@ -13,6 +13,7 @@ from glmkit.errors import GlmkitError, require_alpha, require_choice
 from glmkit.formula.hypothesis import parse_hypothesis
 from glmkit.inference.profile import profile_limits
 from glmkit.inference.reliability import examined
+from glmkit.inference.smooths import smooth_tests
 from glmkit.likelihoods.zeros import ZERO
 from glmkit.linalg.cholesky import Cholesky
 from glmkit.linalg.rows import MAIN, Rows
@@ -24,23 +25,25 @@ _SINGULAR = 1e-13
 
 
 def wald_frame(
-    model: Model, estimates: Array, errors: Array, alpha: float, index: Any
+    model: Model, estimates: Array, errors: Array, alpha: float, index: Any, df: Array | None = None
 ) -> pd.DataFrame:
+    """`df` holds each estimate's own degrees of freedom, which then get a last column."""
     require_alpha(alpha)
     if not model.has_errors:
         return pd.DataFrame({"estimate": estimates}, index)
     errors = np.where(np.isfinite(estimates), errors, np.nan)
-    statistics, margin = estimates / errors, model.critical(alpha) * errors
+    statistics, margin = estimates / errors, model.critical(alpha, df) * errors
     values = [
         estimates,
         errors,
         statistics,
-        model.p_values(statistics),
+        model.p_values(statistics, df),
         estimates - margin,
         estimates + margin,
     ]
     columns = ["estimate", "std_error", "statistic", "p_value", "lower", "upper"]
-    return pd.DataFrame(np.column_stack(values), index, columns)
+    frame = pd.DataFrame(np.column_stack(values), index, columns)
+    return frame if df is None else frame.assign(df=np.where(np.isnan(errors), np.nan, df))
 
 
 def exponentiated(frame: pd.DataFrame) -> pd.DataFrame:
@@ -59,12 +62,15 @@ def coefficient_table(fit: FitState, exponentiate: bool, ci: str, alpha: float) 
     """Estimates, errors, tests and intervals; as ratios if `exponentiate`."""
     require_choice("interval method", ci, ("wald", "profile"))
     model = fit.model
-    frame = wald_frame(model, model.estimates, model.errors, alpha, model.sections.index)
+    index, df = model.sections.index, model.coefficient_df
+    frame = wald_frame(model, model.estimates, model.errors, alpha, index, df)
     if ci == "profile":
         model.require_errors("Profile intervals")
         frame[["lower", "upper"]] = profile_limits(fit, alpha)
     notes = [f"{level(alpha)} {'Wald' if ci == 'wald' else 'profile-likelihood'} intervals."]
     notes = notes if model.has_errors else []
+    if df is not None:
+        notes.append("The t tests are on Satterthwaite's degrees of freedom, df.")
     scale = "coefficient"
     if exponentiate:
         scale = ratio_name(model)
@@ -76,7 +82,25 @@ def coefficient_table(fit: FitState, exponentiate: bool, ci: str, alpha: float) 
         notes.insert(0, f"Each estimate is exp(coefficient), {meaning}.")
     for part in model.sections.parts[1:]:
         notes.append(f"The {part} part models {model.mean_model.quantities[part].predictor}.")
+    if model.random is not None and not model.likelihood.is_linear:
+        notes.append("The estimates compare rows of one group, not averages over the groups.")
+    if model.smoothness:
+        frame, test = _with_curves(model, frame), "a chi-square" if model.df == np.inf else "an F"
+        notes.append(
+            f"A smooth has its effective degrees of freedom, edf, and {test} test that it is 0."
+        )
     return fit.table(frame, notes + where_main_holds(model), scale=scale)
+
+
+def _with_curves(model: Model, frame: pd.DataFrame) -> pd.DataFrame:
+    """One row for each curve, in place of its coefficients, at the end of the main part."""
+    main, tests = model.sections.each[0], smooth_tests(model).drop(columns="ref_df")
+    if model.has_parts:
+        tests = pd.concat({main.key: tests}, names=frame.index.names)
+    hidden = [row for curve in model.spec.design.curves for row in main.rows_of(curve.columns)]
+    others = frame.iloc[np.delete(np.array(main.rows), hidden)]
+    joined = pd.concat([others, tests, frame.iloc[main.rows.stop :]])
+    return joined[[*frame.columns, "edf"]]
 
 
 def where_main_holds(model: Model) -> list[str]:

@@ -88,7 +88,7 @@ def effect(
     variables: Any = None,
 ) -> Table:
     """Predictions with a band along one variable, the others typical."""
-    model, variables = fit.model, variables or describe(fit, "effect()")
+    model, variables = fit.model.at_zero, variables or describe(fit, "effect()")
     query = query if model.has_errors else replace(query, interval=None)
     predictor, variable = Predictor(model, query), pick(fit, variables, name)
     varied: dict[str, Any] = {}

@@ -8,7 +8,12 @@ from glmkit.families.base import ExponentialFamily
 from glmkit.families.consistency import require_consistent
 from glmkit.likelihoods.base import Likelihood
 from glmkit.likelihoods.discrete import BinomialGLM, PoissonGLM
-from glmkit.likelihoods.dispersion import DoubleGamma, DoubleGLM
+from glmkit.likelihoods.dispersion import (
+    DifferencedDispersion,
+    DoubleGamma,
+    DoubleGLM,
+    ExtendedQuasi,
+)
 from glmkit.likelihoods.glm import GLM
 from glmkit.likelihoods.hurdle import Hurdle
 from glmkit.likelihoods.inflation import ZeroInflated
@@ -55,6 +60,17 @@ def likelihood_of(family: ExponentialFamily, link: Link, dispersion: bool = Fals
     if dispersion or family.needs_shape:
         return _linked(_with_dispersion(family), family, link)
     return means_only(family, link)
+
+
+def with_free_dispersion(likelihood: Likelihood) -> Likelihood:
+    """With log φ as a last linear predictor, if this one leaves it to Pearson's statistic."""
+    family, link = likelihood.family, likelihood.link
+    if not likelihood.uses_pearson:
+        return likelihood
+    if not family.has_density:
+        return ExtendedQuasi(link, family)
+    kind = _find(_WITH_DISPERSION, family) if family.is_standard else None
+    return (kind or DifferencedDispersion)(link, family)
 
 
 def means_only(family: ExponentialFamily, link: Link) -> Likelihood:

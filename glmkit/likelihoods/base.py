@@ -15,6 +15,7 @@ from glmkit.likelihoods.distribution import Distribution, FamilyDistribution
 from glmkit.likelihoods.means import Linear, MeanModel
 from glmkit.linalg.rows import Rows, product, scaled
 from glmkit.linalg.stack import Pairs
+from glmkit.links import Identity
 
 #: "expected" may be any stand-in that is never indefinite. None asks for no weights.
 Information: TypeAlias = Literal["observed", "expected"] | None
@@ -108,6 +109,11 @@ class Likelihood(MeanModel, ABC):
     def is_canonical(self) -> bool:
         """Whether the observed information is the expected."""
         return False
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether the loss is a sum of squares in the main coefficients, as the Gaussian's is."""
+        return isinstance(self.link, Identity) and self.family.canonical_link == self.link
 
     def informative(self, part: str, rows: Rows) -> Array:
         """1 on the rows that say anything of a part's coefficients, else 0."""

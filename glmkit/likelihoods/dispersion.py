@@ -19,6 +19,7 @@ from glmkit.links import Link, Log
 DISPERSION = "dispersion"
 # exp() of this stands for infinity, and its square can still be held.
 _LARGEST_LOG = 230.0
+_LOG_STEP = 1e-3
 
 
 def positive(log: Array) -> Array:
@@ -81,28 +82,32 @@ class DoubleGLM(WithDispersion):
     def multiplier(self, rows: Rows) -> None:
         """Weights divide φ instead."""
 
-    def half_deviance_moments(self, dispersion: Array) -> tuple[Any, Any]:
+    def peak(self, y: Array, dispersion: Array) -> Array:
+        """log p(y; μ = y, φ)."""
+        return self.family.saturated_log_density(y, dispersion)
+
+    def half_deviance_moments(self, y: Array, dispersion: Array) -> tuple[Any, Any]:
         return 0.5, 0.5
 
     def derivatives(
         self, rows: Rows, linear: Sequence[Array], information: Information
     ) -> RowDerivatives:
-        dispersion = positive(linear[1]) / (1 if rows.weights is None else rows.weights)
+        dispersion = positive(linear[1]) / (1 if rows.precision is None else rows.precision)
         deviance, (score,), weights = self.simpler.derivatives(rows, linear, information).scaled(
             1 / dispersion
         )
-        mean, variance = self.half_deviance_moments(dispersion)
+        mean, variance = self.half_deviance_moments(rows.y, dispersion)
         own = deviance / 2 - mean
         if information == "observed":
             weights |= {(0, 1): score, (1, 1): variance + own}
         elif information:
             weights[1, 1] = variance * rows.ones()
-        loss = deviance - 2 * self.family.saturated_log_density(rows.y, dispersion)
+        loss = deviance - 2 * self.peak(rows.y, dispersion)
         return RowDerivatives(loss, [score, own], weights)
 
     def moments(self, rows: Rows, linear: Sequence[Array]) -> Array:
         deviance = self.simpler.derivatives(replace(rows, separated=None), linear, None).loss
-        return np.array([rows.copies @ scaled(deviance, rows.weights), rows.copies.sum()])
+        return np.array([rows.copies @ scaled(deviance, rows.precision), rows.copies.sum()])
 
     def starts(self, moments: Array) -> Iterator[Start]:
         yield {DISPERSION: [max(np.log(moments[0] / moments[1]), -_LARGEST_LOG)]}
@@ -112,6 +117,22 @@ class DoubleGLM(WithDispersion):
 
 
 class DoubleGamma(DoubleGLM):
-    def half_deviance_moments(self, dispersion: Array) -> tuple[Any, Any]:
+    def half_deviance_moments(self, y: Array, dispersion: Array) -> tuple[Any, Any]:
         shape = 1 / dispersion
         return shape * digamma_tail(shape), shape**2 * trigamma_tail(shape)
+
+
+class ExtendedQuasi(DoubleGLM):
+    """Nelder and Pregibon's stand-in for a density, with which a quasi family can judge φ."""
+
+    def peak(self, y: Array, dispersion: Array) -> Array:
+        return np.asarray(-np.log(dispersion) / 2)
+
+
+class DifferencedDispersion(DoubleGLM):
+    """For a family that the user wrote, whose density alone says how it changes with φ."""
+
+    def half_deviance_moments(self, y: Array, dispersion: Array) -> tuple[Any, Any]:
+        down, middle, up = (self.peak(y, dispersion * np.exp(k * _LOG_STEP)) for k in (-1, 0, 1))
+        mean = (down - up) / (2 * _LOG_STEP)
+        return mean, mean - (down - 2 * middle + up) / _LOG_STEP**2

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations_with_replacement
+from itertools import accumulate, combinations_with_replacement, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -66,6 +66,16 @@ class CodedMatrix:
     def ones(cls, rows: int) -> "CodedMatrix":
         """An intercept alone."""
         return cls(np.ones((1, rows)), np.zeros(1, dtype=np.intp), (), 1)
+
+    @classmethod
+    def of_codes(cls, blocks: Sequence[CategoricalBlock], rows: int) -> "CodedMatrix":
+        """These blocks side by side, with no numeric column."""
+        starts = [0, *accumulate(len(block.at) for block in blocks)]
+        placed = (
+            b._replace(at=np.arange(*ends))
+            for b, ends in zip(blocks, pairwise(starts), strict=True)
+        )
+        return cls(np.zeros((0, rows)), np.zeros(0, dtype=np.intp), tuple(placed), starts[-1])
 
     def __len__(self) -> int:
         return int(self.dense.shape[1])
@@ -220,7 +230,7 @@ class CodedMatrix:
     def quadratic(self, square: Array) -> Array:
         """xᵀ·square·x for each row x. `square` is symmetric."""
         inner = square[np.ix_(self.dense_at, self.dense_at)] @ self.dense
-        entries = [self._entries(block) for block in self.categorical]
+        entries = [self.entries(block) for block in self.categorical]
         crossed = square[self.dense_at] if entries else square
         for columns, values in entries:
             inner += 2 * values * crossed[:, columns]
@@ -234,12 +244,12 @@ class CodedMatrix:
         result = np.zeros((self.width, len(self)))
         result[self.dense_at] = self.dense
         for block in self.categorical:
-            columns, values = self._entries(block)
+            columns, values = self.entries(block)
             result[columns, np.arange(len(self))] += values
         return result
 
     def to_sparse(self) -> sparse.csr_array:
-        entries = [self._entries(block) for block in self.categorical]
+        entries = [self.entries(block) for block in self.categorical]
         columns = np.vstack(
             [np.broadcast_to(self.dense_at[:, None], self.dense.shape), *(e[0] for e in entries)]
         )
@@ -251,7 +261,7 @@ class CodedMatrix:
         return matrix
 
     @staticmethod
-    def _entries(block: CategoricalBlock) -> tuple[Array, Array]:
+    def entries(block: CategoricalBlock) -> tuple[Array, Array]:
         """Each row's column and value; the value is 0 where the row has no column."""
         columns = np.concatenate([block.at[:1], block.at])[block.codes]
         return columns, block.scale((block.codes > 0).astype(float))

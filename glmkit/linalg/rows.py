@@ -11,6 +11,8 @@ from glmkit.linalg.coded import CodedMatrix
 
 #: The part of a model that its own formula describes.
 MAIN = "main"
+#: Among the matrices, that of the effects by group. It is always kept as codes.
+GROUPED = "(groups)"
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,8 @@ class Rows:
         return Rows(matrices, offsets=offsets, **arrays)
 
     def unpacked(self) -> "Rows":
-        return replace(self, matrices={p: matrix.unpacked() for p, matrix in self.matrices.items()})
+        unpacked = {p: matrix.unpacked() for p, matrix in self.matrices.items() if p != GROUPED}
+        return replace(self, matrices={**self.matrices, **unpacked})
 
 
 def scaled(values: Array, factor: Array | None) -> Array:

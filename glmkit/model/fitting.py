@@ -16,6 +16,7 @@ from glmkit.linalg.rows import Rows
 from glmkit.model import explain
 from glmkit.model.findings import Finding
 from glmkit.model.frame import ModelFrame
+from glmkit.model.mixed import fit_mixed
 from glmkit.model.model import Model
 from glmkit.model.options import Options
 from glmkit.model.penalized import fit_penalized
@@ -34,14 +35,16 @@ FAMILY_LIMIT = "limit of the family"
 
 def fit_frame(frame: ModelFrame, options: Options) -> FitState:
     """Solve, estimate φ, and say what the reader must know."""
-    penalty = options.elastic_net
-    state = (
-        _plain_fit(frame, options) if penalty is None else fit_penalized(frame, options, penalty)
-    )
+    if frame.spec.is_mixed:
+        state = fit_mixed(frame, options)
+    elif (penalty := options.elastic_net) is not None:
+        state = fit_penalized(frame, options, penalty)
+    else:
+        state = _plain_fit(frame, options)
     model = state.model
     if (beyond := model.likelihood.beyond(model.constants)) is not None:
         return _limiting_fit(frame, options, *beyond)
-    if model.likelihood.uses_pearson:
+    if model.likelihood.uses_pearson and model.random is None:
         state = _with_pearson(state)
     if DISPERSION in model.stack.members and not model.response.is_discrete:
         _refuse_collapse(state)
@@ -81,6 +84,8 @@ def _with_pearson(state: FitState) -> FitState:
 def _limiting_fit(
     frame: ModelFrame, options: Options, family: ExponentialFamily, why: str
 ) -> FitState:
+    if frame.spec.groupings and not family.has_density:
+        raise DataError(f'{why}. For counts with random effects, use family="negative_binomial".')
     options = replace(options, family=family.name, link=frame.mean_model.link)
     state = fit_frame(replace(frame, mean_model=options.likelihood()), options)
     evidence = f"{why}, so this is the {family.title} fit."

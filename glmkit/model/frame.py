@@ -14,8 +14,11 @@ from glmkit.data.sources import Source
 from glmkit.errors import DataError, FormulaError, GlmkitError, LimitError, counted, joined
 from glmkit.formula.design import Design
 from glmkit.formula.factors import learn_factors
+from glmkit.formula.random import learn_groupings
 from glmkit.formula.scope import Scope
+from glmkit.formula.smooths import is_smooth, with_levels_of_curves, with_smooth_terms, with_wiggles
 from glmkit.formula.terms import Formula, mentioned_names, parse_formula
+from glmkit.likelihoods.base import Likelihood
 from glmkit.likelihoods.means import MeanModel
 from glmkit.linalg.blocks import Blocks, MemoryBlocks
 from glmkit.linalg.rows import MAIN, Rows
@@ -28,6 +31,7 @@ from glmkit.model.spec import ModelSpec
 
 # With k linear predictors, a block holds about k² working weights for each row.
 _WEIGHTS_PER_BLOCK = 400_000
+_GROUPED_BLOCK = 65_536
 
 
 @dataclass(frozen=True)
@@ -92,6 +96,8 @@ def block_size(spec: ModelSpec, model: MeanModel) -> int:
     size = min(design.block_size() for design in spec.designs.values())
     if (count := len(model.predictors)) > 1:
         size = min(size, max(_WEIGHTS_PER_BLOCK // count**2, 1024))
+    if spec.groupings:  # a block's sums have an entry for every level
+        size = max(min(size, _GROUPED_BLOCK), spec.groupings[0].size)
     return size
 
 
@@ -113,13 +119,17 @@ def model_frame(
     available = source.names
     others = [name for name in available if name and name not in named]
     parsed = {part: parse_formula(text, others) for part, text in texts.items()}
+    if "s" not in (options.env or {}):
+        parsed = {part: with_smooth_terms(each) for part, each in parsed.items()}
     for part in options.formulas:
         _refuse_response(parsed[part], options.formulas[part], available)
+    _refuse_misplaced_effects(parsed, model, options)
     source, roles = with_roles(source, options.roles)
 
     factors = {name: factor for each in parsed.values() for name, factor in each.factors.items()}
     offsets = [offset for each in parsed.values() for offset in each.offsets]
-    used = [parsed[MAIN].response, *factors.values(), *offsets]
+    groups = [factor for term in parsed[MAIN].random for factor in term.group]
+    used = [parsed[MAIN].response, *factors.values(), *offsets, *groups]
     mentioned = [factor for each in parsed.values() for factor in each.mentioned]
     scope = Scope.of(used, mentioned, available, options.env or {})
     source.require(scope.columns, "the formula names")
@@ -134,12 +144,14 @@ def model_frame(
     response = response.learned(
         Evidence(scope, columns, model, source, roles, options.event, first)
     )
-    learned = Design(scope, learn_factors(list(factors.values()), scope, columns, reference), ())
+    found = learn_factors(list(factors.values()), scope, columns, reference)
+    learned = Design(scope, with_wiggles(found, scope), ())
     designs = {part: _design(learned, each, part, model) for part, each in parsed.items()}
     if (penalty := options.elastic_net) is not None:
         penalized = penalized_terms(penalty, designs)
         designs = {part: replace(d, penalized=penalized[part]) for part, d in designs.items()}
-    spec = ModelSpec(formula, designs, response, roles, takes_arrays)
+    groupings = learn_groupings(parsed[MAIN].random, learned, columns)
+    spec = ModelSpec(formula, designs, response, roles, takes_arrays, groupings=groupings)
     model = model.with_classes(len(response.classes))
     _check_parts(spec, model)
     return ModelFrame(source, spec, model, counts, columns)
@@ -157,8 +169,30 @@ def _refuse_response(formula: Formula, side: str, available: list[str]) -> None:
             )
 
 
+def _refuse_misplaced_effects(
+    parsed: dict[str, Formula], model: MeanModel, options: Options
+) -> None:
+    """Random effects and smooths belong to the main part of a model that has a likelihood."""
+    for part, formula in parsed.items():
+        nodes = (factor.node for factor in formula.factors.values())
+        has_smooth = "s" not in (options.env or {}) and any(map(is_smooth, nodes))
+        if not (formula.random or has_smooth):
+            continue
+        what, instead = ("A smooth", "ns(x, df=4)") if has_smooth else ("A random effect", "C(g)")
+        if not isinstance(model, Likelihood):
+            raise FormulaError(
+                f"{what} needs a likelihood, which a {model.title} lacks. Write {instead}, or fit "
+                "with gk.glm."
+            )
+        if part != MAIN:
+            raise FormulaError(
+                f"{what} can be only in the main formula, not in the {part} part's "
+                f"{options.formulas[part]!r}. Write {instead} there."
+            )
+
+
 def _design(learned: Design, formula: Formula, part: str, model: MeanModel) -> Design:
-    terms = formula.terms
+    terms = tuple(with_levels_of_curves(formula.terms, learned.factors))
     if part == MAIN and model.intercept_part is not None and () not in terms:
         terms = ((), *terms)  # that part is an intercept, whether or not the formula has one
     return replace(learned.with_terms(terms), offsets=formula.offsets)

@@ -6,9 +6,10 @@ from scipy import special
 from glmkit._util.arrays import Array
 from glmkit.likelihoods.distribution import Distribution
 from glmkit.likelihoods.means import Linear
-from glmkit.linalg.rows import MAIN
-from glmkit.links import Identity, Log, Logit
-from glmkit.model.model import Model
+from glmkit.linalg.rows import GROUPED, MAIN
+from glmkit.linalg.stack import Matrices
+from glmkit.links import Log, Logit
+from glmkit.model.model import Model, degrees_of_freedom
 
 # Keeps a node strictly inside the valid region, as a share of its standard error.
 _INSIDE = 1e-12
@@ -16,13 +17,35 @@ _INSIDE = 1e-12
 _ON_GRID = 1e-7
 
 
+def critical_values(
+    model: Model, matrices: Matrices, spread: Array, alpha: float, noise: Array | float = 0.0
+) -> Array:
+    """For each row. `noise` is the variance of a new response around its mean.
+
+    Satterthwaite's method serves the rows that draw on no group's own effect. Those that do are
+    mostly as uncertain as φ is, and have the residual degrees of freedom.
+    """
+    if model.covariance_slopes is None:
+        return np.full(len(spread), model.critical(alpha))
+    stack, prepared = model.stack, model.stack.prepare(matrices)
+    squares = map(stack.forms, model.covariance_slopes)
+    slopes = np.array([stack.quadratic(prepared, forms)[:, 0, 0] for forms in squares])
+    is_known = np.zeros(len(spread), dtype=bool)
+    if model.random is not None and GROUPED in matrices:
+        slopes += model.random.unseen(matrices[GROUPED], model.random.slopes)
+        slopes += model.random.dispersion_slopes[:, None] * noise
+        is_known = np.any([block.codes > 0 for block in matrices[GROUPED].categorical], axis=0)
+    df = degrees_of_freedom(spread[:, 0, 0] + noise, slopes, model.df)
+    return np.asarray(model.critical(alpha, np.where(is_known, model.df, df)))
+
+
 def part_limits(
-    model: Model, part: str, linear: Linear, spread: Array, alpha: float
+    model: Model, part: str, linear: Linear, spread: Array, critical: Array
 ) -> list[Array]:
     """Of a part's linear predictors, with a column for each. `spread` is their covariance."""
     members = model.stack.members[part]
     centre = np.column_stack([linear.values[a] for a in members])
-    margin = model.critical(alpha) * np.sqrt(np.abs(spread[:, members, members]))
+    margin = critical[:, None] * np.sqrt(np.abs(spread[:, members, members]))
     margin[~np.isfinite(np.column_stack([linear.limit(a) for a in members]))] = np.nan
     return [centre - margin, centre + margin]
 
@@ -34,17 +57,17 @@ def on_response_scale(model: Model, part: str, ends: list[Array]) -> list[Array]
     return list(np.sort([model.mean_model.links[part].inverse(end) for end in ends], axis=0))
 
 
-def mean_limits(model: Model, linear: Linear, spread: Array, alpha: float) -> list[Array]:
+def mean_limits(model: Model, linear: Linear, spread: Array, critical: Array) -> list[Array]:
     """Of a mean that draws on several predictors: the delta method, on its logit or its log."""
     mean = model.mean_model.mean(linear).reshape(len(spread), -1)
     scale = Logit() if model.mean_model.mean_range[1] == 1 else Log()
     jacobian, centre = model.mean_model.mean_jacobian(linear), scale(mean)
     error = np.sqrt(np.einsum("nja,nab,njb->nj", jacobian, spread, jacobian)) / scale.slope(centre)
-    return [scale.inverse(centre + side * model.critical(alpha) * error) for side in (-1, 1)]
+    return [scale.inverse(centre + side * critical[:, None] * error) for side in (-1, 1)]
 
 
 def prediction_limits(
-    model: Model, linear: Linear, spread: Array, dispersion: Array, alpha: float
+    model: Model, linear: Linear, spread: Array, dispersion: Array, critical: Array
 ) -> list[Array]:
     """Invert the distribution function, averaged over the uncertainty of the mean.
 
@@ -58,8 +81,8 @@ def prediction_limits(
     shift = np.einsum("nab,nb->na", spread, gradient) * (gradient != 0)
     error = np.sqrt(np.abs((shift * gradient).sum(axis=1)))
     shift = np.nan_to_num(shift / error[:, None])
-    if isinstance(model.link, Identity) and model.family.canonical_link == model.link:
-        return [mean + side * model.critical(alpha) * np.hypot(noise, error) for side in (-1, 1)]
+    if likelihood.is_linear:
+        return [mean + side * critical * np.hypot(noise, error) for side in (-1, 1)]
     nodes, chances = _quadrature(float(np.nanmax(np.append(error / noise, 0.0))))
     moved = [value + np.outer(nodes, shift[:, a]) for a, value in enumerate(linear.values)]
     low, high = likelihood.bounds
@@ -67,7 +90,7 @@ def prediction_limits(
     moved[0] = np.clip(moved[0], low + inset, high - inset)
     mixture = likelihood.distribution(Linear(moved, linear.rates), dispersion)
     grain = model.response.grain(dispersion)
-    tail = special.ndtr(-model.critical(alpha))
+    tail = special.ndtr(-critical)
     # A mean that draws on several predictors can be ordinary though the first is infinite.
     is_known = linear.is_finite() | (not likelihood.is_inverse_link)
     is_valid = ~model.is_outside(linear) & is_known & np.isfinite(noise + error)
@@ -91,7 +114,7 @@ def _quadrature(ratio: float) -> tuple[Array, Array]:
 def _quantile(
     mixture: Distribution,
     chances: Array,
-    share: float,
+    share: Array,
     mean: Array,
     reach: Array,
     grain: Array | None,

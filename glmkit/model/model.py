@@ -1,8 +1,9 @@
 """Designs, likelihood and coefficients: all that predicting and saving need. It holds no rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse, special
@@ -14,9 +15,10 @@ from glmkit.likelihoods.base import Likelihood
 from glmkit.likelihoods.dispersion import DISPERSION
 from glmkit.likelihoods.distribution import Distribution
 from glmkit.likelihoods.means import Linear, MeanModel
-from glmkit.linalg.rows import MAIN, Rows, scaled
-from glmkit.linalg.stack import Matrices, Stack
+from glmkit.linalg.rows import GROUPED, MAIN, Rows, scaled
+from glmkit.linalg.stack import Matrices, Pairs, Stack
 from glmkit.links import Link, Log
+from glmkit.model.random import RandomEffects
 from glmkit.model.response import Response
 from glmkit.model.sections import Sections
 from glmkit.model.spec import ModelSpec
@@ -28,6 +30,16 @@ WHY_NO_ERRORS = (
     "The penalty pulls the estimates towards 0 by an unknown amount, and the same rows chose which "
     "to keep, so standard errors, p-values and intervals would not hold."
 )
+
+
+class Smoothness(NamedTuple):
+    """Of one curve."""
+
+    effective_df: float
+    #: The degrees of freedom of its test.
+    reference_df: float
+    #: XᵀWX of its columns.
+    gram: Array
 
 
 @dataclass(frozen=True)
@@ -48,6 +60,17 @@ class Model:
     dispersion: float = 1.0
     #: Degrees of freedom of tests and intervals; infinite for z.
     df: float = np.inf
+    random: RandomEffects | None = None
+    #: For each curve of the main design.
+    smoothness: tuple[Smoothness, ...] = ()
+    #: Of `covariance`, along the changes of `random.slopes`. They give Satterthwaite's degrees of
+    #: freedom, which then take the place of `df`.
+    covariance_slopes: Array | None = None
+
+    @cached_property
+    def at_zero(self) -> "Model":
+        """With every random effect at 0, so that rows need no groups."""
+        return replace(self, spec=replace(self.spec, groupings=()), random=None)
 
     @property
     def response(self) -> Response:
@@ -173,15 +196,31 @@ class Model:
     def is_separated(self) -> bool:
         return self.direction is not None and bool(np.isinf(self.estimates).any())
 
-    def critical(self, alpha: float) -> float:
+    def critical(self, alpha: float, df: Any = None) -> Any:
+        """Of t on these degrees of freedom, or on the model's own; or of z."""
         if self.df == np.inf:
             return float(-special.ndtri(alpha / 2))
-        return float(-special.stdtrit(self.df, alpha / 2))
+        return -special.stdtrit(self.df if df is None else df, alpha / 2)
 
-    def p_values(self, statistics: Array) -> Array:
-        size = -np.abs(statistics)
-        tail = special.ndtr(size) if self.df == np.inf else special.stdtr(self.df, size)
+    def p_values(self, statistics: Array, df: Any = None) -> Array:
+        size, df = -np.abs(statistics), self.df if df is None else df
+        tail = special.ndtr(size) if self.df == np.inf else special.stdtr(df, size)
         return np.asarray(2 * tail)
+
+    def satterthwaite(self, working: Any) -> Array | None:
+        """For combinations of the working coefficients. None if the model has one `df` for all."""
+        if self.covariance_slopes is None:
+            return None
+        squares = [self.covariance, *self.covariance_slopes]
+        variances, *slopes = (((working @ each) * working).sum(axis=1) for each in squares)
+        return degrees_of_freedom(variances, np.array(slopes), self.df)
+
+    @cached_property
+    def coefficient_df(self) -> Array | None:
+        """Satterthwaite's, for the reported coefficients."""
+        if self.covariance_slopes is None:
+            return None
+        return self.satterthwaite(self.combine(self.sections.selection.toarray())[1])
 
     # Aliasing
 
@@ -213,7 +252,31 @@ class Model:
 
     def linear(self, matrices: Matrices, offsets: Mapping[str, Array]) -> Linear:
         rates = None if self.direction is None else self._rates(matrices, self.direction)
-        return Linear(self.stack.design.dot(matrices, self.coef, offsets), rates)
+        values = self.stack.design.dot(matrices, self.coef, offsets)
+        if self.random is not None and GROUPED in matrices:
+            values[0] = values[0] + matrices[GROUPED].dot(self.random.effects)
+        return Linear(values, rates)
+
+    def spread(self, matrices: Matrices) -> Array:
+        """The covariance of each row's linear predictors, with axes (row, a, b)."""
+        stack = self.stack
+        spread = stack.quadratic(stack.prepare(matrices), self._forms)
+        if self.random is None or GROUPED not in matrices:
+            return spread
+        variances, slopes = self.random.on_rows(matrices[GROUPED])
+        pulls = slopes @ self.covariance
+        spread[:, 0, 0] += variances + (pulls * slopes).sum(axis=1)
+        for a, (part, span) in enumerate(zip(stack.predictors, stack.spans, strict=True)):
+            own = pulls[:, span]
+            if part in matrices:
+                own = stack.bases[part].to_sparse(matrices[part]).multiply(own)
+            spread[:, 0, a] += (shared := own.sum(axis=1))
+            spread[:, a, 0] += shared
+        return spread
+
+    @cached_property
+    def _forms(self) -> Pairs:
+        return self.stack.forms(self.covariance)
 
     def fitted(self, rows: Rows) -> Array:
         return self.mean_model.mean(self.linear(rows.matrices, rows.offsets))
@@ -262,3 +325,9 @@ class Model:
 def _beyond_rounding(left: Array, right: Array) -> Array:
     product = left @ right
     return np.where(np.abs(product) > _ROUNDING * (abs(left) @ abs(right)), product, 0.0)
+
+
+def degrees_of_freedom(variances: Array, slopes: Array, otherwise: float) -> Array:
+    """Of the chi-square that varies as much as each estimated variance does."""
+    noise = np.square(slopes).sum(axis=0)
+    return np.where(noise > 0, 2 * variances**2 / np.where(noise > 0, noise, 1.0), otherwise)

@@ -14,6 +14,7 @@ from glmkit.likelihoods.zeros import ZERO
 from glmkit.links import CLogLog, Log, as_link
 from glmkit.model.penalty import ElasticNet, as_penalty
 from glmkit.model.roles import ROLES
+from glmkit.model.spec import ModelSpec
 from glmkit.solvers.stopping import Control
 
 COVARIANCES = ("model", "HC0", "HC1", "HC2", "HC3")
@@ -43,6 +44,7 @@ class Options:
     cluster: Any = None
     firth: bool = False
     penalty: Any = None
+    reml: bool | None = None
     method: str = "irls"
     seed: int | None = None
     start: Any = None
@@ -56,6 +58,7 @@ class Options:
     def __post_init__(self) -> None:
         require_choice("missing", self.missing, ("drop", "raise"))
         require_choice("firth", self.firth, (False, True))
+        require_choice("reml", self.reml, (None, False, True))
         require_choice("method", self.method, _MAX_ITER)
         require_seed(self.seed)
         for name, example in (("reference", "{'column': 'level'}"), ("env", "{'name': function}")):
@@ -153,6 +156,11 @@ class Options:
         max_iter = self.max_iter or _MAX_ITER[self.method]
         tol = self.tol or Control.tol
         return Control(self.method, max_iter, tol, self.step, self.batch_size, self.seed or 0)
+
+    def is_restricted(self, spec: ModelSpec, likelihood: Likelihood) -> bool:
+        """Whether the main coefficients are integrated out of the likelihood, which is REML."""
+        asked = likelihood.is_linear if self.reml is None else self.reml
+        return bool(spec.design.curves or (spec.groupings and asked))
 
     def likelihood(self) -> Likelihood:
         """What the family, link and formulas make, once it is sure that the rest suits it."""

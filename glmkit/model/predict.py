@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -27,8 +27,8 @@ from glmkit.errors import (
 from glmkit.likelihoods.means import Linear
 from glmkit.likelihoods.zeros import ZERO
 from glmkit.linalg.blocks import MemoryBlocks
-from glmkit.linalg.rows import MAIN
-from glmkit.linalg.stack import Matrices, Pairs
+from glmkit.linalg.rows import GROUPED, MAIN
+from glmkit.linalg.stack import Matrices
 from glmkit.model import intervals
 from glmkit.model.frame import ModelFrame, block_size
 from glmkit.model.model import Model
@@ -50,11 +50,14 @@ class Query:
     given: Mapping[str, Any] = field(default_factory=dict)
     #: One part's own quantity, in place of the overall mean.
     part: str | None = None
+    #: Whether to add each group's own random effects.
+    random: bool = True
 
     def __post_init__(self) -> None:
         require_choice("scale", self.scale, ("response", "link"))
         require_choice("interval", self.interval, (None, "confidence", "prediction"))
         require_choice("unseen", self.unseen, UNSEEN)
+        require_choice("random", self.random, (False, True))
         require_alpha(self.alpha)
         if self.interval == "prediction" and (self.scale == "link" or self.part):
             raise GlmkitError(
@@ -119,9 +122,11 @@ class Predictor:
         found = [estimate.reshape(len(estimate), -1)]
         if query.interval != "confidence":
             return found
+        spread = model.spread(matrices)
+        critical = intervals.critical_values(model, matrices, spread, query.alpha)
         if self.is_mean:
-            return found + intervals.mean_limits(model, linear, self._spread(matrices), query.alpha)
-        ends = intervals.part_limits(model, part, linear, self._spread(matrices), query.alpha)
+            return found + intervals.mean_limits(model, linear, spread, critical)
+        ends = intervals.part_limits(model, part, linear, spread, critical)
         return found + (
             ends if query.scale == "link" else intervals.on_response_scale(model, part, ends)
         )
@@ -143,10 +148,11 @@ class Predictor:
         found = self.estimates(matrices, linear)
         if self.query.interval == "prediction":
             dispersion = model.dispersion / _size(model, spec.roles, rows)
-            spread = self._spread(matrices)
-            found += intervals.prediction_limits(
-                model, linear, spread, dispersion, self.query.alpha
+            spread = model.spread(matrices)
+            critical = intervals.critical_values(
+                model, matrices, spread, self.query.alpha, dispersion
             )
+            found += intervals.prediction_limits(model, linear, spread, dispersion, critical)
         values = np.column_stack(found) if len(found) > 1 else found[0]
         if "exposure" in spec.roles and self.query.interval and self._part == MAIN:
             unexposed = linear.values[0] == -np.inf
@@ -181,15 +187,11 @@ class Predictor:
     def _part(self) -> str:
         return self.query.part or MAIN
 
-    @cached_property
-    def _forms(self) -> Pairs:
-        return self.model.stack.forms(self.model.covariance)
-
-    def _spread(self, matrices: Matrices) -> Array:
-        return self.model.stack.quadratic(self.model.stack.prepare(matrices), self._forms)
-
     def _doubtful(self, matrices: Matrices, linear: Linear) -> dict[str, Array]:
         model, doubts = self.model, {}
+        if model.spec.group_variables and self.query.unseen == "error":
+            codes = [block.codes for block in matrices[GROUPED].categorical]
+            doubts["new group"] = np.min(codes, axis=0) == 0
         if model.aliased:
             doubts["aliased"] = self.not_estimable(matrices, linear)
         if model.mean_model.is_bounded and self.query.scale == "response":
@@ -235,6 +237,9 @@ def not_estimable(
 
 def predict(model: Model, data: Any, query: Query, finish: Callable[[Any], Any]) -> Any:
     """`data` is new rows, or the fitted ModelFrame. `finish` acts on each block's result."""
+    if model.random is not None:
+        finish = partial(_saying, whose_effects(query), finish)
+        model = model if query.random else _for_new_groups(model, query)
     predictor, is_fitted = Predictor(model, query), isinstance(data, ModelFrame)
     if is_fitted:
         if any(value is not None for value in query.given.values()):
@@ -247,7 +252,8 @@ def predict(model: Model, data: Any, query: Query, finish: Callable[[Any], Any])
         blocks = source.columns(names)
     spec = replace(model.spec, roles=roles, unseen=query.unseen)
     size = block_size(spec, model.mean_model) if query.interval else spec.design.block_size()
-    size = min(size, _INTERVAL_BLOCK) if query.interval == "prediction" else size
+    if query.interval == "prediction" or (query.interval and spec.groupings):
+        size = min(size, _INTERVAL_BLOCK)
     doubts: list[Doubt] = []
     at_once = source.in_memory  # a lazy result can only warn block by block
 
@@ -273,6 +279,27 @@ def predict(model: Model, data: Any, query: Query, finish: Callable[[Any], Any])
             result = source.gather(pieces, block, like)
     _warn(model, doubts)
     return result
+
+
+def whose_effects(query: Query) -> str:
+    """Which random effects an answer holds."""
+    if query.random:
+        return "with each group's own effect"
+    return "for a new group" if query.interval == "prediction" else "at a random effect of 0"
+
+
+def _saying(words: str, finish: Callable[[Any], Any], answer: Any) -> Any:
+    """The words go where pandas prints them: as a Series' name, or over a frame's index."""
+    if isinstance(answer, pd.Series):
+        return finish(answer.rename(words))
+    return finish(answer.rename_axis(columns=[words, *answer.columns.names[1:]]))
+
+
+def _for_new_groups(model: Model, query: Query) -> Model:
+    """A new response varies with its group's unknown effect, but the mean at 0 does not."""
+    if query.interval != "prediction":
+        return model.at_zero
+    return replace(model, spec=replace(model.spec, in_new_groups=True))
 
 
 def most_likely(model: Model, predicted: Any, threshold: float = 0.5) -> pd.Series:
@@ -352,6 +379,13 @@ def _warn(model: Model, doubts: list[Doubt]) -> None:
                 f"{subject} is not estimable: the fitted data could not tell {names} from other "
                 "columns. It takes those coefficients as 0, which is arbitrary.",
                 AliasingWarning,
+            )
+        elif kind == "new group":
+            names = " or ".join(grouping.name for grouping in model.spec.groupings)
+            warn(
+                f"{subject} is for a level of {names} that the model never saw, so it takes that "
+                'random effect as 0. If the level is new, pass unseen="reference" to say so.',
+                GlmkitWarning,
             )
         elif kind == "separated":
             names = joined(model.sections.columns_where(np.isinf(model.estimates)))

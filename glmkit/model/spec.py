@@ -1,6 +1,6 @@
 """How to turn any rows into a model's arrays: the designs, the response and the roles."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -15,10 +15,11 @@ from glmkit.errors import DataError
 from glmkit.formula.coding import reference_position
 from glmkit.formula.design import Design
 from glmkit.formula.factors import Factor, known_levels
+from glmkit.formula.random import Grouping
 from glmkit.formula.scope import Scope
 from glmkit.likelihoods.means import MeanModel
-from glmkit.linalg.coded import CodedMatrix
-from glmkit.linalg.rows import MAIN, Rows
+from glmkit.linalg.coded import CategoricalBlock, CodedMatrix
+from glmkit.linalg.rows import GROUPED, MAIN, Rows
 from glmkit.model.arrays import as_frame
 from glmkit.model.response import Response
 from glmkit.model.roles import SHIFTS, SIZES, role_values, with_roles
@@ -38,6 +39,10 @@ class ModelSpec:
     takes_arrays: bool | list[str] = False
     #: What to do with a level that the fitted rows did not have.
     unseen: str = "error"
+    #: The random effects of the main part, from the group with the most to that with the fewest.
+    groupings: tuple[Grouping, ...] = ()
+    #: Whether every row counts as of new levels, so that the groups' columns are not read.
+    in_new_groups: bool = False
 
     @property
     def design(self) -> Design:
@@ -53,14 +58,31 @@ class ModelSpec:
         """Every column that a fit reads."""
         return list(dict.fromkeys([*self.scope.columns, *self.roles.values()]))
 
+    @property
+    def is_mixed(self) -> bool:
+        """Whether it has random effects or smooths, and so a marginal likelihood."""
+        return bool(self.groupings or self.design.curves)
+
+    @property
+    def every_design(self) -> list[Design]:
+        """Of the parts, and then of the random terms."""
+        random = (term.design for grouping in self.groupings for term in grouping.terms)
+        return [*self.designs.values(), *random]
+
     @cached_property
     def factors(self) -> dict[str, Factor]:
-        return {name: f for design in self.designs.values() for name, f in design.factors.items()}
+        return {name: f for design in self.every_design for name, f in design.factors.items()}
 
     @cached_property
     def variables(self) -> list[str]:
         """The columns that the predictors read."""
-        return list(dict.fromkeys(name for d in self.designs.values() for name in d.variables))
+        return list(dict.fromkeys(name for d in self.every_design for name in d.variables))
+
+    @property
+    def group_variables(self) -> list[str]:
+        """The columns that say which groups a row is in."""
+        groupings = () if self.in_new_groups else self.groupings
+        return list(dict.fromkeys(name for grouping in groupings for name in grouping.inputs))
 
     @cached_property
     def offset_variables(self) -> list[str]:
@@ -84,18 +106,22 @@ class ModelSpec:
     def spelt_out(self) -> tuple[str, str]:
         """The two sides of the formula, with every term written out."""
         design = self.design
-        crossed = ([design.factors[name].expression.text for name in term] for term in design.terms)
-        right = [":".join(texts) for texts in crossed if texts]
+        right = [design.text(term) for term in design.terms if term]
         if not right or not design.has_intercept:
             right.insert(0, "1" if design.has_intercept else "0")
         right += [offset.text for offset in design.offsets]
+        right += [text for grouping in self.groupings for text in grouping.texts]
         return self.response.expression.text, " + ".join(right)
 
     def source(self, data: Any, wanted: Sequence[str]) -> Source:
         """New rows. The model's names and levels help to read an array or a file."""
         if self.takes_arrays:
             data = as_frame(data, self.array_columns, wanted)
-        return as_source(data, wanted, known_levels(self.factors.values()))
+        known = known_levels(self.factors.values())
+        for grouping in self.groupings:
+            for name, levels in grouping.groups.text_levels().items():
+                known.setdefault(name, set()).update(levels)
+        return as_source(data, wanted, known)
 
     def new_rows(
         self, data: Any, needed: tuple[str, ...], given: Mapping[str, Any]
@@ -107,8 +133,10 @@ class ModelSpec:
                 raise DataError(f"The model was fitted without {role}=, so it cannot apply one.")
         chosen = {r: self.roles.get(r) if given.get(r) is None else given[r] for r in needed}
         named = {role: name for role, name in chosen.items() if isinstance(name, str)}
-        source = self.source(data, [*names, *named.values()])
+        source = self.source(data, [*names, *self.group_variables, *named.values()])
         source.require(names, "the model needs")
+        source.require(self.group_variables, "a prediction needs unless random=False")
+        names += self.group_variables
         for role, name in named.items():
             if name not in source.names:
                 what = (
@@ -122,17 +150,35 @@ class ModelSpec:
 
     def matrices(self, columns: Columns) -> tuple[dict[str, CodedMatrix], Array]:
         """Each part's design, and the rows that `unseen="nan"` leaves without a prediction."""
-        matrices, unknown = {}, np.zeros(len(columns), dtype=bool)
-        for part, design in self.designs.items():
+        unknown = np.zeros(len(columns), dtype=bool)
+
+        def matrix(design: Design) -> CodedMatrix:
             values = design.values(columns, self.unseen)
             for name, factor in design.factors.items() if self.unseen != "error" else ():
                 if factor.levels is not None:
                     is_new = values[name] < 0
-                    unknown |= is_new & (self.unseen == "nan")
+                    unknown[is_new] |= self.unseen == "nan"
                     reference = -1 if name in design.open_factors else reference_position(factor)
                     values[name] = np.where(is_new, reference or 0, values[name])
-            matrices[part] = design.matrix(columns, values)
+            return design.matrix(columns, values)
+
+        matrices = {part: matrix(design) for part, design in self.designs.items()}
+        if self.groupings:
+            matrices[GROUPED] = self.grouped(columns, matrix)
+            for block in matrices[GROUPED].categorical if self.unseen == "nan" else ():
+                unknown[block.codes == 0] |= not self.in_new_groups
         return matrices, unknown
+
+    def grouped(self, columns: Columns, matrix: Callable[[Design], CodedMatrix]) -> CodedMatrix:
+        """Z, from what `matrix` makes of each random term's design. A new level has the code 0."""
+        blocks = []
+        for grouping in self.groupings:
+            new = np.zeros(len(columns), dtype=np.intp)
+            codes = new if self.in_new_groups else grouping.positions(columns) + 1
+            places = np.arange(len(grouping.groups))
+            for values in grouping.dense([matrix(term.design) for term in grouping.terms]):
+                blocks.append(CategoricalBlock(codes, values, places))
+        return CodedMatrix.of_codes(blocks, len(columns))
 
     def offsets(self, columns: Columns, *, scoring: bool = False) -> dict[str, Array]:
         """For each part that has one. `offset=` and `exposure=` belong to the main part."""

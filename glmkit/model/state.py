@@ -18,6 +18,7 @@ from glmkit.model.penalty import PenaltyPath
 from glmkit.model.roles import GROUPS
 from glmkit.model.spec import UNSEEN
 from glmkit.model.statistics import Statistics
+from glmkit.solvers.mixed import MixedSolution
 from glmkit.solvers.solve import Solution
 from glmkit.solvers.stopping import CONVERGED
 from glmkit.tables.table import Table, noted
@@ -28,7 +29,7 @@ SAMPLE_ROWS = 200_000
 
 @dataclass(frozen=True)
 class FitState:
-    """A saved model holds all but the frame and the solution."""
+    """A saved model holds all but the frame and the solutions."""
 
     model: Model
     options: Options
@@ -52,6 +53,8 @@ class FitState:
     statistics: dict[str, Any] = field(default_factory=dict)
     frame: ModelFrame | None = None
     solution: Solution | None = None
+    #: With random effects or smooths: the peak itself. `solution` then takes the effects as given.
+    marginal: MixedSolution | None = None
 
     @property
     def converged(self) -> bool:
@@ -69,6 +72,12 @@ class FitState:
     @property
     def is_robust(self) -> bool:
         return self.has_errors and self.options.covariance != "model"
+
+    @property
+    def is_restricted(self) -> bool:
+        """Whether it was fitted by REML."""
+        spec = self.model.spec
+        return spec.is_mixed and self.options.is_restricted(spec, self.model.likelihood)
 
     @property
     def settled_options(self) -> Options:
@@ -103,7 +112,7 @@ class FitState:
         if roles.get("weights") == "(weights)" and "(weights)" not in source.names:
             del roles["weights"]  # what would use them says so
         frame = bind(replace(spec, roles=roles, unseen=unseen), self.model.mean_model, source)
-        return replace(self, counts=frame.counts, frame=frame, solution=None)
+        return replace(self, counts=frame.counts, frame=frame, solution=None, marginal=None)
 
     @quiet
     def statistic(self, name: str) -> Any:
@@ -122,6 +131,8 @@ class FitState:
 
     def history(self) -> pd.DataFrame:
         losses = np.array(self.losses)
+        if self.model.spec.is_mixed:
+            return pd.DataFrame({"criterion": losses}).rename_axis("iteration")
         if self.model.has_parts or self.model.family.shape_name:  # the loss differs by a constant
             losses += self.statistic("deviance") - losses[-1]
         return pd.DataFrame({"deviance": losses}).rename_axis("iteration")

@@ -63,25 +63,31 @@ class Statistics:
 
     def shape_error(self) -> float:
         """Of θ, the precision or the power. NaN if it has none."""
-        model, objective = self.model, self.solution.objective
+        model = self.model
         if (
             not (model.constants and model.has_errors)
             or not 0 < (model.family.shape_value or 0) < np.inf
         ):
             return np.nan
         part, value = list(model.constants.items())[-1]
+        up, down = (
+            model.likelihood.family_at({part: value + step}).shape_value or 0.0
+            for step in (_SHAPE_STEP, -_SHAPE_STEP)
+        )
+        variance = self._variance(model.stack.span(part).start)
+        return float((up - down) / (2 * _SHAPE_STEP) * np.sqrt(variance))
+
+    def _variance(self, at: int) -> float:
+        model, objective = self.model, self.solution.objective
+        if model.spec.is_mixed:
+            return float(model.covariance[at, at])
         if model.likelihood.is_shape_orthogonal and not model.has_parts:  # as R's glm.nb has it
             objective = replace(objective, fixed=model.shown)
         found = objective.evaluate(self.solution.coef, model.likelihood.information_of_parts)
         if found is None or (factor := factorize(objective, found.information)) is None:
             return np.nan
-        unit = np.eye(1, objective.stack.size, objective.stack.span(part).start)[0]
-        up, down = (
-            model.likelihood.family_at({part: value + step}).shape_value or 0.0
-            for step in (_SHAPE_STEP, -_SHAPE_STEP)
-        )
-        variance = unit @ solve_free(objective, factor, unit)
-        return float((up - down) / (2 * _SHAPE_STEP) * np.sqrt(variance))
+        unit = np.eye(1, objective.stack.size, at)[0]
+        return float(unit @ solve_free(objective, factor, unit))
 
     def null_deviance(self) -> float:
         """At the fitted shape, so that the two deviances compare."""
@@ -123,7 +129,7 @@ class Statistics:
         return self._null_fit(self.model.likelihood)
 
     def _null_fit(self, likelihood: Likelihood) -> Solution | None:
-        spec = self.frame.spec
+        spec = replace(self.frame.spec, groupings=())
         for part, design in spec.designs.items():
             has_constant = part != MAIN or self.solution.spans_constant
             spec = spec.with_design(part, design.with_terms([()] if has_constant else []))

@@ -45,18 +45,23 @@ def _rows(fit: FitState, table: Table) -> list[str]:
         "p_value": "p-value",
     }
     rows = [["", *(titles.get(name, name) for name in table.columns), ""]]
-    values = table.to_numpy()
-    hides_zeros = words.hidden_zeros(fit) > 0
+    hides_zeros, values = words.hidden_zeros(fit) > 0, iter(table.to_numpy())
     for section in fit.model.sections.each:
         if title := words.section_title(fit.model, section):
             rows.append([title, *[""] * (len(rows[0]) - 1)])
-        for name, (estimate, *rest) in zip(section.names, values[section.rows], strict=True):
+        curves = section.design.curves if section.design else ()
+        hidden = {row for curve in curves for row in section.rows_of(curve.columns)}
+        names = [
+            name for name, row in zip(section.names, section.rows, strict=True) if row not in hidden
+        ]
+        for at, name in enumerate([*names, *(curve.name for curve in curves)]):
+            estimate, *rest = next(values)
             if hides_zeros and estimate == 0:
                 continue
             pairs = zip(table.columns[1:], rest, strict=True)
             cells = [(p_value if column == "p_value" else number)(x) for column, x in pairs]
             mark = "*" * sum(rest[2] < cut for cut in (0.05, 0.01, 0.001)) if rest else ""
-            if not np.isfinite(estimate):
+            if at < len(names) and not np.isfinite(estimate):
                 mark = "not estimable" if np.isnan(estimate) else "separated"
             rows.append([f"  {name}" if title else name, number(estimate), *cells, mark])
     return aligned(rows, [True, *[False] * len(table.columns), True])

@@ -242,7 +242,8 @@ class WaldResults(Results):
         """Two-sided, from t where the dispersion is Pearson's, and otherwise from z."""
         model = self._model
         model.require_errors("P-values")
-        return model.sections.labelled(model.p_values(model.estimates / model.errors))
+        statistics = model.estimates / model.errors
+        return model.sections.labelled(model.p_values(statistics, model.coefficient_df))
 
     def cov_params(self) -> pd.DataFrame:
         """The covariance of the coefficients, NaN for those that are aliased or infinite."""
@@ -253,7 +254,7 @@ class WaldResults(Results):
 
     @property
     def df_resid(self) -> float:
-        """`nobs` less the coefficients that were estimated."""
+        """`nobs` less the coefficients that were estimated, or their effective number."""
         return self._state.df_resid
 
     @property

@@ -14,7 +14,17 @@ from glmkit.errors import GlmkitError, refuse_unknown
 from glmkit.families.base import ExponentialFamily
 from glmkit.formula.terms import updated
 from glmkit.formula.tokens import tokenize
-from glmkit.inference import anova, coefficients, collinearity, effects, margins, quality, rowwise
+from glmkit.inference import (
+    anova,
+    coefficients,
+    collinearity,
+    effects,
+    margins,
+    quality,
+    random_effects,
+    rowwise,
+    smooths,
+)
 from glmkit.inference.check import check
 from glmkit.inference.sandwich import with_covariance
 from glmkit.links import Link
@@ -106,6 +116,38 @@ class Fit(WaldResults):
         table.attrs["notes"] = (*table.attrs["notes"], *words.unreferenced(self._state))
         return table
 
+    # Random effects and smooths
+
+    def random_cov(self, group: str | None = None) -> pd.DataFrame:
+        """The covariance of one group's random effects. A model with one group needs no name."""
+        return random_effects.random_cov(self._model, group)
+
+    def random_effects(self, group: str | None = None) -> pd.DataFrame:
+        """The most likely effects of each of a group's levels, with a column for each term."""
+        values = random_effects.require_random(self._model).effects
+        return random_effects.by_level(self._model, group, values)
+
+    @quiet
+    def random_errors(self, group: str | None = None) -> pd.DataFrame:
+        """The standard deviations of `random_effects`, given the data and the other estimates."""
+        values = random_effects.require_random(self._model).errors()
+        return random_effects.by_level(self._model, group, values)
+
+    @quiet
+    def random_table(self, *, ci: str = "wald", alpha: float = 0.05) -> Table:
+        """Each group's standard deviations and correlations, with intervals."""
+        return random_effects.random_table(self._state, ci, alpha)
+
+    def icc(self) -> pd.Series:
+        """Each group's intraclass correlation: its share of the variance that is not explained."""
+        return random_effects.intraclass_correlations(self._model)
+
+    @property
+    def edf(self) -> pd.Series:
+        """The effective degrees of freedom of each term, curve and group."""
+        self._model.require_errors("Degrees of freedom by term")
+        return smooths.effective_df(self._model)
+
     # Statistics
 
     @property
@@ -120,7 +162,10 @@ class Fit(WaldResults):
 
     @property
     def llf(self) -> float:
-        """The log-likelihood, at the maximum-likelihood dispersion. NaN for quasi families."""
+        """The log-likelihood, at the maximum-likelihood dispersion. NaN for quasi families.
+
+        Random effects are integrated out of it, and under REML so are the coefficients.
+        """
         return float(self._state.statistic("llf"))
 
     @property
@@ -169,6 +214,7 @@ class Fit(WaldResults):
         alpha: float = 0.05,
         unseen: str = "error",
         part: str | None = None,
+        random: bool = True,
         **columns: Any,
     ) -> Any:
         """Predictions on the rows' index, NaN where an input is missing. Lazy for a Dask frame.
@@ -184,16 +230,24 @@ class Fit(WaldResults):
             What to do with a level that the model never saw.
         part : str, optional
             One part's own quantity, such as "dispersion", in place of the overall mean.
+        random : bool
+            Whether to add each group's own random effects. A level that the model never saw has
+            none. Without them, a prediction interval is for a row of a new group.
         **columns
             `offset`, `exposure`, `trials` or `weights` for these rows, in place of the columns
             that the model remembers.
         """
-        own = ("interval", "unseen", "scale", "alpha", "part")
+        own = ("interval", "unseen", "scale", "alpha", "part", "random")
         refuse_unknown(columns, ("offset", "exposure", "trials", "weights", *own))
-        return self._predict(data, Query(scale, interval, alpha, unseen, columns, part))
+        return self._predict(data, Query(scale, interval, alpha, unseen, columns, part, random))
 
     def predict_class(
-        self, data: Any = None, *, threshold: float | None = None, unseen: str = "error"
+        self,
+        data: Any = None,
+        *,
+        threshold: float | None = None,
+        unseen: str = "error",
+        random: bool = True,
     ) -> Any:
         """The likeliest label of each row; or the event, if its probability reaches `threshold`."""
         if not self._model.response.classes:
@@ -202,7 +256,7 @@ class Fit(WaldResults):
         if threshold is not None:
             require_threshold(self._model, threshold)
             label = partial(label, threshold=threshold)
-        return self._predict(data, Query(unseen=unseen), label)
+        return self._predict(data, Query(unseen=unseen, random=random), label)
 
     @quiet
     def simulate(self, n: int = 1, seed: int | None = None) -> Any:

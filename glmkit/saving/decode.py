@@ -25,6 +25,7 @@ from glmkit.model.penalty import PATH_COLUMNS, ElasticNet, PenaltyPath
 from glmkit.model.roles import ROLES
 from glmkit.model.spec import ModelSpec
 from glmkit.model.state import FitState
+from glmkit.saving import random
 from glmkit.saving.own import decode_family, decode_link
 from glmkit.saving.plain import from_entries, symmetric
 
@@ -139,7 +140,11 @@ def _spec(saved: Saved, model: MeanModel, options: Options) -> ModelSpec:
     design = saved["design"]
     factors = {
         f["name"]: Factor(
-            expression(f), labels(f["levels"]), _typed(f["width"], int), f["contrast"]
+            expression(f),
+            labels(f["levels"]),
+            _typed(f["width"], int),
+            f["contrast"],
+            _typed(f["wiggles"], int),
         )
         for f in design["factors"]
     }
@@ -148,10 +153,12 @@ def _spec(saved: Saved, model: MeanModel, options: Options) -> ModelSpec:
         expression(left), labels(left["labels"]), left["weighted_shares"]
     )
     offsets = {part["part"]: tuple(map(expression, part["offsets"])) for part in saved["parts"]}
+    groups = [random.decode_groups(each["groups"], expression) for each in design["groupings"]]
     used = [
         response.expression,
         *(f.expression for f in factors.values()),
         *sum(offsets.values(), ()),
+        *(factor for each in groups for factor in each.expressions),
     ]
     scope = Scope.of(used, (), design["columns"], options.env or {})
     states = {key: _typed(state, dict) for key, state in design["states"].items()}
@@ -165,7 +172,11 @@ def _spec(saved: Saved, model: MeanModel, options: Options) -> ModelSpec:
         for part in saved["parts"]
     }
     formula = _typed(design["formula"], str)
-    return ModelSpec(formula, designs, response, options.roles, takes_arrays=design["takes_arrays"])
+    pairs = zip(design["groupings"], groups, strict=True)
+    groupings = tuple(random.decode_grouping(each, own, learned) for each, own in pairs)
+    return ModelSpec(
+        formula, designs, response, options.roles, design["takes_arrays"], groupings=groupings
+    )
 
 
 def _model(saved: Saved, spec: ModelSpec, mean_model: MeanModel) -> Model:
@@ -186,7 +197,7 @@ def _model(saved: Saved, spec: ModelSpec, mean_model: MeanModel) -> Model:
     covariance = saved["covariance"]
     if len(covariance["lower"]) != (0 if covariance["kind"] == "none" else stack.size):
         raise ValueError("its covariance does not match its coefficients")
-    return Model(
+    model = Model(
         spec,
         mean_model,
         stack,
@@ -198,4 +209,12 @@ def _model(saved: Saved, spec: ModelSpec, mean_model: MeanModel) -> Model:
         else np.array(list(map(float, direction))).reshape(stack.design.size),
         float(covariance["dispersion"]),
         float(covariance["df"]),
+        smoothness=random.decode_smoothness(saved["smooths"], spec.design),
+    )
+    if not spec.groupings:
+        return model
+    return replace(
+        model,
+        random=random.decode_random(saved["random"], spec.groupings, stack.size),
+        covariance_slopes=random.decode_covariance_slopes(saved["random"], stack.size),
     )

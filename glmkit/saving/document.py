@@ -14,7 +14,7 @@ from glmkit.saving.encode import encode
 from glmkit.saving.migrate import MIGRATIONS
 
 FORMAT = "glmkit-model"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def _canonical(model: Any) -> str:

@@ -14,8 +14,9 @@ from glmkit.model.spec import ModelSpec
 from glmkit.model.state import FitState
 from glmkit.saving.own import encode_family, encode_link
 from glmkit.saving.plain import entries, lower_triangle, numbers
+from glmkit.saving.random import encode_grouping, encode_random, encode_smoothness
 
-OPTIONS = (*FORMULAS, "event", "missing", "cov", "firth")
+OPTIONS = (*FORMULAS, "event", "missing", "cov", "firth", "reml")
 OPTIONS += ("method", "seed", "max_iter", "tol", "step", "batch_size")
 
 
@@ -58,6 +59,8 @@ def encode(fit: FitState) -> dict[str, Any]:
         },
         "options": _options(fit),
         "penalty": _penalty(fit),
+        "random": encode_random(model),
+        "smooths": encode_smoothness(model),
     }
 
 
@@ -102,9 +105,11 @@ def _spec(spec: ModelSpec) -> dict[str, Any]:
                 "levels": f.levels,
                 "width": f.width,
                 "contrast": f.contrast,
+                "wiggles": f.wiggles,
             }
             for f in spec.factors.values()
         ],
+        "groupings": list(map(encode_grouping, spec.groupings)),
         "states": spec.scope.states,
         "roles": list(spec.roles.items()),
     }

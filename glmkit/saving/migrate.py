@@ -59,6 +59,13 @@ def _from_version_1(old: Saved) -> Saved:
     }
 
 
+def _from_version_2(old: Saved) -> Saved:
+    """It had no random effects or smooths."""
+    factors = [{**factor, "wiggles": 0} for factor in old["design"]["factors"]]
+    design = {**old["design"], "factors": factors, "groupings": []}
+    return {**old, "design": design, "random": None, "smooths": []}
+
+
 def _flat(values: Any) -> Any:
     return None if values is None else np.array(values, dtype=object).T.ravel().tolist()
 
@@ -73,4 +80,4 @@ def _finding(kind: str, note: str, status: str) -> list[str]:
 
 
 #: From each version to the next.
-MIGRATIONS: dict[int, Callable[[Saved], Saved]] = {1: _from_version_1}
+MIGRATIONS: dict[int, Callable[[Saved], Saved]] = {1: _from_version_1, 2: _from_version_2}

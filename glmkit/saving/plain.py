@@ -43,9 +43,9 @@ def entries(matrix: Any) -> dict[str, Any]:
     }
 
 
-def from_entries(saved: Mapping[str, Any], rows: int) -> sparse.csc_array:
-    """The inverse of `entries`, for a matrix that must have this many rows."""
-    if saved["shape"][0] != rows or saved["shape"][1] > rows:
+def from_entries(saved: Mapping[str, Any], rows: int, columns: int = 0) -> sparse.csc_array:
+    """The inverse of `entries`, for this many rows, and no more columns unless told so."""
+    if saved["shape"][0] != rows or saved["shape"][1] > max(rows, columns):
         raise ValueError("a matrix has the wrong shape")
     at = tuple(np.array(saved[axis], dtype=np.intp) for axis in ("rows", "columns"))
     return sparse.csc_array(

@@ -1,6 +1,7 @@
 """Giving a loaded model its rows again."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from glmkit.inference.sandwich import with_covariance
 from glmkit.linalg.rows import Rows
 from glmkit.model.fitting import FAMILY_LIMIT, fit_frame
 from glmkit.model.frame import ModelFrame, bind
+from glmkit.model.model import Model
 from glmkit.model.state import FitState
 
 _SAME_LOSS = 1e-8
@@ -49,15 +51,23 @@ def with_rows(saved: FitState, data: Any) -> FitState:
     return fresh
 
 
+def _loss(model: Model, rows: Rows) -> float:
+    return float(rows.copies @ observation_derivatives(model, rows).loss)
+
+
 def _has_saved_loss(saved: FitState, frame: ModelFrame) -> bool:
     model, statistics = saved.model, saved.statistics
     for name, kind in (("mean_absolute_error", "absolute"), ("training_error", "zero_one")):
         if name in statistics:
             return bool(np.isclose(quality.loss(model, frame, kind), statistics[name], _SAME_LOSS))
+    if "loss" in statistics:  # given the random effects
+        return bool(
+            np.isclose(frame.rows.sum(partial(_loss, model)), statistics["loss"], _SAME_LOSS)
+        )
     is_deviance = model.likelihood.loss_is_deviance and not model.has_parts
 
     def loss(rows: Rows) -> float:
-        own = float(rows.copies @ observation_derivatives(model, rows).loss)
+        own = _loss(model, rows)
         return own if is_deviance else own - 2 * model.likelihood.saturated(rows, 1.0)
 
     wanted = statistics["deviance"] if is_deviance else -2 * statistics["llf"]

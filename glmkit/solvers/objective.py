@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from glmkit._util.arrays import Array
-from glmkit.likelihoods.base import Information, Likelihood
+from glmkit.likelihoods.base import Information, Likelihood, RowDerivatives
 from glmkit.linalg.blocks import Blocks, Extent
 from glmkit.linalg.rows import MAIN, Rows, product
 from glmkit.linalg.stack import Matrices, Products, Stack
@@ -105,11 +105,10 @@ class Objective:
 
     def block_sums(self, coef: Array, information: Information, rows: Rows) -> BlockSums | None:
         matrices, linear = self.linear(rows, coef)
-        gaps = self._gaps(rows, linear[0])
+        gaps = self.gaps(rows, linear[0])
         if not gaps.low > 0:
             return None
-        weight = product(self.likelihood.multiplier(rows), rows.frequencies)
-        derivatives = self.likelihood.derivatives(rows, linear, information).scaled(weight)
+        derivatives = self.derivatives(rows, linear, information)
         loss = derivatives.loss.sum()
         if not np.isfinite(loss):
             return None
@@ -122,7 +121,15 @@ class Objective:
         information = self.stack.square(sums.products) if sums.products else None
         return Evaluation(coef, float(sums.loss), sums.score, information, sums.gaps.low)
 
-    def _gaps(self, rows: Rows, linear: Array) -> Extent:
+    def derivatives(
+        self, rows: Rows, linear: Sequence[Array], information: Information
+    ) -> RowDerivatives:
+        """With each row's weight and frequency."""
+        weight = product(self.likelihood.multiplier(rows), rows.frequencies)
+        return self.likelihood.derivatives(rows, linear, information).scaled(weight)
+
+    def gaps(self, rows: Rows, linear: Array) -> Extent:
+        """Its low end is how near the main predictor comes to the edge of the valid region."""
         if not self.likelihood.is_bounded:
             return Extent(np.inf, np.inf)
         low, high = self.likelihood.bounds

@@ -21,6 +21,7 @@ from glmkit.linalg.stack import Stack
 from glmkit.solvers.minimize import Minimum, lowest_minimum, rough_minimum
 from glmkit.solvers.objective import Evaluation, Objective, Penalty
 from glmkit.solvers.rank import CONSTANT_RANK, Rank, find_rank, without_noise
+from glmkit.solvers.separation import Separation
 from glmkit.solvers.start import Starts
 from glmkit.solvers.steps import factorize, positive_definite
 from glmkit.solvers.stopping import Control, SolverResult, Status
@@ -68,9 +69,15 @@ class Solution:
     direction: Array | None
     #: The peaks that are nearly as high, the highest first.
     rivals: tuple[Peak, ...] = ()
+    #: In the basis of `ranks`.
+    separation: Separation | None = None
+    #: Where effects or wiggles were integrated out, what stands for the inverse information.
+    inverse: Array | None = None
 
     def inverse_information(self) -> Array:
         """With 0 for the coefficients that separation left undetermined, or a lasso at 0."""
+        if self.inverse is not None:
+            return self.inverse
         if (factor := self.factor) is None:
             expected = self.objective.evaluate(self.coef, "expected") or self.last
             factor = positive_definite(self.objective, expected)[0]
@@ -102,7 +109,7 @@ def solve(problem: Problem, control: Control) -> Solution:
     spans_constant = (
         problem.likelihood.intercept_part is not None or starts.main_constant is not None
     )
-    direction = _design_direction(minimum, starts)
+    direction = design_direction(minimum.separation, starts.objective.stack, ranks)
     return Solution(
         objective,
         result.coef,
@@ -114,12 +121,14 @@ def solve(problem: Problem, control: Control) -> Solution:
         spans_constant,
         direction,
         tuple(_peak(rival, result, starts) for rival in minimum.rivals),
+        minimum.separation,
     )
 
 
 def _peak(rival: Minimum, best: SolverResult, starts: Starts) -> Peak:
     coef = rival.result.objective.stack.to_design(rival.result.coef)
-    return Peak(rival.result.last.value - best.last.value, coef, _design_direction(rival, starts))
+    direction = design_direction(rival.separation, starts.objective.stack, starts.ranks)
+    return Peak(rival.result.last.value - best.last.value, coef, direction)
 
 
 def _ranks(problem: Problem) -> dict[str, Rank]:
@@ -197,12 +206,14 @@ def _subsample_start(problem: Problem, control: Control) -> tuple[dict[str, Rank
     return ranks, fit.coef if fit.status == "diverging" and likelihood.has_soft_limits else None
 
 
-def _design_direction(minimum: Minimum, starts: Starts) -> Array | None:
-    if minimum.separation is None:
+def design_direction(
+    separation: Separation | None, stack: Stack, ranks: Mapping[str, Rank]
+) -> Array | None:
+    """Where the coefficients of the designs' own columns run off to."""
+    if separation is None:
         return None
-    stack = starts.objective.stack
-    direction = sparse.csc_array(stack.to_design(minimum.separation.direction)[:, None])
-    sizes = stack.spread({part: rank.design_sizes for part, rank in starts.ranks.items()})
+    direction = sparse.csc_array(stack.to_design(separation.direction)[:, None])
+    sizes = stack.spread({part: rank.design_sizes for part, rank in ranks.items()})
     return np.asarray(without_noise(direction, sizes).toarray().ravel())
 
 

@@ -28,7 +28,7 @@ def solve_on(problem: Problem, columns: Mapping[str, Array]) -> Solution:
     fitted = small.objective.stack
     widened = {part: _widened(fitted.bases[part], pick) for part, pick in picks.items()}
     stack = Stack(fitted.predictors, {**fitted.bases, **widened})
-    ranks = {part: _widened_rank(small.ranks[part], pick) for part, pick in picks.items()}
+    ranks = {part: widened_rank(small.ranks[part], pick) for part, pick in picks.items()}
     direction = small.direction
     if direction is not None:
         direction = Stack(fitted.predictors, {**fitted.design.bases, **picks}).to_design(direction)
@@ -50,7 +50,8 @@ def _widened(basis: Basis, pick: Basis) -> Basis:
     return replace(pick, transform=transform, mixed=basis.mixed)
 
 
-def _widened_rank(rank: Rank, pick: Basis) -> Rank:
+def widened_rank(rank: Rank, pick: Basis) -> Rank:
+    """The rank of the columns that `pick` selects, in terms of the whole design."""
     own = pick.own_columns
     aliases = {int(own[j]): sparse.csc_array(pick.as_matrix @ v) for j, v in rank.aliases.items()}
     sizes = np.asarray(pick.to_design(rank.design_sizes))

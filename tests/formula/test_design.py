@@ -172,7 +172,7 @@ def test_only_the_allow_list_runs(term):
             "y ~ x + flagg",
             r"no column 'flagg'. Did you mean 'flag'\?\n    y ~ x \+ flagg\n {12}\^{5}",
         ),
-        ("y ~ x + (1 | a)", "Random effects"),
+        ("y ~ x * (1 | a)", "random effect cannot be in an interaction"),
         ("y ~ x^2", r"I\(x\^2\)"),
         ("y ~ x +", "Expected a term"),
         ("y ~ log(x", "never closed"),

@@ -153,14 +153,14 @@ def test_an_undefined_value_is_no_unseen_band():
         ("y ~ (x)(z)", "operator.*is missing"),
         ("y ~ rcs(x, 4)", r"write ns\("),
         ("y ~ rms::rcs(x, 4)", r"write ns\("),
-        ("y ~ s(x)", r"Write ns\("),
+        ("y ~ ti(x)", r"Write s\(x\) \+ s\(z\)"),
         ("y ~ lag(x)", "other rows"),
         ("y ~ ln(x)", r"Write log\(x\)"),
         ("y ~ math.log1p(x)", "Did you mean 'log1p'"),
         ("y ~ np.std(x)", r"Write sd\(x\)"),
         ("y ~ x + g | z + log(w)", r'Keep y ~ x \+ g as.*dispersion="~ z \+ log\(w\)"'),
         ("y ~ x | 1", 'zero_inflation="~ 1" or hurdle="~ 1"'),
-        ("y ~ x + (1 + x | k)", r'Random effects.*cluster="k".*C\(k\).*aliases a treatment'),
+        ("y ~ x + (1 | k + x)", "Crossed groups each get a term"),
     ],
 )
 def test_a_mistake_is_explained(formula, words):

@@ -173,7 +173,7 @@ def sealed(document):
     [
         (lambda text: text[:-40], "truncated"),
         (lambda text: text.replace('"nobs":240', '"nobs":241'), "edited"),
-        (lambda text: text.replace('"version": 2', '"version": 3'), "newer glmkit"),
+        (lambda text: text.replace('"version": ', '"version": 9'), "newer glmkit"),
         (lambda text: "[]", "not a model"),
         (with_code, "not allowed"),
     ],
