@@ -41,7 +41,9 @@ def glm(formula: str, data: Any, family: Any = "gaussian", **options: Any) -> Fi
         A formula for the logit of a structural zero, or of any zero.
     weights, freq_weights, offset, exposure, trials, cluster : str, Series or array, optional
         A column's name, a value for each row, or a Series, which is aligned on the data's index
-        if it has one.
+        if it has one. A list of clusters, such as ["firm", "year"], gives multiway errors.
+    sampling_weights, strata : str, Series or array, optional
+        A survey's design, with `cluster` for its primary sampling units.
     event : label, optional
         Which of two labels is the success. By default True, or the second in order.
     reference : mapping, optional

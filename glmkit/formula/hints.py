@@ -60,25 +60,22 @@ def function_hint(name: str, known: Collection[str]) -> str:
 
 
 def bar_error(formula: str, tokens: Sequence[Token], at: int) -> FormulaError:
-    """The error for the bar at this position among the tokens of a right side."""
+    """For a bar, at this position among the tokens of a right side, that absorbs no factors."""
     bar = tokens[at]
-    following = _up_to_next_bar(tokens[at + 1 :])
-    first = formula[: bar.start].strip()
-    second = "~ " + (formula[following[0].start : following[-1].end] if following else "z")
-    part = repr(second) if '"' in second else f'"{second}"'
+    advice = other_uses_of_bar(formula[: bar.start], formula[bar.end :])
     return error_at(
         formula,
         bar.span,
-        f"A formula has no second part after a bar. Keep {first} as the formula, and pass "
-        f"dispersion={part} for betareg's precision, or zero_inflation={part} or hurdle={part} "
-        "for pscl's zeros. A random effect goes in brackets, as in (1 | g).",
+        f"After a single bar come factors to absorb, as in y ~ x | firm + year. {advice} A random "
+        "effect goes in brackets, as in (1 | g).",
     )
 
 
-def _up_to_next_bar(tokens: Sequence[Token]) -> Sequence[Token]:
-    depth = 0
-    for at, token in enumerate(tokens):
-        depth += token.nesting
-        if depth < 0 or (depth == 0 and token.text in ("|", "||")):
-            return tokens[:at]
-    return tokens
+def other_uses_of_bar(before: str, after: str) -> str:
+    """What pscl and betareg mean by a bar, in glmkit's terms."""
+    second = f"~ {after.strip() or 'z'}"
+    part = repr(second) if '"' in second else f'"{second}"'
+    return (
+        f"For a second part, keep {before.strip()} as the formula, and pass dispersion={part} for "
+        f"betareg's precision, or zero_inflation={part} or hurdle={part} for pscl's zeros."
+    )

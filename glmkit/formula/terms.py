@@ -1,9 +1,10 @@
-"""From a formula as an R user types it to a response, terms, offsets and random terms."""
+"""From a formula as an R user types it to a response, terms, offsets and groups."""
 
 import tokenize as python
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import accumulate, pairwise
 from typing import NamedTuple, TypeAlias
 
 from glmkit.errors import FormulaError
@@ -78,6 +79,12 @@ class _Bar(NamedTuple):
 _Typed: TypeAlias = Token | Expression | _Bar
 
 
+class _Sides(NamedTuple):
+    response: Expression
+    right: tuple[_Typed, ...]
+    absorbed: tuple[_Typed, ...]
+
+
 @dataclass(frozen=True)
 class Formula:
     response: Expression
@@ -88,35 +95,43 @@ class Formula:
     #: Every factor that was typed, even if it was then subtracted.
     mentioned: tuple[Expression, ...]
     random: tuple[RandomTerm, ...] = ()
+    #: What follows the bar. An entry of several factors stands for their combinations.
+    absorbed: tuple[tuple[Expression, ...], ...] = ()
 
 
 def mentioned_names(formula: str) -> list[str]:
     """Everything in a formula that may be a column."""
-    response, pieces = _split(formula)
-    found = [response, *_expressions(pieces)]
+    response, pieces, absorbed = _split(formula)
+    found = [response, *_expressions((*pieces, *absorbed))]
     return list(dict.fromkeys(name for expression in found for name in expression.names))
 
 
 def parse_formula(formula: str, columns: Sequence[str]) -> Formula:
     """`columns` are those that '.' may stand for."""
-    response, pieces = _split(formula)
+    response, pieces, absorbed = _split(formula)
     others: tuple[str, ...] = ()
     if any(isinstance(piece, Token) and piece.text == "." for piece in pieces):
-        groups = (_expressions(piece.right) for piece in pieces if isinstance(piece, _Bar))
-        taken = {*response.names, *(name for g in groups for each in g for name in each.names)}
+        sides = [absorbed, *(piece.right for piece in pieces if isinstance(piece, _Bar))]
+        groups = (each for side in sides for each in _expressions(side))
+        taken = {*response.names, *(name for each in groups for name in each.names)}
         others = tuple(name for name in columns if name not in taken)
         refuse_too_many_terms(len(others))
     return _expanded(formula, others)
 
 
-def updated(sides: tuple[str, str], change: str) -> str:
+def updated(sides: tuple[str, ...], change: str) -> str:
     """R's update(): in `change`, a dot on either side stands for that side as it was.
 
     Brackets are enough, since a 0 or an offset inside them still speaks for the whole formula.
+    A third side holds the absorbed factors. They go with the right side's dot, unless the change
+    has a bar of its own, after which a dot stands for them.
     """
     tokens = tokenize(change if isinstance(change, str) else "")
     texts = ["", *(token.text for token in tokens), ""]
     tilde = next((token.start for token in tokens if token.text == "~"), 0)
+    bar = _outer_bar(tokens, tilde)
+    if sides[2:] and bar is None and any(t.text == "." and t.start > tilde for t in tokens):
+        change = f"{change} | {sides[2]}"
     for at, token in reversed(list(enumerate(tokens))):
         if token.text != ".":
             continue
@@ -128,13 +143,22 @@ def updated(sides: tuple[str, str], change: str) -> str:
             is_operation = isinstance(node, Call) and not old.startswith(f"{node.function}(")
             plain = not is_operation or (before in ("", "(", ",") and after in ("~", ")", ","))
         else:
-            old = sides[1]
-            plain = before == "~" and after in ("", "+", "-")
+            old = sides[1] if bar is None or at < bar else "".join(sides[2:]) or "0"
+            plain = before in ("~", "|") and after in ("", "+", "-", "|")
         change = change[: token.start] + (old if plain else f"({old})") + change[token.end :]
     return f"{sides[0]} {change}" if tokens and tokens[0].text == "~" else change
 
 
-def _split(formula: str) -> tuple[Expression, tuple[_Typed, ...]]:
+def before_and_after_bar(formula: str) -> tuple[str, str]:
+    """The text on each side of the bar that starts the absorbed factors."""
+    tokens = tokenize(formula)
+    tilde = next((token.start for token in tokens if token.text == "~"), 0)
+    if (bar := _outer_bar(tokens, tilde)) is None:
+        return formula, ""
+    return formula[: tokens[bar].start], formula[tokens[bar].end :]
+
+
+def _split(formula: str) -> _Sides:
     if not isinstance(formula, str):
         raise FormulaError(
             f'The formula comes first, as text such as "y ~ x", not a {type(formula).__name__}.'
@@ -143,7 +167,7 @@ def _split(formula: str) -> tuple[Expression, tuple[_Typed, ...]]:
 
 
 @lru_cache(maxsize=64)
-def _split_text(formula: str) -> tuple[Expression, tuple[_Typed, ...]]:
+def _split_text(formula: str) -> _Sides:
     tokens = tokenize(formula)
     tilde = next((at for at, token in enumerate(tokens) if token.text == "~"), 0)
     if tilde in (0, len(tokens) - 1):
@@ -158,7 +182,41 @@ def _split_text(formula: str) -> tuple[Expression, tuple[_Typed, ...]]:
             f"R reads this response as a sum, and patsy as several columns. Write "
             f"I({response.text}) for the sum, or cbind({', '.join(response.names)}).",
         )
-    return response, tuple(_pieces(formula, tokens[tilde + 1 :]))
+    right = tokens[tilde + 1 :]
+    if (bar := _outer_bar(right)) is None:
+        return _Sides(response, tuple(_pieces(formula, right)), ())
+    if bar in (0, len(right) - 1):
+        message = "A bar has predictors before it and factors after it, as in y ~ 1 | firm + year."
+        raise error_at(formula, right[bar].span, message)
+    return _Sides(response, tuple(_pieces(formula, right[:bar])), _absorbed(formula, right, bar))
+
+
+def _outer_bar(tokens: Sequence[Token], start: int = 0) -> int | None:
+    """The first bar that no bracket encloses, from this place in the text on."""
+    depths = accumulate(token.nesting for token in tokens)
+    outer = (at for at, depth in enumerate(depths) if not depth and tokens[at].start >= start)
+    return next((at for at in outer if tokens[at].text == "|"), None)
+
+
+def _absorbed(formula: str, tokens: Sequence[Token], bar: int) -> tuple[_Typed, ...]:
+    """The pieces after the bar, where fixest's a^b is a:b."""
+    after = tokens[bar + 1 :]
+    has_slope = any(a.kind != "symbol" and b.text == "[" for a, b in pairwise(after))
+    if has_slope or any(token.text == "~" for token in after) or _outer_bar(after) is not None:
+        message = (
+            "After the bar come only factors to absorb, as in firm + origin^year. There are no "
+            "instruments, and a slope for each level is written before the bar, as x:C(firm)."
+        )
+        raise error_at(formula, (tokens[bar].start, tokens[-1].end), message)
+    pieces = tuple(_pieces(formula, after))
+    for piece in pieces:
+        if isinstance(piece, _Bar):
+            raise error_at(formula, piece.span, "A random term goes before the bar.")
+        if isinstance(piece, Token) and piece.text in ("1", ".", "*", "**"):
+            raise bar_error(formula, tokens, bar)
+    return tuple(
+        p._replace(text=":") if isinstance(p, Token) and p.text == "^" else p for p in pieces
+    )
 
 
 def _adds_columns(node: Node) -> bool:
@@ -254,8 +312,8 @@ def _patsy_name(tokens: Sequence[Token]) -> str:
 
 @lru_cache(maxsize=64)
 def _expanded(formula: str, others: tuple[str, ...]) -> Formula:
-    response, pieces = _split(formula)
-    typed = tuple(_expressions(pieces))
+    response, pieces, after_bar = _split(formula)
+    typed = tuple(_expressions((*pieces, *after_bar)))
     factors = _distinct([*map(Expression.column, others), *typed])
     by_name = {factor.name: factor for factor in factors.values()}
     dot = [factors[Expression.column(name).node.key].name for name in others]
@@ -273,7 +331,13 @@ def _expanded(formula: str, others: tuple[str, ...]) -> Formula:
     every_term = [*terms, *(term for each in random for term in each.terms)]
     used = {name: by_name[name] for term in every_term for name in term}
     offsets = tuple(by_name[name] for name in result.offsets)
-    return Formula(response, used, tuple(terms), offsets, typed, random)
+    absorbed: tuple[tuple[Expression, ...], ...] = ()
+    if after_bar:
+        found = expand(formula, [_as_piece(formula, piece, factors) for piece in after_bar], ())
+        absorbed = tuple(tuple(by_name[name] for name in term) for term in found.terms.values())
+        if found.offsets:
+            raise FormulaError(f"An offset goes before the bar: {', '.join(found.offsets)}.")
+    return Formula(response, used, tuple(terms), offsets, typed, random, absorbed)
 
 
 def _random_terms(formula: str, bar: _Bar, factors: dict[str, Expression]) -> list[RandomTerm]:

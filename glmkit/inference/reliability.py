@@ -5,7 +5,7 @@ all of an estimate, their residuals are fitted away, and the error comes out far
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,8 @@ import pandas as pd
 from scipy import sparse
 
 from glmkit._util.arrays import Array
-from glmkit.data.keys import cluster_keys
 from glmkit.errors import joined
+from glmkit.inference.clusters import ClusterSums, cluster_ways, row_clusters
 from glmkit.inference.leverage import observation_derivatives
 from glmkit.linalg.rows import MAIN, Rows, scaled
 from glmkit.model.findings import Finding, announce
@@ -31,29 +31,6 @@ _MOST_TERMS_NAMED = 100
 _MOST_NAMED_IN_TERM = 2
 # A robust variance under this share of the model-based one has shrunk suspiciously.
 _SHRUNK = 0.5
-
-
-@dataclass(frozen=True)
-class ClusterSums:
-    """A row of sums for each cluster, known by the hash of its label."""
-
-    keys: Array
-    sums: sparse.csr_array
-
-    @classmethod
-    def of(cls, keys: Array, values: Any) -> "ClusterSums":
-        distinct, position = np.unique(keys, return_inverse=True)
-        members = sparse.csr_array((np.ones(len(keys)), (position, np.arange(len(keys)))))
-        return cls(distinct, sparse.csr_array(members @ values))
-
-    def merge(self, other: "ClusterSums") -> "ClusterSums":
-        sums = sparse.vstack([self.sums, other.sums], format="csr")
-        return ClusterSums.of(np.append(self.keys, other.keys), sums)
-
-
-def row_clusters(model: Model, rows: Rows) -> Array:
-    """The key of each row's cluster."""
-    return cluster_keys(rows.origin.as_written(model.spec.roles["cluster"]))
 
 
 def robust_findings(fit: FitState) -> list[Finding]:
@@ -155,11 +132,11 @@ def _typical_scale(fit: FitState) -> float:
 
 def _effective_units(fit: FitState, batches: list[Array]) -> Array:
     """(Σv)²/Σv², where v is what each row or cluster adds to an estimate's model-based variance."""
-    model, stack = fit.model, fit.model.stack
+    model, stack = fit.model, fit.model.net_stack
 
     def variances(rows: Rows) -> Iterator[Array]:
         matrices, weights = (
-            stack.prepare(rows.matrices),
+            stack.prepare(model.net(rows.matrices)),
             observation_derivatives(model, rows).weights,
         )
         for batch in batches:
@@ -171,18 +148,23 @@ def _effective_units(fit: FitState, batches: list[Array]) -> Array:
                 ]
             )
 
-    def by_row(rows: Rows) -> Array:
-        return np.hstack([[rows.copies @ v, rows.copies @ v**2] for v in variances(rows)])
+    # A sampled row is one unit, however many it stands for.
+    power = 2 if fit.options.is_survey else 1
 
-    def by_cluster(rows: Rows) -> tuple[ClusterSums, ...]:
-        keys = row_clusters(model, rows)
+    def by_row(rows: Rows) -> Array:
+        copies = rows.copies
+        return np.hstack([[copies @ v, copies**power @ v**2] for v in variances(rows)])
+
+    def by_cluster(way: tuple[str, ...], rows: Rows) -> tuple[ClusterSums, ...]:
+        keys = row_clusters(way, rows)
         return tuple(ClusterSums.of(keys, scaled(v, rows.frequencies)) for v in variances(rows))
 
     if fit.clusters is None:
         total, squares = fit.rows().rows.sum(by_row)
-    else:
-        sums = sparse.hstack(
-            [batch.sums for batch in fit.rows().rows.sum(by_cluster)], format="csr"
-        )
-        total, squares = sums.sum(axis=0), (sums * sums).sum(axis=0)
-    return np.asarray(total**2 / squares)
+        return np.asarray(total**2 / squares)
+    units = []
+    for way in cluster_ways(model).values():
+        found = fit.rows().rows.sum(partial(by_cluster, way))
+        sums = sparse.hstack([batch.sums for batch in found], format="csr")
+        units.append(sums.sum(axis=0) ** 2 / (sums * sums).sum(axis=0))
+    return np.asarray(np.min(units, axis=0))

@@ -4,42 +4,81 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy import sparse
 
 from glmkit._util.arrays import Array
-from glmkit.errors import DataError, GlmkitError
+from glmkit.errors import GlmkitError, counted
+from glmkit.inference.clusters import Meat, clustered_meat, informative_rows
 from glmkit.inference.leverage import FULL_LEVERAGE, Hat, observation_derivatives
-from glmkit.inference.reliability import ClusterSums, robust_findings, row_clusters
+from glmkit.inference.reliability import robust_findings
+from glmkit.inference.survey import survey_meat
 from glmkit.linalg.rows import Rows, scaled
 from glmkit.linalg.stack import Products, outer
+from glmkit.model.findings import Finding
+from glmkit.model.roles import CLUSTERS
 from glmkit.model.state import FitState
 
 _HAT_POWERS = {"HC2": 0.5, "HC3": 1.0}
-_CLUSTERS_AT_ONCE = 20_000
-# Past this share of filled cells, a dense product is the quicker.
-_DENSE = 0.05
+# A negative variance under this share of the largest is rounding error.
+_ROUNDING = 1e-9
 
 
 def with_covariance(fit: FitState) -> FitState:
     """The fit with the covariance that its options ask for."""
-    kind, model, clusters = fit.options.covariance, fit.model, None
+    kind, model = fit.options.covariance, fit.model
     if not fit.is_robust:
         return fit
-    nobs, df = fit.counts.nobs, model.df
-    small_sample = nobs / fit.df_resid if fit.df_resid > 0 else np.nan
-    if kind == "cluster":
-        meat, clusters = _clustered_meat(fit)
-        meat *= clusters / (clusters - 1) * small_sample * (nobs - 1) / nobs
-        df = df if df == np.inf else min(df, clusters - 1)
-    else:
-        hat = Hat.of(fit, model.sections.parts) if kind in _HAT_POWERS else None
-        meat = model.stack.square(fit.rows().rows.sum(partial(_meat, fit, hat)))
-        meat *= small_sample if kind == "HC1" else 1.0
+    meat = {"cluster": clustered_meat, "survey": survey_meat}.get(kind, _row_meat)(fit)
     bread = fit.solved().inverse_information()
-    covariance = bread @ meat @ bread
-    model = replace(model, covariance=(covariance + covariance.T) / 2, df=df)
-    fit = replace(fit, model=model, covariance=kind, clusters=clusters)
-    return replace(fit, findings=(*fit.findings, *robust_findings(fit)))
+    if model.absorbed is not None:
+        # Residuals sum to 0 within the absorbed levels, and so say little of their average effect.
+        own = max(meat.matrix[0, 0], model.dispersion / bread[0, 0])
+        meat.matrix[0], meat.matrix[:, 0] = 0.0, 0.0
+        meat.matrix[0, 0] = own
+    covariance, findings = _without_negatives(bread, meat)
+    model = replace(model, covariance=covariance, df=meat.df)
+    clusters = min((n for role, n in meat.counts.items() if role in CLUSTERS), default=None)
+    fit = replace(fit, model=model, covariance=kind, clusters=clusters, design_counts=meat.counts)
+    if kind == "survey":
+        fit = replace(fit, df_resid=meat.df)
+    return replace(fit, findings=(*fit.findings, *findings, *robust_findings(fit)))
+
+
+def _without_negatives(bread: Array, meat: Meat) -> tuple[Array, list[Finding]]:
+    """Multiway errors subtract, so a direction can come out with a negative variance.
+
+    The directions are taken against the model-based covariance, so that no column's units matter.
+    """
+    covariance, free = bread @ meat.matrix @ bread, np.flatnonzero(bread.diagonal() > 0)
+    covariance, own = (covariance + covariance.T) / 2, np.ix_(free, free)
+    if meat.fallback is None or not len(free) or not np.isfinite(covariance).all():
+        return covariance, []
+    root = np.linalg.cholesky(bread[own])
+    variances, directions = np.linalg.eigh(root.T @ meat.matrix[own] @ root)
+    if not (count := int((variances < -_ROUNDING * np.abs(variances).max()).sum())):
+        return covariance, []
+    directions = root @ directions
+    one_way = [((each[own] @ directions) * directions).sum(axis=0) for each in meat.fallback]
+    variances = np.where(variances < 0, np.max(one_way, axis=0), variances)
+    covariance[own] = (directions * variances) @ directions.T
+    evidence = (
+        "The multiway covariance is not positive definite: it gives a negative variance to "
+        f"{counted(count, 'combination')} of the coefficients. There, the largest one-way variance "
+        "was used instead."
+    )
+    remedy = (
+        "This comes of few clusters, or of dummies for them. Absorb such a factor after a bar, or "
+        "cluster one way."
+    )
+    return covariance, [Finding("covariance repaired", "warning", evidence, remedy)]
+
+
+def _row_meat(fit: FitState) -> Meat:
+    kind, model = fit.options.covariance, fit.model
+    hat = Hat.of(fit, model.sections.parts) if kind in _HAT_POWERS else None
+    meat = model.net_stack.square(fit.rows().rows.sum(partial(_meat, fit, hat)))
+    if kind == "HC1":
+        meat *= informative_rows(fit) / fit.df_resid if fit.df_resid > 0 else np.nan
+    return Meat(meat, model.df, {})
 
 
 def _meat(fit: FitState, hat: Hat | None, rows: Rows) -> Products:
@@ -51,9 +90,9 @@ def _meat(fit: FitState, hat: Hat | None, rows: Rows) -> Products:
         adjusted = _adjusted(own, matrices, _HAT_POWERS[fit.options.covariance], rows)
         for a, column in zip(hat.predictors, adjusted.T, strict=True):
             scores[a] = column
-    stack = fit.model.stack
+    stack = fit.model.net_stack
     repeated = [scaled(score, rows.frequencies) for score in scores]
-    return stack.products(stack.prepare(rows.matrices), outer(repeated, scores))
+    return stack.products(stack.prepare(fit.model.net(rows.matrices)), outer(repeated, scores))
 
 
 def _adjusted(scores: Array, hat: Array, power: float, rows: Rows) -> Array:
@@ -68,29 +107,3 @@ def _adjusted(scores: Array, hat: Array, power: float, rows: Rows) -> Array:
         )
     own = scores if is_single else np.linalg.solve(vectors, scores[:, :, None])[:, :, 0]
     return np.asarray(np.einsum("nab,nb->na", vectors, own / (1 - values) ** power).real)
-
-
-def _clustered_meat(fit: FitState) -> tuple[Array, int]:
-    model = fit.model
-
-    def scores(rows: Rows) -> ClusterSums:
-        derivatives = observation_derivatives(model, rows).scaled(rows.frequencies)
-        return ClusterSums.of(
-            row_clusters(model, rows), model.stack.to_sparse(rows.matrices, derivatives.scores)
-        )
-
-    sums = fit.rows().rows.sum(scores).sums
-    if (count := sums.shape[0]) < 2:
-        raise DataError(
-            f"Column {model.spec.roles['cluster']!r} has only one cluster. Clustered errors need "
-            "many."
-        )
-    starts = range(0, count, _CLUSTERS_AT_ONCE)
-    return np.asarray(sum(_square(sums[at : at + _CLUSTERS_AT_ONCE]) for at in starts)), count
-
-
-def _square(scores: sparse.csr_array) -> Array:
-    if scores.nnz > _DENSE * np.prod(scores.shape):
-        dense = scores.toarray()
-        return np.asarray(dense.T @ dense)
-    return np.asarray((scores.T @ scores).toarray())

@@ -181,7 +181,7 @@ def _for_levels(spec: ModelSpec, options: Options, present: Present) -> tuple[st
     return formula, replace(options, **changes)
 
 
-def _spelt_without(spec: ModelSpec, part: str, constant: set[str]) -> tuple[str, str]:
+def _spelt_without(spec: ModelSpec, part: str, constant: set[str]) -> tuple[str, ...]:
     """A factor with one level is a column of ones, which multiplies nothing."""
     design = spec.designs[part]
     terms = [tuple(name for name in term if name not in constant) for term in design.terms]

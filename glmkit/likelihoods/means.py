@@ -32,7 +32,7 @@ class Linear(NamedTuple):
         """One predictor, infinite where separation drives it."""
         if self.rates is None:
             return self.values[at]
-        return np.where(self.rates[at] == 0, self.values[at], self.rates[at] * np.inf)
+        return np.where(self.rates[at] == 0, self.values[at], np.copysign(np.inf, self.rates[at]))
 
     def is_finite(self, at: int = 0) -> Array:
         return np.asarray(True if self.rates is None else self.rates[at] == 0)

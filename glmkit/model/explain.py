@@ -60,6 +60,7 @@ def aliasing(model: Model) -> Finding:
         prefix = "" if part == MAIN else f"{part}: "
         for column, null in aliases.items():
             others = [names[at] for at in sorted(null.indices) if at != column]
+            others += ["the absorbed effects"] if model.absorbed else []
             cause = f"a linear combination of {joined(others, 6)}" if others else "0"
             where = model.mean_model.rows_in_words(part)
             where = "" if others and where == "every row" else f" on {where}"
@@ -104,7 +105,7 @@ def _weights(state: FitState) -> Iterator[Finding]:
     evidence = (
         f"The weights average {mean:,.0f}, and each row counts as that many in the standard errors."
     )
-    survey = 'sampling weights, pass cov="HC0", or cluster= for the sampling units'
+    survey = "a survey's weights, pass them as sampling_weights="
     if fractions:
         yield Finding("kind of weights", "serious", evidence, f"If they are {survey}.")
     elif not state.is_robust:

@@ -20,6 +20,7 @@ _WARNINGS: dict[str, type[GlmkitWarning] | None] = {
     "separation": SeparationWarning,
     "aliasing": AliasingWarning,
     "kind of weights": DataWarning,
+    "levels left out": None,  # it changes no coefficient, and the tables say it
     "too few clusters": None,  # common, and often unavoidable: the tables say it
 }
 

@@ -14,6 +14,7 @@ from glmkit.likelihoods.zeros import ZeroMixture
 from glmkit.linalg.blocks import Extent
 from glmkit.linalg.rows import Rows
 from glmkit.model import explain
+from glmkit.model.absorbed_fit import fit_absorbed
 from glmkit.model.findings import Finding
 from glmkit.model.frame import ModelFrame
 from glmkit.model.mixed import fit_mixed
@@ -35,7 +36,9 @@ FAMILY_LIMIT = "limit of the family"
 
 def fit_frame(frame: ModelFrame, options: Options) -> FitState:
     """Solve, estimate φ, and say what the reader must know."""
-    if frame.spec.is_mixed:
+    if frame.spec.absorbed:
+        state = fit_absorbed(frame, options)
+    elif frame.spec.is_mixed:
         state = fit_mixed(frame, options)
     elif (penalty := options.elastic_net) is not None:
         state = fit_penalized(frame, options, penalty)
@@ -48,6 +51,8 @@ def fit_frame(frame: ModelFrame, options: Options) -> FitState:
         state = _with_pearson(state)
     if DISPERSION in model.stack.members and not model.response.is_discrete:
         _refuse_collapse(state)
+    if "sampling_weights" in frame.spec.roles:  # by which a saved model knows its rows
+        state.statistics["loss"] = state.solved().last.loss
     found = (*explain.findings(state), *_separation(state), *_second_peak(state), *state.findings)
     return replace(state, findings=found)
 
@@ -111,6 +116,8 @@ def _pearson(model: Model, rows: Rows) -> Array:
 
 
 def _separation(state: FitState) -> list[Finding]:
+    if state.model.absorbed is not None:
+        return []  # the rows were left out, and that has been said
     if state.path is not None:
         return list(explain.limits(state.model))
     if state.options.step is None:

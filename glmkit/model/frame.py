@@ -1,17 +1,21 @@
 """Binding a formula to data: drop incomplete rows once, learn the designs, and encode the rest."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from glmkit._util import limits
+from glmkit._util.arrays import Array
 from glmkit.data.columns import Columns
 from glmkit.data.frames import as_source
 from glmkit.data.sources import Source
 from glmkit.errors import DataError, FormulaError, GlmkitError, LimitError, counted, joined
+from glmkit.formula.absorbed import learn_absorbed
 from glmkit.formula.design import Design
 from glmkit.formula.factors import learn_factors
 from glmkit.formula.random import learn_groupings
@@ -32,6 +36,7 @@ from glmkit.model.spec import ModelSpec
 # With k linear predictors, a block holds about k² working weights for each row.
 _WEIGHTS_PER_BLOCK = 400_000
 _GROUPED_BLOCK = 65_536
+_ABSORBED_CELLS = 3_500_000
 
 
 @dataclass(frozen=True)
@@ -44,10 +49,12 @@ class RowCounts:
     #: Rows used, counting their frequency weights.
     nobs: int
     missing: dict[str, int]
+    #: Rows left out because absorbed effects fit them exactly, at infinity.
+    separated: int = 0
 
     @property
     def weightless(self) -> int:
-        return self.supplied - self.incomplete - self.used
+        return self.supplied - self.incomplete - self.separated - self.used
 
     def describe(self) -> str:
         used = f"{self.used:,} used"
@@ -62,6 +69,8 @@ class RowCounts:
             dropped.append(f"{self.incomplete:,} dropped for {' or '.join(reasons)}")
         if self.weightless:
             dropped.append(f"{self.weightless:,} dropped for zero weight or trials")
+        if self.separated:
+            dropped.append(f"{self.separated:,} left out as perfectly predicted")
         return ", ".join([used, *(dropped or ["none dropped"])])
 
 
@@ -83,12 +92,36 @@ class ModelFrame:
             rows = rows.map(Rows.unpacked)  # too small for the codes to save anything
         return rows.stored()
 
+    def keeping(self, chosen: Callable[[Rows], Array]) -> "ModelFrame":
+        """Without the other rows, which count as separated. Nothing is encoded again."""
+        rows = self.rows.split(partial(_chosen, chosen)).stored()
+        used, nobs = self.rows.sum(
+            partial(_count_chosen, chosen, "freq_weights" in self.spec.roles)
+        )
+        separated = self.counts.separated + self.counts.used - used
+        counts = replace(self.counts, used=used, nobs=round(nobs), separated=separated)
+        frame = replace(self, counts=counts, columns=rows.map(attrgetter("origin")))
+        vars(frame)["rows"] = rows
+        return frame
+
     def sample(self, size: int) -> "ModelFrame":
         """At most about `size` of the rows used, in memory, under the same designs."""
         if self.source.in_memory and self.counts.used <= size:
             return self
         source = self.source.sample(self.spec.columns, size / self.counts.used)
         return bind(self.spec, self.mean_model, source)
+
+
+def _chosen(chosen: Callable[[Rows], Array], rows: Rows) -> list[Rows]:
+    kept = np.flatnonzero(chosen(rows))
+    return [replace(rows.take(kept), origin=rows.origin.take(kept))] if len(kept) else []
+
+
+def _count_chosen(
+    chosen: Callable[[Rows], Array], has_frequencies: bool, rows: Rows
+) -> tuple[int, float]:
+    kept = chosen(rows)
+    return int(kept.sum()), float((rows.copies if has_frequencies else rows.ones()) @ kept)
 
 
 def block_size(spec: ModelSpec, model: MeanModel) -> int:
@@ -98,6 +131,8 @@ def block_size(spec: ModelSpec, model: MeanModel) -> int:
         size = min(size, max(_WEIGHTS_PER_BLOCK // count**2, 1024))
     if spec.groupings:  # a block's sums have an entry for every level
         size = max(min(size, _GROUPED_BLOCK), spec.groupings[0].size)
+    if spec.absorbed:  # and adding up its sparse tables costs about as much as making them
+        size = max(_ABSORBED_CELLS // (len(spec.design.names) + 8), 2 * len(spec.absorbed[0]))
     return size
 
 
@@ -129,6 +164,7 @@ def model_frame(
     factors = {name: factor for each in parsed.values() for name, factor in each.factors.items()}
     offsets = [offset for each in parsed.values() for offset in each.offsets]
     groups = [factor for term in parsed[MAIN].random for factor in term.group]
+    groups += [factor for each in parsed[MAIN].absorbed for factor in each]
     used = [parsed[MAIN].response, *factors.values(), *offsets, *groups]
     mentioned = [factor for each in parsed.values() for factor in each.mentioned]
     scope = Scope.of(used, mentioned, available, options.env or {})
@@ -151,7 +187,11 @@ def model_frame(
         penalized = penalized_terms(penalty, designs)
         designs = {part: replace(d, penalized=penalized[part]) for part, d in designs.items()}
     groupings = learn_groupings(parsed[MAIN].random, learned, columns)
-    spec = ModelSpec(formula, designs, response, roles, takes_arrays, groupings=groupings)
+    absorbed = learn_absorbed(parsed[MAIN], scope, columns)
+    spec = ModelSpec(
+        formula, designs, response, roles, takes_arrays, groupings=groupings, absorbed=absorbed
+    )
+    spec = _with_weight_scale(spec, counts, columns)
     model = model.with_classes(len(response.classes))
     _check_parts(spec, model)
     return ModelFrame(source, spec, model, counts, columns)
@@ -172,13 +212,14 @@ def _refuse_response(formula: Formula, side: str, available: list[str]) -> None:
 def _refuse_misplaced_effects(
     parsed: dict[str, Formula], model: MeanModel, options: Options
 ) -> None:
-    """Random effects and smooths belong to the main part of a model that has a likelihood."""
+    """Effects by group and smooths belong to the main part of a model that has a likelihood."""
     for part, formula in parsed.items():
         nodes = (factor.node for factor in formula.factors.values())
         has_smooth = "s" not in (options.env or {}) and any(map(is_smooth, nodes))
-        if not (formula.random or has_smooth):
+        if not (formula.random or formula.absorbed or has_smooth):
             continue
-        what, instead = ("A smooth", "ns(x, df=4)") if has_smooth else ("A random effect", "C(g)")
+        what = "A random effect" if formula.random else "An absorbed factor"
+        what, instead = ("A smooth", "ns(x, df=4)") if has_smooth else (what, "C(g)")
         if not isinstance(model, Likelihood):
             raise FormulaError(
                 f"{what} needs a likelihood, which a {model.title} lacks. Write {instead}, or fit "
@@ -193,8 +234,8 @@ def _refuse_misplaced_effects(
 
 def _design(learned: Design, formula: Formula, part: str, model: MeanModel) -> Design:
     terms = tuple(with_levels_of_curves(formula.terms, learned.factors))
-    if part == MAIN and model.intercept_part is not None and () not in terms:
-        terms = ((), *terms)  # that part is an intercept, whether or not the formula has one
+    if part == MAIN and (model.intercept_part or formula.absorbed) and () not in terms:
+        terms = ((), *terms)  # they hold an intercept, whether or not the formula has one
     return replace(learned.with_terms(terms), offsets=formula.offsets)
 
 
@@ -219,7 +260,17 @@ def bind(spec: ModelSpec, model: MeanModel, data: Any) -> ModelFrame:
                 f"named {name!r}."
             )
     source.require(spec.columns, "the model needs")
-    return ModelFrame(source, spec, model, *_complete_rows(spec, source, "drop"))
+    counts, columns = _complete_rows(spec, source, "drop")
+    return ModelFrame(source, _with_weight_scale(spec, counts, columns), model, counts, columns)
+
+
+def _with_weight_scale(spec: ModelSpec, counts: RowCounts, columns: Blocks[Columns]) -> ModelSpec:
+    """Sampling weights only share out the rows' count, so their units change nothing."""
+    if "sampling_weights" not in spec.roles:
+        return spec
+    unscaled = replace(spec, weight_scale=1.0)
+    total = columns.sum(lambda block: np.asarray(unscaled.copies(block)).sum())
+    return replace(spec, weight_scale=counts.used / float(total))
 
 
 class _Sifted(NamedTuple):

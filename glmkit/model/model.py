@@ -15,9 +15,12 @@ from glmkit.likelihoods.base import Likelihood
 from glmkit.likelihoods.dispersion import DISPERSION
 from glmkit.likelihoods.distribution import Distribution
 from glmkit.likelihoods.means import Linear, MeanModel
+from glmkit.linalg.basis import Basis
+from glmkit.linalg.coded import CodedMatrix
 from glmkit.linalg.rows import GROUPED, MAIN, Rows, scaled
 from glmkit.linalg.stack import Matrices, Pairs, Stack
 from glmkit.links import Link, Log
+from glmkit.model.absorbed import NEGLIGIBLE, AbsorbedEffects
 from glmkit.model.random import RandomEffects
 from glmkit.model.response import Response
 from glmkit.model.sections import Sections
@@ -66,11 +69,13 @@ class Model:
     #: Of `covariance`, along the changes of `random.slopes`. They give Satterthwaite's degrees of
     #: freedom, which then take the place of `df`.
     covariance_slopes: Array | None = None
+    absorbed: AbsorbedEffects | None = None
 
     @cached_property
     def at_zero(self) -> "Model":
-        """With every random effect at 0, so that rows need no groups."""
-        return replace(self, spec=replace(self.spec, groupings=()), random=None)
+        """With random effects at 0 and absorbed ones at their mean, so that rows need no groups."""
+        spec = replace(self.spec, groupings=(), in_new_groups=bool(self.spec.absorbed))
+        return replace(self, spec=spec, random=None)
 
     @property
     def response(self) -> Response:
@@ -242,6 +247,10 @@ class Model:
     def not_estimable(self, matrices: Matrices) -> Array:
         """The rows whose prediction would change with the choice of which column to drop."""
         found = np.zeros(len(matrices[MAIN]), dtype=bool)
+        if (absorbed := self.absorbed) is not None and GROUPED in matrices:
+            leaks = self._beyond_error(matrices, absorbed.null_coef, absorbed.null)
+            is_known = np.min([block.codes for block in matrices[GROUPED].categorical], axis=0) > 0
+            return np.asarray((leaks != 0) & is_known)
         # Two generic null vectors stand for any number of them.
         for mix in np.random.default_rng(0).uniform(1, 2, (2, len(self.aliased))):
             for leak in self._rates(matrices, self.null_space @ mix) if len(mix) else ():
@@ -255,12 +264,45 @@ class Model:
         values = self.stack.design.dot(matrices, self.coef, offsets)
         if self.random is not None and GROUPED in matrices:
             values[0] = values[0] + matrices[GROUPED].dot(self.random.effects)
+        if self.absorbed is not None and GROUPED in matrices:
+            values[0] = values[0] + matrices[GROUPED].dot(self.absorbed.effects)
+            if rates is not None and self.absorbed.direction is not None:
+                assert self.direction is not None
+                main = self.direction[self.stack.design.span(MAIN)]
+                rates[0] = self._beyond_error(matrices, main, self.absorbed.direction)
         return Linear(values, rates)
+
+    def _beyond_error(self, matrices: Matrices, coef: Array, effects: Array) -> Array:
+        """What a change of the main coefficients and the absorbed effects does to each row."""
+        moves = matrices[GROUPED].dot(effects)
+        if coef.any():
+            moves += matrices[MAIN].dot(self.stack.bases[MAIN].to_coded(coef))
+        return np.where(np.abs(moves) > NEGLIGIBLE, moves, 0.0)
+
+    @cached_property
+    def net_stack(self) -> Stack:
+        """The stack for the matrices that `net` gives."""
+        if self.absorbed is None:
+            return self.stack
+        return self.stack.with_basis(MAIN, Basis(self.stack.bases[MAIN].rank))
+
+    def net(self, matrices: Matrices) -> Matrices:
+        """How each row moves with the working coefficients, when the absorbed effects follow."""
+        if self.absorbed is None:
+            return matrices
+        basis = self.stack.bases[MAIN]
+        columns = basis.prepare(matrices[MAIN]).dot(basis.expand(np.eye(basis.rank)))
+        if GROUPED in matrices:
+            columns[:, 1:] -= matrices[GROUPED].dot(self.absorbed.regression)
+        main = CodedMatrix(np.ascontiguousarray(columns.T), np.arange(basis.rank), (), basis.rank)
+        return {**matrices, MAIN: main}
 
     def spread(self, matrices: Matrices) -> Array:
         """The covariance of each row's linear predictors, with axes (row, a, b)."""
-        stack = self.stack
-        spread = stack.quadratic(stack.prepare(matrices), self._forms)
+        stack = self.net_stack
+        spread = stack.quadratic(stack.prepare(self.net(matrices)), self._forms)
+        if self.absorbed is not None and GROUPED in matrices:
+            spread[:, 0, 0] += self.dispersion * self.absorbed.variances(matrices[GROUPED])
         if self.random is None or GROUPED not in matrices:
             return spread
         variances, slopes = self.random.on_rows(matrices[GROUPED])
@@ -276,7 +318,7 @@ class Model:
 
     @cached_property
     def _forms(self) -> Pairs:
-        return self.stack.forms(self.covariance)
+        return self.net_stack.forms(self.covariance)
 
     def fitted(self, rows: Rows) -> Array:
         return self.mean_model.mean(self.linear(rows.matrices, rows.offsets))

@@ -13,7 +13,7 @@ from glmkit.likelihoods.dispersion import DISPERSION
 from glmkit.likelihoods.zeros import ZERO
 from glmkit.links import CLogLog, Log, as_link
 from glmkit.model.penalty import ElasticNet, as_penalty
-from glmkit.model.roles import ROLES
+from glmkit.model.roles import ROLES, cluster_roles
 from glmkit.model.spec import ModelSpec
 from glmkit.solvers.stopping import Control
 
@@ -42,6 +42,8 @@ class Options:
     missing: str = "drop"
     cov: str | None = None
     cluster: Any = None
+    sampling_weights: Any = None
+    strata: Any = None
     firth: bool = False
     penalty: Any = None
     reml: bool | None = None
@@ -71,6 +73,8 @@ class Options:
             raise GlmkitError('step= is for method="gradient" or "sgd", and batch_size= for "sgd".')
         if self.elastic_net is not None:
             self._check_penalty()
+        if self.is_survey:
+            self._check_survey()
         if self.cov is not None:
             require_choice("cov", self.cov, (*COVARIANCES, "cluster"))
             if (self.cluster is None) == (self.cov == "cluster"):
@@ -78,6 +82,19 @@ class Options:
                     "cluster= names the clusters and sets the covariance itself. Give it without "
                     "cov=."
                 )
+
+    def _check_survey(self) -> None:
+        name = "strata" if self.sampling_weights is None else "sampling_weights"
+        is_multiway = self.cluster is not None and len(cluster_roles(self.cluster)) > 1
+        clashes = {
+            "cov=": (self.cov is not None, "the survey's design sets the covariance"),
+            "freq_weights=": (self.freq_weights is not None, "a survey has a row for each unit"),
+            "firth=": (self.firth, "a weighted sample has no likelihood to penalise"),
+            "More than one cluster=": (is_multiway, "only the first stage of sampling counts"),
+        }
+        for option, (is_given, why) in clashes.items():
+            if is_given:
+                raise GlmkitError(f"{option} does not go with {name}=, since {why}. Leave it out.")
 
     def _check_penalty(self) -> None:
         clashes = {
@@ -112,12 +129,20 @@ class Options:
         return changed
 
     @property
+    def is_survey(self) -> bool:
+        return self.sampling_weights is not None or self.strata is not None
+
+    @property
     def covariance(self) -> str:
+        if self.is_survey:
+            return "survey"
         return "cluster" if self.cluster is not None else self.cov or "model"
 
     @property
     def roles(self) -> dict[str, Any]:
         roles = {role: getattr(self, role) for role in ROLES if getattr(self, role) is not None}
+        if self.cluster is not None:
+            roles |= cluster_roles(self.cluster)
         if (penalty := self.elastic_net) is not None and isinstance(penalty.folds, str):
             roles["folds"] = penalty.folds
         return roles

@@ -189,17 +189,19 @@ class Predictor:
 
     def _doubtful(self, matrices: Matrices, linear: Linear) -> dict[str, Array]:
         model, doubts = self.model, {}
-        if model.spec.group_variables and self.query.unseen == "error":
+        if model.spec.groupings and model.spec.group_variables and self.query.unseen == "error":
             codes = [block.codes for block in matrices[GROUPED].categorical]
             doubts["new group"] = np.min(codes, axis=0) == 0
-        if model.aliased:
+        if model.aliased or model.absorbed:
             doubts["aliased"] = self.not_estimable(matrices, linear)
         if model.mean_model.is_bounded and self.query.scale == "response":
             doubts["outside"] = model.is_outside(linear)
-        if model.is_separated:
+        if model.is_separated or (model.absorbed and model.direction is not None):
             means = [model.mean_model.mean(each) for each in (linear, Linear(linear.values))]
             is_extreme = np.isin(means[0], model.mean_model.mean_range) & (means[0] != means[1])
             doubts["separated"] = is_extreme.reshape(len(is_extreme), -1).any(axis=1)
+            if model.absorbed:  # a level that was left out has no finite effect to estimate
+                doubts["aliased"] &= linear.is_finite()
         return doubts
 
 
@@ -240,6 +242,11 @@ def predict(model: Model, data: Any, query: Query, finish: Callable[[Any], Any])
     if model.random is not None:
         finish = partial(_saying, whose_effects(query), finish)
         model = model if query.random else _for_new_groups(model, query)
+    elif model.absorbed is not None and not query.random:
+        raise GlmkitError(
+            "Absorbed effects are not random, so random=False has none to leave out. For "
+            "predictions at the average effect, use effect()."
+        )
     predictor, is_fitted = Predictor(model, query), isinstance(data, ModelFrame)
     if is_fitted:
         if any(value is not None for value in query.given.values()):
@@ -252,7 +259,7 @@ def predict(model: Model, data: Any, query: Query, finish: Callable[[Any], Any])
         blocks = source.columns(names)
     spec = replace(model.spec, roles=roles, unseen=query.unseen)
     size = block_size(spec, model.mean_model) if query.interval else spec.design.block_size()
-    if query.interval == "prediction" or (query.interval and spec.groupings):
+    if query.interval == "prediction" or (query.interval and spec.group_variables):
         size = min(size, _INTERVAL_BLOCK)
     doubts: list[Doubt] = []
     at_once = source.in_memory  # a lazy result can only warn block by block
@@ -375,6 +382,17 @@ def _warn(model: Model, doubts: list[Doubt]) -> None:
         subject = f"The prediction for {rows}, first {found[0].where},"
         if kind == "aliased":
             names = joined(model.sections.columns_where(np.isnan(model.estimates)))
+            if model.absorbed is not None:
+                unlinked = "levels of the absorbed factors that no fitted rows link"
+                why = (
+                    f"{unlinked}, or values of {names} that they did not have"
+                    if names
+                    else unlinked
+                )
+                warn(
+                    f"{subject} is not estimable: it joins {why}. It is arbitrary.", AliasingWarning
+                )
+                continue
             warn(
                 f"{subject} is not estimable: the fitted data could not tell {names} from other "
                 "columns. It takes those coefficients as 0, which is arbitrary.",
@@ -389,6 +407,7 @@ def _warn(model: Model, doubts: list[Doubt]) -> None:
             )
         elif kind == "separated":
             names = joined(model.sections.columns_where(np.isinf(model.estimates)))
+            names = names or "an absorbed effect"
             warn(
                 f"{subject} is the limit of a separated fit, in which {names} has no finite "
                 "estimate. It claims a certainty that few rows support. Pool levels and fit again.",

@@ -1,22 +1,41 @@
-"""Columns with a role beside the formula: weights, offsets, trials and clusters."""
+"""Columns with a role beside the formula: weights, offsets, trials, clusters and strata."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from glmkit._util.arrays import Array
 from glmkit.data.columns import Columns
 from glmkit.data.sources import Source
 from glmkit.data.text import as_numbers
-from glmkit.errors import DataError, quote
+from glmkit.errors import DataError, GlmkitError, quote
 from glmkit.families.support import fractional
 
-ROLES = ("weights", "freq_weights", "offset", "exposure", "trials", "cluster")
-SIZES = ("weights", "freq_weights", "trials")
+SIZES = ("weights", "freq_weights", "sampling_weights", "trials")
 SHIFTS = ("offset", "exposure")
+#: The options that give a role.
+ROLES: tuple[str, ...] = ("weights", "freq_weights", "offset", "exposure", "trials", "cluster")
+ROLES += ("sampling_weights", "strata")
+#: `cluster=` may give several.
+CLUSTERS = ("cluster", "cluster 2", "cluster 3", "cluster 4")
 #: The roles that only group the fitted rows. A penalty names its column of folds.
-GROUPS = ("cluster", "folds")
+GROUPS = (*CLUSTERS, "strata", "folds")
+
+
+def cluster_roles(given: Any) -> dict[str, Any]:
+    """A role for each way of clustering. A list as long as the data is one way, as its values."""
+    ways = [given]
+    if isinstance(given, pd.DataFrame):
+        ways = [column for _, column in given.items()]
+    elif isinstance(given, list | tuple):
+        are_names = all(isinstance(each, str) for each in given) and len(set(given)) == len(given)
+        if (are_names and len(given) <= len(CLUSTERS)) or any(np.ndim(each) for each in given[:4]):
+            ways = list(given)
+    if not 0 < len(ways) <= len(CLUSTERS):
+        raise GlmkitError(f"cluster= takes from 1 to {len(CLUSTERS)} columns, not {len(ways):,}.")
+    return dict(zip(CLUSTERS, ways, strict=False))
 
 
 def with_roles(source: Source, given: Mapping[str, Any]) -> tuple[Source, dict[str, str]]:

@@ -70,7 +70,8 @@ class Sections:
                 for label, span in zip(labels, self.stack.spans, strict=False):
                     add(part, label, self.spec.design.names, span.stop)
             else:
-                hidden = part == MAIN and self.model.intercept_part is not None
+                is_replaced = self.model.intercept_part is not None or bool(self.spec.absorbed)
+                hidden = part == MAIN and is_replaced
                 add(part, part, self.spec.designs[part].names[hidden:], end)
         return sections
 

@@ -12,7 +12,7 @@ from glmkit.errors import GlmkitError, joined
 from glmkit.likelihoods.base import Likelihood
 from glmkit.likelihoods.means import MeanModel
 from glmkit.linalg.basis import Basis
-from glmkit.linalg.rows import MAIN
+from glmkit.linalg.rows import GROUPED, MAIN, Rows
 from glmkit.model.frame import ModelFrame
 from glmkit.model.model import Model
 from glmkit.model.options import Options
@@ -60,6 +60,12 @@ def problem_of(frame: ModelFrame) -> Problem:
         spec.offset_parts,
         likelihood.information_of_parts if has_parts else "expected",
     )
+
+
+def with_effects_as_offset(effects: Array, rows: Rows) -> Rows:
+    """So that a model with effects by group can be taken for a plain one, given those effects."""
+    offset = rows.offset(MAIN) + rows.matrices[GROUPED].dot(effects)
+    return replace(rows, offsets={**rows.offsets, MAIN: offset})
 
 
 def start_values(start: Any, spec: ModelSpec, model: MeanModel) -> Array:

@@ -12,9 +12,11 @@ from glmkit.data.columns import Columns
 from glmkit.data.frames import as_source
 from glmkit.data.sources import Source
 from glmkit.errors import DataError
+from glmkit.formula.absorbed import absorbed_matrix, absorbed_text
 from glmkit.formula.coding import reference_position
 from glmkit.formula.design import Design
 from glmkit.formula.factors import Factor, known_levels
+from glmkit.formula.groups import Groups
 from glmkit.formula.random import Grouping
 from glmkit.formula.scope import Scope
 from glmkit.likelihoods.means import MeanModel
@@ -43,6 +45,10 @@ class ModelSpec:
     groupings: tuple[Grouping, ...] = ()
     #: Whether every row counts as of new levels, so that the groups' columns are not read.
     in_new_groups: bool = False
+    #: The factors after the bar, from the one with the most levels to that with the fewest.
+    absorbed: tuple[Groups, ...] = ()
+    #: What brings the mean of the fitted rows' sampling weights to 1.
+    weight_scale: float = 1.0
 
     @property
     def design(self) -> Design:
@@ -81,8 +87,14 @@ class ModelSpec:
     @property
     def group_variables(self) -> list[str]:
         """The columns that say which groups a row is in."""
-        groupings = () if self.in_new_groups else self.groupings
-        return list(dict.fromkeys(name for grouping in groupings for name in grouping.inputs))
+        factors = (each for groups in self.every_group for each in groups.expressions)
+        names = (name for factor in factors for name in self.scope.inputs(factor))
+        return [] if self.in_new_groups else list(dict.fromkeys(names))
+
+    @property
+    def every_group(self) -> list[Groups]:
+        """Those with random effects, or those that are absorbed."""
+        return [*(grouping.groups for grouping in self.groupings), *self.absorbed]
 
     @cached_property
     def offset_variables(self) -> list[str]:
@@ -103,23 +115,24 @@ class ModelSpec:
     def with_design(self, part: str, design: Design) -> "ModelSpec":
         return replace(self, designs={**self.designs, part: design})
 
-    def spelt_out(self) -> tuple[str, str]:
-        """The two sides of the formula, with every term written out."""
+    def spelt_out(self) -> tuple[str, ...]:
+        """The two sides of the formula with every term written out, and any absorbed factors."""
         design = self.design
         right = [design.text(term) for term in design.terms if term]
         if not right or not design.has_intercept:
             right.insert(0, "1" if design.has_intercept else "0")
         right += [offset.text for offset in design.offsets]
         right += [text for grouping in self.groupings for text in grouping.texts]
-        return self.response.expression.text, " + ".join(right)
+        sides = self.response.expression.text, " + ".join(right)
+        return (*sides, absorbed_text(self.absorbed)) if self.absorbed else sides
 
     def source(self, data: Any, wanted: Sequence[str]) -> Source:
         """New rows. The model's names and levels help to read an array or a file."""
         if self.takes_arrays:
             data = as_frame(data, self.array_columns, wanted)
         known = known_levels(self.factors.values())
-        for grouping in self.groupings:
-            for name, levels in grouping.groups.text_levels().items():
+        for groups in self.every_group:
+            for name, levels in groups.text_levels().items():
                 known.setdefault(name, set()).update(levels)
         return as_source(data, wanted, known)
 
@@ -135,7 +148,8 @@ class ModelSpec:
         named = {role: name for role, name in chosen.items() if isinstance(name, str)}
         source = self.source(data, [*names, *self.group_variables, *named.values()])
         source.require(names, "the model needs")
-        source.require(self.group_variables, "a prediction needs unless random=False")
+        purpose = "the model needs" if self.absorbed else "a prediction needs unless random=False"
+        source.require(self.group_variables, purpose)
         names += self.group_variables
         for role, name in named.items():
             if name not in source.names:
@@ -165,8 +179,11 @@ class ModelSpec:
         matrices = {part: matrix(design) for part, design in self.designs.items()}
         if self.groupings:
             matrices[GROUPED] = self.grouped(columns, matrix)
-            for block in matrices[GROUPED].categorical if self.unseen == "nan" else ():
-                unknown[block.codes == 0] |= not self.in_new_groups
+        elif self.absorbed and not self.in_new_groups:
+            matrices[GROUPED] = absorbed_matrix(self.absorbed, self.scope, columns, self.unseen)
+        if self.group_variables and self.unseen == "nan":
+            for block in matrices[GROUPED].categorical:
+                unknown[block.codes == 0] = True
         return matrices, unknown
 
     def grouped(self, columns: Columns, matrix: Callable[[Design], CodedMatrix]) -> CodedMatrix:
@@ -196,4 +213,11 @@ class ModelSpec:
         given = {role: role_values(self.roles, role, columns) for role in SIZES}
         y, trials, weights = self.response.encode(self.scope, columns, model, given)
         matrices, offsets = self.matrices(columns)[0], self.offsets(columns)
-        return Rows(matrices, y, offsets, weights, given["freq_weights"], trials, origin=columns)
+        return Rows(matrices, y, offsets, weights, self.copies(columns), trials, origin=columns)
+
+    def copies(self, columns: Columns) -> Array | None:
+        """How many observations each row stands for: its frequency, or its share of a survey."""
+        sampled = role_values(self.roles, "sampling_weights", columns)
+        if sampled is None:
+            return role_values(self.roles, "freq_weights", columns)
+        return sampled * self.weight_scale

@@ -1,6 +1,6 @@
 """The one record of a fit's state, of which all inference is a function."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from glmkit._util.arrays import quiet
-from glmkit.errors import GlmkitError, require_choice
+from glmkit.errors import GlmkitError, joined, require_choice
 from glmkit.model.findings import Finding
 from glmkit.model.frame import ModelFrame, RowCounts, bind
 from glmkit.model.model import WHY_NO_ERRORS, Model
@@ -37,7 +37,7 @@ class FitState:
     #: "irls", a gradient method, "lad", "perceptron", "separator" or "soft_separator".
     method: str
     status: str
-    #: "model", "HC0" to "HC3", "cluster", "kernel" or "none".
+    #: "model", "HC0" to "HC3", "cluster", "survey", "kernel" or "none".
     covariance: str
     #: Everything that was estimated: the coefficients, and any dispersion or shape.
     n_params: float
@@ -46,7 +46,10 @@ class FitState:
     findings: tuple[Finding, ...] = ()
     #: The loss at the start and after each step.
     losses: tuple[float, ...] = ()
+    #: With several ways of clustering, of the one that has the fewest.
     clusters: int | None = None
+    #: How many levels each of the roles for clusters and strata has.
+    design_counts: Mapping[str, int] = field(default_factory=dict)
     #: Of a penalised fit.
     path: PenaltyPath | None = None
     #: As far as they have been computed.
@@ -109,13 +112,16 @@ class FitState:
         spec = self.model.spec
         source = spec.source(data, spec.columns)
         roles = {role: name for role, name in spec.roles.items() if role not in GROUPS}
-        if roles.get("weights") == "(weights)" and "(weights)" not in source.names:
-            del roles["weights"]  # what would use them says so
+        for role in ("weights", "sampling_weights"):
+            if roles.get(role) == f"({role})" and f"({role})" not in source.names:
+                del roles[role]  # what would use them says so
         frame = bind(replace(spec, roles=roles, unseen=unseen), self.model.mean_model, source)
         return replace(self, counts=frame.counts, frame=frame, solution=None, marginal=None)
 
     @quiet
     def statistic(self, name: str) -> Any:
+        if name in ("llf", "null_llf") and "sampling_weights" in self.model.spec.roles:
+            self.statistics[name] = np.nan  # the weighted sum is not the likelihood of anything
         if name not in self.statistics:
             self.statistics[name] = getattr(self._statistics, name)()
         return self.statistics[name]
@@ -150,9 +156,16 @@ class FitState:
 
     @property
     def errors_in_words(self) -> str:
+        roles, counts = self.model.spec.roles, []
+        for role, count in self.design_counts.items():
+            what = "strata" if role == "strata" else "clusters"
+            column = "" if roles[role] == f"({role})" else f" of {roles[role]}"
+            counts.append(f"{count:,} {what}{column}")
         if self.covariance == "cluster":
-            column = self.model.spec.roles["cluster"].strip("()")
-            return f"cluster-robust, {self.clusters:,} clusters of {column}"
+            return f"cluster-robust, {joined(counts)}"
+        if self.covariance == "survey":
+            design = f"a survey of {' in '.join(counts)}" if counts else "a survey"
+            return f"linearised for {design}, on {self.model.df:,.0f} degrees of freedom"
         words = {"model": "model-based", "kernel": "based on a kernel density estimate"}
         return words.get(self.covariance, f"robust ({self.covariance})")
 

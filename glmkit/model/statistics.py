@@ -79,8 +79,8 @@ class Statistics:
 
     def _variance(self, at: int) -> float:
         model, objective = self.model, self.solution.objective
-        if model.spec.is_mixed:
-            return float(model.covariance[at, at])
+        if self.solution.inverse is not None:
+            return float(self.solution.inverse[at, at])
         if model.likelihood.is_shape_orthogonal and not model.has_parts:  # as R's glm.nb has it
             objective = replace(objective, fixed=model.shown)
         found = objective.evaluate(self.solution.coef, model.likelihood.information_of_parts)
@@ -129,7 +129,7 @@ class Statistics:
         return self._null_fit(self.model.likelihood)
 
     def _null_fit(self, likelihood: Likelihood) -> Solution | None:
-        spec = replace(self.frame.spec, groupings=())
+        spec = replace(self.frame.spec, groupings=(), absorbed=())
         for part, design in spec.designs.items():
             has_constant = part != MAIN or self.solution.spans_constant
             spec = spec.with_design(part, design.with_terms([()] if has_constant else []))

@@ -59,7 +59,7 @@ class Results(ABC):
 
     @property
     def n_dropped(self) -> int:
-        """Rows left out for a missing value, or for zero weight or trials."""
+        """Rows left out for a missing value, for zero weight or trials, or by absorbed effects."""
         return self._state.counts.supplied - self._state.counts.used
 
     @property
@@ -210,6 +210,11 @@ class Results(ABC):
     @quiet
     def _predict(self, data: Any, query: Query, finish: Callable[[Any], Any] = lambda x: x) -> Any:
         rows = self._state.rows("predict() without data") if data is None else data
+        if query.interval and self._model.absorbed and self._state.is_robust:
+            raise GlmkitError(
+                "An absorbed effect has no robust standard error, since its rows' residuals sum to "
+                "0, and so a row has no robust interval. Use the fit with model-based errors."
+            )
         return predict(self._model, rows, query, finish)
 
 

@@ -25,6 +25,7 @@ from glmkit.inference import (
     rowwise,
     smooths,
 )
+from glmkit.inference.absorbed import fixed_effects
 from glmkit.inference.check import check
 from glmkit.inference.sandwich import with_covariance
 from glmkit.links import Link
@@ -34,7 +35,7 @@ from glmkit.model.frame import model_frame
 from glmkit.model.options import Options
 from glmkit.model.penalty import ElasticNet
 from glmkit.model.predict import Query, most_likely, require_threshold
-from glmkit.model.roles import ROLES
+from glmkit.model.roles import CLUSTERS, ROLES
 from glmkit.model.state import FitState
 from glmkit.report import words
 from glmkit.results.base import WaldResults
@@ -137,6 +138,13 @@ class Fit(WaldResults):
     def random_table(self, *, ci: str = "wald", alpha: float = 0.05) -> Table:
         """Each group's standard deviations and correlations, with intervals."""
         return random_effects.random_table(self._state, ci, alpha)
+
+    def fixed_effects(self) -> dict[str, pd.Series]:
+        """By absorbed factor, the effect of each level. With x·β, they sum to the linear predictor.
+
+        The largest factor carries the intercept, and the first level of each other one is 0.
+        """
+        return fixed_effects(self._model)
 
     def icc(self) -> pd.Series:
         """Each group's intraclass correlation: its share of the variance that is not explained."""
@@ -375,16 +383,15 @@ class Fit(WaldResults):
         if formula is not None:
             defaults["start"] = None
         if data is None:
-            attached = [
-                f"({role})" for role in ROLES if not isinstance(getattr(options, role), str)
-            ]
+            roles = (*ROLES, *CLUSTERS)
+            attached = [f"({r})" for r in roles if not isinstance(options.roles.get(r), str)]
             data = self._state.rows("refit() without data").source.supplied(attached)
         text = self.formula if formula is None else updated(spec.spelt_out(), formula)
         options = replace(options, **{**defaults, **changes})
         old_folds = self._state.options.roles.get("folds")
         frees_folds = old_folds not in (None, options.roles.get("folds"))
         if frees_folds and any(token.text == "." for token in tokenize(text)):
-            text = " ~ ".join(spec.spelt_out())  # or "." would take in the folds' labels
+            text = updated(spec.spelt_out(), ". ~ .")  # or "." would take in the folds' labels
         arrays = spec.takes_arrays if formula is None else spec.takes_arrays and spec.array_columns
         return fit_formula(text, data, options, arrays)
 

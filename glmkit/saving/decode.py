@@ -15,6 +15,7 @@ from glmkit.formula.terms import Expression
 from glmkit.likelihoods import means_only
 from glmkit.likelihoods.means import MeanModel, Median, SignRule
 from glmkit.linalg.basis import Basis
+from glmkit.linalg.rows import MAIN
 from glmkit.linalg.stack import Stack
 from glmkit.model.classes import RESPONSES
 from glmkit.model.findings import Finding
@@ -22,10 +23,11 @@ from glmkit.model.frame import RowCounts
 from glmkit.model.model import Model
 from glmkit.model.options import Options
 from glmkit.model.penalty import PATH_COLUMNS, ElasticNet, PenaltyPath
-from glmkit.model.roles import ROLES
+from glmkit.model.roles import CLUSTERS, ROLES
 from glmkit.model.spec import ModelSpec
 from glmkit.model.state import FitState
 from glmkit.saving import random
+from glmkit.saving.absorbed import decode_absorbed
 from glmkit.saving.own import decode_family, decode_link
 from glmkit.saving.plain import from_entries, symmetric
 
@@ -48,7 +50,8 @@ def decode(saved: Saved, env: Mapping[str, Any]) -> FitState:
     model = _model(saved, spec, mean_model.with_classes(len(spec.response.classes)))
     fit, covariance = saved["fit"], saved["covariance"]
     counts = {
-        name: _typed(fit["rows"][name], int) for name in ("supplied", "incomplete", "used", "nobs")
+        name: _typed(fit["rows"][name], int)
+        for name in ("supplied", "incomplete", "used", "nobs", "separated")
     }
     return FitState(
         model,
@@ -62,6 +65,7 @@ def decode(saved: Saved, env: Mapping[str, Any]) -> FitState:
         findings=tuple(Finding(*(_typed(text, str) for text in each)) for each in fit["findings"]),
         losses=tuple(map(float, _typed(fit["history"], list))),
         clusters=_typed(covariance["clusters"], int | None),
+        design_counts={_typed(role, str): _typed(n, int) for role, n in covariance["counts"]},
         path=_path(saved["penalty"], options),
         statistics={name: _statistic(name, value) for name, value in fit["statistics"].items()},
     )
@@ -99,9 +103,11 @@ def _options(saved: Saved, env: Mapping[str, Any]) -> tuple[Options, MeanModel]:
     """What the user asked for, and the model that gives the means."""
     roles = {_typed(role, str): _typed(name, str) for role, name in saved["design"]["roles"]}
     roles.pop("folds", None)  # which the penalty names
-    if not set(roles) <= set(ROLES):
+    if not set(roles) <= {*ROLES, *CLUSTERS}:
         raise ValueError("it has an unknown role")
     given = {**roles, **saved["options"], "reference": dict(saved["options"]["reference"]) or None}
+    if len(ways := [role for role in CLUSTERS if role in roles]) > 1:
+        given["cluster"] = [given.pop(role) for role in ways]
     given["env"] = {name: env[name] for name in saved["design"]["env"]} or None
     if saved["penalty"] is not None:
         given["penalty"] = ElasticNet(**saved["penalty"]["asked"])
@@ -154,11 +160,12 @@ def _spec(saved: Saved, model: MeanModel, options: Options) -> ModelSpec:
     )
     offsets = {part["part"]: tuple(map(expression, part["offsets"])) for part in saved["parts"]}
     groups = [random.decode_groups(each["groups"], expression) for each in design["groupings"]]
+    absorbed = tuple(random.decode_groups(each, expression) for each in design["absorbed"])
     used = [
         response.expression,
         *(f.expression for f in factors.values()),
         *sum(offsets.values(), ()),
-        *(factor for each in groups for factor in each.expressions),
+        *(factor for each in (*groups, *absorbed) for factor in each.expressions),
     ]
     scope = Scope.of(used, (), design["columns"], options.env or {})
     states = {key: _typed(state, dict) for key, state in design["states"].items()}
@@ -175,7 +182,13 @@ def _spec(saved: Saved, model: MeanModel, options: Options) -> ModelSpec:
     pairs = zip(design["groupings"], groups, strict=True)
     groupings = tuple(random.decode_grouping(each, own, learned) for each, own in pairs)
     return ModelSpec(
-        formula, designs, response, options.roles, design["takes_arrays"], groupings=groupings
+        formula,
+        designs,
+        response,
+        options.roles,
+        design["takes_arrays"],
+        groupings=groupings,
+        absorbed=absorbed,
     )
 
 
@@ -211,6 +224,10 @@ def _model(saved: Saved, spec: ModelSpec, mean_model: MeanModel) -> Model:
         float(covariance["df"]),
         smoothness=random.decode_smoothness(saved["smooths"], spec.design),
     )
+    if spec.absorbed:
+        sizes, main = list(map(len, spec.absorbed)), bases[MAIN]
+        effects = decode_absorbed(saved["absorbed"], sizes, main.columns, main.rank)
+        return replace(model, absorbed=effects)
     if not spec.groupings:
         return model
     return replace(

@@ -12,9 +12,10 @@ from glmkit.model.options import FORMULAS
 from glmkit.model.solving import start_values
 from glmkit.model.spec import ModelSpec
 from glmkit.model.state import FitState
+from glmkit.saving.absorbed import encode_absorbed
 from glmkit.saving.own import encode_family, encode_link
 from glmkit.saving.plain import entries, lower_triangle, numbers
-from glmkit.saving.random import encode_grouping, encode_random, encode_smoothness
+from glmkit.saving.random import encode_grouping, encode_groups, encode_random, encode_smoothness
 
 OPTIONS = (*FORMULAS, "event", "missing", "cov", "firth", "reml")
 OPTIONS += ("method", "seed", "max_iter", "tol", "step", "batch_size")
@@ -41,6 +42,7 @@ def encode(fit: FitState) -> dict[str, Any]:
         "covariance": {
             "kind": fit.covariance,
             "clusters": fit.clusters,
+            "counts": list(fit.design_counts.items()),
             "lower": lower_triangle(model.covariance),
             "dispersion": numbers(model.dispersion),
             "df": numbers(model.df),
@@ -60,6 +62,7 @@ def encode(fit: FitState) -> dict[str, Any]:
         "options": _options(fit),
         "penalty": _penalty(fit),
         "random": encode_random(model),
+        "absorbed": encode_absorbed(model.absorbed),
         "smooths": encode_smoothness(model),
     }
 
@@ -110,6 +113,7 @@ def _spec(spec: ModelSpec) -> dict[str, Any]:
             for f in spec.factors.values()
         ],
         "groupings": list(map(encode_grouping, spec.groupings)),
+        "absorbed": list(map(encode_groups, spec.absorbed)),
         "states": spec.scope.states,
         "roles": list(spec.roles.items()),
     }

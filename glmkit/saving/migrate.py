@@ -60,10 +60,18 @@ def _from_version_1(old: Saved) -> Saved:
 
 
 def _from_version_2(old: Saved) -> Saved:
-    """It had no random effects or smooths."""
+    """It had no random effects, smooths or absorbed factors, and clustered only one way."""
     factors = [{**factor, "wiggles": 0} for factor in old["design"]["factors"]]
-    design = {**old["design"], "factors": factors, "groupings": []}
-    return {**old, "design": design, "random": None, "smooths": []}
+    clusters = old["covariance"]["clusters"]
+    return {
+        **old,
+        "design": {**old["design"], "factors": factors, "groupings": [], "absorbed": []},
+        "covariance": {**old["covariance"], "counts": [["cluster", clusters]] if clusters else []},
+        "fit": {**old["fit"], "rows": {**old["fit"]["rows"], "separated": 0}},
+        "random": None,
+        "smooths": [],
+        "absorbed": None,
+    }
 
 
 def _flat(values: Any) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from glmkit._util.arrays import Array
 from glmkit.errors import DataError, GlmkitWarning, warn
 from glmkit.inference import quality
 from glmkit.inference.leverage import observation_derivatives
@@ -24,7 +25,8 @@ def with_rows(saved: FitState, data: Any) -> FitState:
     """The rows are the fitted ones if the saved coefficients have the saved loss on them."""
     model = saved.model
     frame = bind(model.spec, model.mean_model, data)
-    if frame.counts.nobs != saved.counts.nobs or not _has_saved_loss(saved, frame):
+    fitted = frame.keeping(partial(_is_finite, model)) if saved.counts.separated else frame
+    if fitted.counts.nobs != saved.counts.nobs or not _has_saved_loss(saved, fitted):
         raise DataError(
             f"These are not the {saved.counts.used:,} rows that the model was fitted on. For other "
             "rows, use predict(data), loss(kind, data) or refit(data=...)."
@@ -51,6 +53,10 @@ def with_rows(saved: FitState, data: Any) -> FitState:
     return fresh
 
 
+def _is_finite(model: Model, rows: Rows) -> Array:
+    return model.linear(rows.matrices, rows.offsets).is_finite()
+
+
 def _loss(model: Model, rows: Rows) -> float:
     return float(rows.copies @ observation_derivatives(model, rows).loss)
 
@@ -60,7 +66,7 @@ def _has_saved_loss(saved: FitState, frame: ModelFrame) -> bool:
     for name, kind in (("mean_absolute_error", "absolute"), ("training_error", "zero_one")):
         if name in statistics:
             return bool(np.isclose(quality.loss(model, frame, kind), statistics[name], _SAME_LOSS))
-    if "loss" in statistics:  # given the random effects
+    if "loss" in statistics:  # where the likelihood does not give it
         return bool(
             np.isclose(frame.rows.sum(partial(_loss, model)), statistics["loss"], _SAME_LOSS)
         )

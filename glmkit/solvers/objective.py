@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -28,6 +28,8 @@ class Evaluation:
     #: The least distance from a row's linear predictor to the edge of the valid region.
     gap: float = np.inf
     penalty: float = 0.0
+    #: Where the information is too large to be a matrix, something that can `solve` with it.
+    factor: Any = None
 
     @property
     def value(self) -> float:

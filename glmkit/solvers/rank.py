@@ -5,7 +5,9 @@ earlier ones nearly explain is replaced by its residual, computed row by row, an
 This is Cholesky QR with reorthogonalisation, applied only to the columns that need it.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy import sparse
@@ -28,7 +30,7 @@ _MILDLY_WEAK = 0.3
 # An entry of a null vector this small beside the largest is rounding error.
 _NOISE = 1e-12
 # A residual this small beside the terms that made it is rounding error.
-_ALIASED = 1e-13
+ALIASED = 1e-13
 
 
 @dataclass(frozen=True)
@@ -76,16 +78,24 @@ def _weak_columns(gram: Array) -> tuple[Array, sparse.csc_array]:
 
 def find_rank(rows: Design, basis: Basis) -> Rank:
     """Test the columns in order, so that the later of two dependent ones is aliased."""
-    gram = _mean_gram(rows, basis)
-    design_sizes = np.sqrt(gram.diagonal())
-    if _is_well_conditioned(gram):
+    return rank_of(partial(_mean_gram, rows), basis)
+
+
+def rank_of(
+    mean_gram: Callable[[Basis], Array], basis: Basis, design_sizes: Array | None = None
+) -> Rank:
+    """`design_sizes` are those of the columns, if the Gram matrix is of only a part of each."""
+    gram = mean_gram(basis)
+    is_whole = design_sizes is None
+    design_sizes = np.sqrt(gram.diagonal()) if design_sizes is None else design_sizes
+    if is_whole and _is_well_conditioned(gram):
         return Rank(basis, design_sizes, basis.to_design(design_sizes), {}, gram)
     aliases = {}
     design_sizes = basis.to_design(design_sizes)
     for _ in range(50):
         sizes = np.sqrt(gram.diagonal())
         transform, own = basis.as_matrix, basis.own_columns
-        dead = sizes <= _ALIASED * (abs(transform).T @ design_sizes)
+        dead = sizes <= ALIASED * (abs(transform).T @ design_sizes)
         for position in np.flatnonzero(dead):
             aliases[int(own[position])] = transform[:, [position]]
         if dead.any():
@@ -98,7 +108,7 @@ def find_rank(rows: Design, basis: Basis) -> Rank:
             cleaned = {j: without_noise(aliases[j], design_sizes) for j in sorted(aliases)}
             return Rank(basis, sizes[~dead], design_sizes, cleaned, gram)
         basis = basis.recombine(change, weak)
-        gram = _mean_gram(rows, basis)
+        gram = mean_gram(basis)
     raise DataError(
         "The design's columns are too nearly dependent to tell apart. Centre or drop some."
     )

@@ -52,6 +52,8 @@ def positive_definite(objective: Objective, current: Evaluation) -> tuple[Choles
 
     The flag says that no ridge was needed.
     """
+    if current.factor is not None:
+        return current.factor, True
     if (factor := factorize(objective, observed := current.information)) is not None:
         return factor, True
     assert observed is not None
