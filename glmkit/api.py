@@ -46,8 +46,8 @@ def glm(formula: str, data: Any, family: Any = "gaussian", **options: Any) -> Fi
         A survey's design, with `cluster` for its primary sampling units.
     event : label, optional
         Which of two labels is the success. By default True, or the second in order.
-    reference : mapping, optional
-        {column: level}.
+    reference : mapping or "largest", optional
+        {column: level}; or for each factor, the level with the most exposure, weight or rows.
     missing : {"drop", "raise"}
     cov : {"HC0", "HC1", "HC2", "HC3"}, optional
     firth : bool
@@ -58,7 +58,7 @@ def glm(formula: str, data: Any, family: Any = "gaussian", **options: Any) -> Fi
         With random effects: whether to use the restricted likelihood. By default a Gaussian model
         does, and the others do not.
     method : {"irls", "gradient", "sgd"}
-    step, batch_size, seed : optional
+    step, batch_size, shuffle, seed : optional
         For the gradient methods. `seed` also draws a penalty's folds.
     start, max_iter, tol : optional
     env : mapping, optional

@@ -1,6 +1,6 @@
 """Columns of any pandas dtype, reduced to numbers, flags, dates or coded labels."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
@@ -255,11 +255,22 @@ class Columns:
     def everything(self) -> "Columns":
         return replace(self, rows=range(len(self.full_index)), changed={})
 
-    def complete(self) -> "Columns":
-        """The rows with no missing value."""
-        if not self.missing:
+    def complete(self, tolerated: Collection[str] = ()) -> "Columns":
+        """The rows with no missing value, outside the `tolerated` columns."""
+        if not (masks := [gaps for name, gaps in self.missing.items() if name not in tolerated]):
             return self
-        return self.take(~np.logical_or.reduce(list(self.missing.values()))[self._selector])
+        return self.take(~np.logical_or.reduce(masks)[self._selector])
+
+    def gaps(self, names: Iterable[str]) -> Array:
+        """Which rows miss a value in any of these columns."""
+        gaps = np.zeros(len(self), dtype=bool)
+        for name in names:
+            if name in self.changed:
+                value = self.changed[name]
+                gaps |= value.codes < 0 if isinstance(value, Labels) else pd.isna(value)
+            elif name in self.missing:
+                gaps |= self.missing[name][self._selector]
+        return gaps
 
     def cut(self, size: int) -> list["Columns"]:
         """Equal blocks of at most `size` rows."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from glmkit.data.columns import Columns
-from glmkit.errors import DataError, nearest, quote
+from glmkit.errors import DataError, FormulaError, nearest, quote
 from glmkit.formula.expression import Call
 from glmkit.formula.groups import GroupFactor, Groups
 from glmkit.formula.hints import other_uses_of_bar
@@ -40,7 +40,7 @@ def _require_labels(factor: GroupFactor, formula: str) -> None:
     if levels.dtype == object:  # a file's numbers come with their text
         levels = np.array([level for level in levels.tolist() if isinstance(level, float)])
     if len(fractions := levels[levels % 1 != 0]):
-        raise DataError(
+        raise FormulaError(
             f"Column {name!r} has {quote(fractions[0])}, but what follows a bar is absorbed as a "
             f"factor, so it must be whole numbers or labels. "
             f"{other_uses_of_bar(*before_and_after_bar(formula))} If its values do name groups, "

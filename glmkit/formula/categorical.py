@@ -1,8 +1,8 @@
 """The functions of a formula that make factors, and the contrasts that code them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from glmkit._util import limits
 from glmkit._util.arrays import Array
 from glmkit.data.columns import Labels, Level, Numeral, Value, as_labels, plain, sort_levels
+from glmkit.data.text import look_alikes
 from glmkit.errors import listing
 from glmkit.formula.transforms import whole
 from glmkit.formula.undefined import UnlistedRows, defined
@@ -77,6 +78,33 @@ def with_contrast(data: Any, contrast: Any = None, levels: Any = None) -> Labels
 def relevel(x: Any, ref: Any) -> Labels:
     """R's relevel(), in which `ref` is always a label."""
     return _coded(factor(x), first=plain(ref))
+
+
+def commonest(counts: Mapping[Level, float], n: Any = None, min: Any = None) -> list[Level]:
+    """The `n` commonest levels and any that tie with them; or those of at least `min` rows."""
+    if (n is None) == (min is None):
+        raise ValueError(
+            "write lump(g, 5) to keep 5 levels, or lump(g, min=30) for those of 30 rows"
+        )
+    if n is not None:
+        min = sorted(counts.values())[-whole(n, "n", 1, limits.COEFFICIENTS) :][0]
+    return list(sort_levels(level for level, count in counts.items() if count >= min))
+
+
+def lumped(x: Any, kept: Sequence[Level], other: Any) -> Labels:
+    """All other levels become one, but for a kept one spelt another way, which must be noticed."""
+    column, other = factor(x), plain(other)
+    places = _positions(column.levels, kept)
+    known = set(kept)
+    alike = look_alikes([*kept, *compress(column.levels, places < 0)])
+    misspelt = {level for group in alike if not known.isdisjoint(group) for level in group}
+    names = [
+        kept[at] if at >= 0 else level if level in misspelt else other
+        for level, at in zip(column.levels, places.tolist(), strict=True)
+    ]
+    last = [other, *(column.coding or {}).get("last", [])]
+    merged = replace(_labelled(column.codes, names), ordered=column.ordered, coding=column.coding)
+    return _coded(merged, last=last)
 
 
 def levels_in_use(value: Any) -> tuple[tuple[Level, ...] | None, list[Level]]:

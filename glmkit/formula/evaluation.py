@@ -13,6 +13,7 @@ from glmkit._util.arrays import Array
 from glmkit.data.columns import Columns, Labels, Value, as_labels, clean
 from glmkit.data.text import as_numbers, parse_dates
 from glmkit.errors import DataError, GlmkitError, joined, quote
+from glmkit.formula.categorical import lumped
 from glmkit.formula.expression import Call, Literal, Name, Node
 from glmkit.formula.functions import (
     CONSTANTS,
@@ -24,6 +25,7 @@ from glmkit.formula.functions import (
     refuse_respelt,
 )
 from glmkit.formula.legacy import VERSION_1, VERSION_1_FUNCTIONS
+from glmkit.formula.missing import imputed, is_guard, unguarded, with_missing_level
 from glmkit.formula.sequences import nested_list
 from glmkit.formula.smooth_basis import SMOOTH
 from glmkit.formula.splines import SPLINES, tensor_product
@@ -34,6 +36,8 @@ from glmkit.formula.undefined import UndefinedRow, UnlistedError, UnlistedRows, 
 
 STATEFUL = {**TRANSFORMS, **SPLINES, "s": SMOOTH}
 AS_FACTOR = ("C", "factor", "as.factor", "relevel")
+#: These take a column as labels too, but give it levels of their own.
+RELABELLING = ("addNA", "lump")
 # Functions whose second argument, of this name, may have to be learned from the fitted rows.
 LEVEL_MAKERS = {"cut": "breaks", "factor": "levels", "as.factor": "levels"}
 ON_DATES = ("days", "year", "month", "weekday", "hour")
@@ -162,6 +166,12 @@ class Evaluator:
                     None if self.is_summary(node) else self._subject(expression, node, columns)
                 )
                 return transform.apply(subject, **self.states[node.key])
+            if is_guard(node, self.env):
+                return self._guarded(expression, node, columns)
+            if node.function == "lump" and not self.is_users(node):
+                return lumped(
+                    self._first_argument(expression, node, columns), **self.states[node.key]
+                )
             options = self._options(expression, node, columns)
             if self.is_users(node):
                 args = [self.value(expression, argument, columns) for argument in node.args]
@@ -170,6 +180,28 @@ class Evaluator:
             if node.function in GENERAL:
                 return self._general(expression, node, columns, options)
             return self._numeric(expression, node, columns, options)
+
+    def gaps(self, node: Node, columns: Columns) -> Array:
+        """The rows on which a node has no value, for lack of one in a column."""
+        names = (each.name for each in unguarded(node, self.env))
+        return columns.gaps(filter(self._column_set.__contains__, names))
+
+    def _guarded(self, expression: Expression, node: Call, columns: Columns) -> Any:
+        if not node.args or not self.varies(node.args[0]):
+            raise ValueError("its first argument must be a column")
+        gaps = self.gaps(node.args[0], columns)
+        args = [self.value(expression, argument, columns) for argument in node.args[1:]]
+        options = self._options(expression, node, columns)
+        present = columns.take(~gaps) if gaps.any() else columns
+        if node.function == "impute":
+            values = self._subject(expression, node, present) if len(present) else np.zeros(0)
+            return imputed(values, gaps, **self.states[node.key])
+        if node.function == "addNA":
+            labels = self._first_argument(expression, node, present) if len(present) else None
+            return with_missing_level(labels, gaps, *args, **options)
+        if args or options:
+            raise ValueError("it takes one column. Write is.na(a) | is.na(b) inside I()")
+        return gaps
 
     def _function(self, expression: Expression, node: Call) -> Callable[..., Any]:
         if self.states.get(node.key) == VERSION_1:
@@ -185,9 +217,10 @@ class Evaluator:
         first = node.args[0]
         if node.function == "cut":
             return self._numbers(expression, node, first, columns)
-        if node.function in AS_FACTOR and isinstance(first, Name) and self.varies(first):
+        takes_labels = node.function in (*AS_FACTOR, *RELABELLING)
+        if takes_labels and isinstance(first, Name) and self.varies(first):
             return columns.as_written(first.name)
-        if node.function in AS_FACTOR and columns.written:
+        if takes_labels and columns.written:
             return self._codes(expression, first, columns, beside_text=False)
         value = self.value(expression, first, columns)
         if node.function in ON_DATES and isinstance(value, Labels):

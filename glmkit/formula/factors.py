@@ -2,8 +2,9 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -107,6 +108,12 @@ class FactorSummary:
             if self.order is None
             else tuple(x for x in self.order if x in self.seen)
         )
+        last = [
+            level
+            for level in dict.fromkeys((self.coding or {}).get("last", ()))
+            if level in self.seen
+        ]
+        levels = (*(level for level in levels if level not in last), *last)
         first = (self.coding or {}).get("first") if first is None else first
         if first is None:
             return levels
@@ -188,7 +195,10 @@ def learn_factors(
     scope: Scope,
     parts: Blocks[Columns],
     reference: Mapping[str, Any],
+    sizes: Callable[[Columns], Array] | None = None,
 ) -> dict[str, Factor]:
+    """With each row's `sizes`, a factor that names no reference gets its largest level for one."""
+
     def sight(columns: Columns) -> tuple[FactorSummary, ...]:
         head = columns.take(slice(0, 64)) if len(columns) > 4096 else columns
         found = []
@@ -215,6 +225,9 @@ def learn_factors(
                 f"{expression.name} has its own contrast, so reference= cannot apply. Give just "
                 "one."
             )
+        if sizes and not keys and contrast is None and "first" not in (summary.coding or {}):
+            totals = parts.sum(partial(_level_totals, expression, scope, levels, sizes))
+            levels = summary.levels(levels[int(totals.argmax())])
         factors[expression.name] = Factor(expression, levels, contrast=contrast)
         unused = {key: level for key, level in unused.items() if key not in keys}
     for key in unused:
@@ -224,6 +237,18 @@ def learn_factors(
             "A numeric column becomes one as C(column)."
         )
     return factors
+
+
+def _level_totals(
+    expression: Expression,
+    scope: Scope,
+    levels: Sequence[Level],
+    sizes: Callable[[Columns], Array],
+    columns: Columns,
+) -> Array:
+    labels = scope.labels(expression, columns)
+    places = level_positions(labels.levels, levels)[labels.codes]
+    return np.bincount(places, sizes(columns), len(levels))
 
 
 def _contrast(summary: FactorSummary, levels: Sequence[Level]) -> Mapping[str, Any] | None:

@@ -1,7 +1,7 @@
 """Forward differentiation of an expression's tree in one column. Dates count in days."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -55,7 +55,7 @@ def _unlabelled(scope: Scope, node: Node) -> Node:
 
 def passes_slope(scope: Scope, call: Call) -> bool:
     """False for a step, such as floor(), a comparison or a spline of degree 0."""
-    if scope.is_users(call) or call.function in (*IDENTITIES, *IFELSE, "c"):
+    if scope.is_users(call) or call.function in (*IDENTITIES, *IFELSE, "c", "impute"):
         return True
     if scope.transform(call):
         return not scope.is_summary(call) and scope.states[call.key].get("degree") != 0
@@ -70,7 +70,9 @@ def has_slope(scope: Scope, node: Node | None, variable: str) -> bool:
         return False
     args = arguments(scope, node)
     if not scope.is_users(node):
-        if node.function in IFELSE or node.function.endswith(".heaviside"):
+        if node.function == "impute":
+            args = args[:1]
+        elif node.function in IFELSE or node.function.endswith(".heaviside"):
             args = args[1:]
         elif node.function.endswith(".copysign"):
             args = args[:1]
@@ -99,7 +101,9 @@ def like(original: Any, numbers: Array) -> Array:
 
 def nudge(original: Any, points: Array) -> Array:
     """The least move of a column from these points that a comparison is sure to notice."""
-    size = _NUDGE * np.maximum(np.abs(points), np.abs(as_floats(original)).max(initial=0) or 1.0)
+    size = _NUDGE * np.maximum(
+        np.abs(points), np.nanmax(np.abs(as_floats(original)), initial=0) or 1.0
+    )
     is_date = isinstance(original, Labels) or original.dtype.kind in "Mm"
     return np.asarray(size + is_date / MICROSECONDS_A_DAY)
 
@@ -107,7 +111,7 @@ def nudge(original: Any, points: Array) -> Array:
 def just_above(columns: Columns, variable: str) -> Columns:
     """The rows after the least rise in the variable."""
     original = columns[variable]
-    x = as_floats(original)
+    x = np.where(columns.gaps([variable]), np.nan, as_floats(original))
     return columns.setting({variable: like(original, x + nudge(original, x))})
 
 
@@ -144,6 +148,8 @@ class Forward:
             return Dual.of(as_floats(self.value(node)), np.nan, True)
         if self.scope.transform(node):
             return self.through_transform(node)
+        if node.function == "impute":
+            return self.through_impute(node)
         args = arguments(self.scope, node)
         duals: list[Any] = []
         for arg in args:
@@ -179,6 +185,16 @@ class Forward:
         value = transform.apply(x.value, **state)
         slope = transform.slope(x.value, **state) * by_row(x.slope, value)
         return Dual.of(value, slope, by_row(x.moving, value))
+
+    def through_impute(self, call: Call) -> Dual:
+        """A value that was filled in does not move."""
+        gaps, value = self.scope.gaps(call.args[0], self.columns), as_floats(self.value(call))
+        slope, moving = np.zeros(value.shape), np.zeros(value.shape, dtype=bool)
+        if not gaps.all():
+            steps = None if self.steps is None else self.steps.take(~gaps)
+            present = replace(self, columns=self.columns.take(~gaps), steps=steps)
+            _, slope[~gaps], moving[~gaps] = present.dual(call.args[0])
+        return Dual.of(value, slope, moving)
 
     def through_tensor(self, call: Call) -> Dual:
         """te() is linear in each of its margins."""

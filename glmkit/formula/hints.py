@@ -7,7 +7,7 @@ from glmkit.formula.tokens import Token, error_at
 from glmkit.formula.transforms import TRANSFORMS
 
 _ADVICE = {
-    "rcs pspline lo": "For a restricted cubic spline, write ns(x, df=4).",
+    "pspline lo": "For a penalised smooth, write s(x).",
     "ti t2": "A smooth is of one variable. Write s(x) + s(z), or s(x, by=z).",
     "lspline lsp": "For a linear spline, write bs(x, knots=c(1, 2), degree=1).",
     "pol polym polynomial": "Write poly(x, 2).",
@@ -25,7 +25,10 @@ _ADVICE = {
     "if_else fifelse case_when where": "Write ifelse(test, yes, no).",
     "between": "Write I(a <= x & x <= b).",
     "isin": "Write I(x %in% c(1, 2)).",
-    "is.na isna isnull": "Rows with a missing value are dropped, so make a column first.",
+    "isna isnull": "Write is.na(x).",
+    "fillna coalesce replace_na": "Write impute(x) for its median, or impute(x, 0).",
+    "fct_explicit_na fct_na_value_to_level": "Write addNA(g).",
+    "fct_lump fct_lump_n fct_lump_min": "Write lump(g, 5), or lump(g, min=30).",
     "i as.character as_factor str Categorical catg": "Write factor(x).",
     "ordered as.ordered": "Write factor(x, ordered=TRUE).",
     "fct_relevel": 'Write relevel(x, ref="level").',

@@ -47,6 +47,8 @@ class JumpSearch(Forward):
             return False
         if self.scope.is_users(call):
             return self.users_jumps(call)
+        if call.function == "is.na":  # it does not change with a value that is there
+            return False
         if self.scope.transform(call):
             state = self.scope.states[call.key]
             degree = {"bs": state.get("degree"), "ns": 3}.get(call.function)

@@ -1,5 +1,6 @@
 """Checking expressions against the allow-list, and learning their state from the fitted rows."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -9,25 +10,37 @@ import numpy as np
 import pandas as pd
 
 from glmkit._util.arrays import Array
-from glmkit.data.columns import Columns
+from glmkit.data.columns import Columns, Level, plain
 from glmkit.errors import GlmkitError, listing, nearest
-from glmkit.formula.categorical import equal_breaks, levels_in_use, levels_to_label
+from glmkit.formula.categorical import (
+    commonest,
+    equal_breaks,
+    factor,
+    levels_in_use,
+    levels_to_label,
+)
 from glmkit.formula.evaluation import AS_FACTOR as AS_FACTOR
 from glmkit.formula.evaluation import LEVEL_MAKERS, STATEFUL, Evaluator
 from glmkit.formula.evaluation import ON_DATES as ON_DATES
 from glmkit.formula.expression import Call, Name, walk
 from glmkit.formula.functions import CONSTANTS, GENERAL, NUMERIC, numpy_function
 from glmkit.formula.hints import function_hint
+from glmkit.formula.missing import GUARDS, learn_impute, tolerated_columns, unguarded
 from glmkit.formula.stream import Stream
 from glmkit.formula.terms import Expression
 from glmkit.formula.tokens import error_at
 from glmkit.formula.transforms import State
 from glmkit.linalg.blocks import Blocks
 
+_BUILT_IN = dict.fromkeys([*GENERAL, *NUMERIC, *STATEFUL, *GUARDS, "lump"])
+
 
 @dataclass(frozen=True)
 class Scope(Evaluator):
     """An evaluator for a model's own expressions, which it checks and learns from."""
+
+    #: The columns whose missing values the formula models, so that they drop no rows.
+    tolerated: frozenset[str] = frozenset()
 
     @classmethod
     def of(
@@ -52,7 +65,7 @@ class Scope(Evaluator):
                     elif not _is_built_in(node.function):
                         raise _no_function(expression, node, env)
         names = (name for expression in used for name in expression.names if name in present)
-        return cls(tuple(dict.fromkeys(names)), needed)
+        return cls(tuple(dict.fromkeys(names)), needed, tolerated=tolerated_columns(used, needed))
 
     def learn(self, expression: Expression, parts: Blocks[Columns], frequency: str | None) -> None:
         """Inner transforms first, since the outer ones see their results."""
@@ -63,11 +76,28 @@ class Scope(Evaluator):
                 # A row's value would depend on the other rows that are scored with it.
                 message = "The choices after %in% must be constants. Compare columns with ==."
                 raise error_at(expression.source, node.args[1].span, message)
-            if node.function in STATEFUL or node.function in LEVEL_MAKERS:
+            if node.function in (*STATEFUL, *LEVEL_MAKERS, "impute", "lump"):
                 with self._explained(expression, node, _no_rows()):
-                    state = self._state(expression, node, parts, frequency)
+                    state = self._state(expression, node, self._present(node, parts), frequency)
                 if state:
                     self.states[node.key] = state
+
+    def _present(self, node: Call, parts: Blocks[Columns]) -> Blocks[Columns]:
+        """The rows on which a call's arguments have values."""
+        names = {each.name for arg in node.args for each in unguarded(arg, self.env)}
+        if not (names := names & self.tolerated):
+            return parts
+        if not parts.sum(lambda columns: int((~columns.gaps(names)).sum())):
+            raise ValueError("every value is missing")
+        return parts.split(partial(_with_values, names))
+
+    def _level_counts(
+        self, expression: Expression, node: Call, frequency: str | None, columns: Columns
+    ) -> Counter[Level]:
+        labels = factor(self._first_argument(expression, node, columns))
+        copies = None if frequency is None else np.asarray(columns[frequency], dtype=float)
+        totals = np.bincount(labels.codes, copies, len(labels.levels))
+        return Counter({plain(labels.levels[at]): totals[at] for at in np.flatnonzero(totals)})
 
     def _state(
         self, expression: Expression, node: Call, parts: Blocks[Columns], frequency: str | None
@@ -90,6 +120,12 @@ class Scope(Evaluator):
         stream = Stream(
             parts.map(partial(self._sampled, expression, node, frequency)), expression.name
         )
+        if node.function == "impute":
+            return learn_impute(stream, *args, **options)
+        if node.function == "lump":
+            other = plain(options.pop("other", "Other"))
+            counts = parts.sum(partial(self._level_counts, expression, node, frequency))
+            return {"kept": commonest(counts, *args, **options), "other": other}
         if node.function in STATEFUL:
             return STATEFUL[node.function].learn(stream, *args, **options)
         second = args[0] if args else options.get(LEVEL_MAKERS[node.function])
@@ -122,14 +158,16 @@ def _is_listed(node: Call) -> bool:
     return "labels" not in names or LEVEL_MAKERS[node.function] in names
 
 
+def _with_values(names: Collection[str], columns: Columns) -> list[Columns]:
+    return [present] if len(present := columns.take(~columns.gaps(names))) else []
+
+
 def _no_rows() -> Columns:
     return Columns({}, {}, pd.RangeIndex(0), range(0))
 
 
 def _is_built_in(name: str) -> bool:
-    return (
-        name in GENERAL or name in NUMERIC or name in STATEFUL or numpy_function(name) is not None
-    )
+    return name in _BUILT_IN or numpy_function(name) is not None
 
 
 def _no_column(expression: Expression, node: Name, available: Collection[str]) -> GlmkitError:
@@ -138,7 +176,7 @@ def _no_column(expression: Expression, node: Name, available: Collection[str]) -
 
 
 def _no_function(expression: Expression, node: Call, env: Mapping[str, Any]) -> GlmkitError:
-    hint = function_hint(node.function, [*GENERAL, *NUMERIC, *STATEFUL, *env])
+    hint = function_hint(node.function, [*_BUILT_IN, *env])
     return error_at(
         expression.source,
         (node.span[0], node.span[0] + len(node.function)),

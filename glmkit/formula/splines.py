@@ -1,4 +1,4 @@
-"""R's bs() and ns(), which extrapolate as R's do, and patsy's cr(), cc() and te()."""
+"""R's bs() and ns(), which extrapolate as R's do; rms's rcs(); and patsy's cr(), cc() and te()."""
 
 from collections.abc import Callable
 from functools import partial
@@ -106,6 +106,40 @@ def _natural_spline_slope(x: Array, natural: list[list[float]], **state: Any) ->
     return np.asarray(_basis(degree=3, **state)(inside, nu=1) @ np.array(natural))
 
 
+def _rcs(x: Stream, k: Any = 5) -> State:
+    """Harrell's knots. In a small sample, the outer ones are the fifth value from each end."""
+    if np.ndim(k):
+        knots = np.unique(np.asarray(k, dtype=float))
+    else:
+        count = whole(k, "number of knots", 3, limits.SPLINE_DF)
+        outer = 0.1 if count == 3 else 0.05 if count < 7 else 0.025
+        shares = np.linspace(outer, 1 - outer, count)
+        if 10 <= x.count < 100:
+            shares[[0, -1]] = 4 / (x.count - 1), 1 - 4 / (x.count - 1)
+        knots = np.unique(x.quantiles(shares))
+        if len(knots) < count:
+            raise ValueError(
+                f"ties leave only {len(knots)} distinct knots of {count}. Ask for fewer, or give "
+                "them, as in rcs(x, c(1, 5, 20))"
+            )
+    if not 3 <= len(knots) <= limits.SPLINE_DF or not np.isfinite(knots).all():
+        raise ValueError("it needs at least 3 distinct knots")
+    return {"knots": knots.tolist()}
+
+
+def _restricted(x: Array, knots: list[float], power: int = 3) -> Array:
+    """x, and truncated cubes that cancel beyond the last knot, in the units of x, as in rms."""
+    *inner, second_last, last = knots
+    cubes = np.maximum(x[:, None] - knots, 0.0) ** power
+    share = (last - np.array(inner)) / (last - second_last)
+    bends = cubes[:, :-2] - cubes[:, -2:-1] * share + cubes[:, -1:] * (share - 1)
+    return np.column_stack([x, bends / (last - knots[0]) ** 2])
+
+
+def _restricted_slope(x: Array, knots: list[float]) -> Array:
+    return np.column_stack([np.ones(len(x)), 3 * _restricted(x, knots, 2)[:, 1:]])
+
+
 def _cubic(
     cyclic: bool,
     x: Stream,
@@ -178,6 +212,7 @@ def tensor_product(*margins: Array) -> Array:
 SPLINES = {
     "bs": Transform(_bs, _b_spline, _b_spline_slope),
     "ns": Transform(_ns, _natural_spline, _natural_spline_slope),
+    "rcs": Transform(_rcs, _restricted, _restricted_slope),
     "cr": Transform(
         partial(_cubic, False), partial(_cubic_spline, False), partial(_cubic_spline_slope, False)
     ),

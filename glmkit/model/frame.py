@@ -25,7 +25,7 @@ from glmkit.formula.terms import Formula, mentioned_names, parse_formula
 from glmkit.likelihoods.base import Likelihood
 from glmkit.likelihoods.means import MeanModel
 from glmkit.linalg.blocks import Blocks, MemoryBlocks
-from glmkit.linalg.rows import MAIN, Rows
+from glmkit.linalg.rows import MAIN, Rows, scaled
 from glmkit.model.classes import RESPONSES
 from glmkit.model.options import Options
 from glmkit.model.penalty import penalized_terms
@@ -175,12 +175,14 @@ def model_frame(
 
     for expression in used:
         scope.learn(expression, columns, roles.get("freq_weights"))
-    reference = dict(options.reference or {})
+    is_largest = isinstance(options.reference, str)
+    reference = {} if isinstance(options.reference, str) else dict(options.reference or {})
     first = reference.pop(response.name, None) if response.is_classifier else None
     response = response.learned(
         Evidence(scope, columns, model, source, roles, options.event, first)
     )
-    found = learn_factors(list(factors.values()), scope, columns, reference)
+    sizes = partial(_sizes, roles) if is_largest else None
+    found = learn_factors(list(factors.values()), scope, columns, reference, sizes)
     learned = Design(scope, with_wiggles(found, scope), ())
     designs = {part: _design(learned, each, part, model) for part, each in parsed.items()}
     if (penalty := options.elastic_net) is not None:
@@ -195,6 +197,14 @@ def model_frame(
     model = model.with_classes(len(response.classes))
     _check_parts(spec, model)
     return ModelFrame(source, spec, model, counts, columns)
+
+
+def _sizes(roles: dict[str, str], columns: Columns) -> Array:
+    """How much of the data each row is: its exposure, times its weights and trials."""
+    sizes = np.ones(len(columns))
+    for role in (*SIZES, "exposure"):
+        sizes = scaled(sizes, role_values(roles, role, columns))
+    return sizes
 
 
 def _refuse_response(formula: Formula, side: str, available: list[str]) -> None:
@@ -291,7 +301,9 @@ def _complete_rows(
 
     sifted = source.columns(spec.columns).map(partial(_sift, spec, missing)).stored()
     supplied, incomplete, used, nobs, gaps = sifted.sum(count)
-    by_column = {name: gaps[name] for name in spec.columns if name in gaps}
+    by_column = {
+        name: gaps[name] for name in spec.columns if name in gaps and name not in spec.tolerated
+    }
     counts = RowCounts(supplied, incomplete, used, nobs, by_column)
     if not used:
         why = (
@@ -310,12 +322,17 @@ def _used(block: _Sifted) -> list[Columns]:
 
 
 def _sift(spec: ModelSpec, missing: str, columns: Columns) -> _Sifted:
-    for name, gaps in columns.missing.items() if missing == "raise" else ():
+    for name in (
+        sorted(columns.missing.keys() - spec.tolerated, key=spec.columns.index)
+        if missing == "raise"
+        else ()
+    ):
+        gaps = columns.missing[name]
         raise DataError(
             f"Column {name!r} is missing in {columns.where(int(gaps.argmax()))}, and "
             'missing="raise". Fill it in, or pass missing="drop".'
         )
-    complete = columns.complete()
+    complete = columns.complete(spec.tolerated)
     if spec.unseen == "nan" and len(complete):
         complete = complete.take(~spec.matrices(complete)[1])
     return _Sifted(columns, len(complete), _weighty(spec, complete) if len(complete) else complete)

@@ -21,7 +21,9 @@ def model_matrix(spec: ModelSpec, part: str, data: Any) -> Any:
     else:
         source = spec.source(data, design.variables)
         source.require(design.variables, "the model needs")
-        blocks = source.columns(design.variables).map(Columns.complete)
+        blocks = source.columns(design.variables).map(
+            partial(Columns.complete, tolerated=spec.tolerated)
+        )
     if source.in_memory and (cells := blocks.sum(len) * len(design.names)) > limits.DENSE_CELLS:
         raise LimitError(
             f"The matrix would have {cells:,} cells; the limit is {limits.DENSE_CELLS:,}. Pass "

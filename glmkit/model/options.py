@@ -38,7 +38,7 @@ class Options:
     exposure: Any = None
     trials: Any = None
     event: Any = None
-    reference: Mapping[str, Any] | None = None
+    reference: Mapping[str, Any] | str | None = None
     missing: str = "drop"
     cov: str | None = None
     cluster: Any = None
@@ -54,6 +54,7 @@ class Options:
     tol: float | None = None
     step: float | None = None
     batch_size: int | None = None
+    shuffle: bool | None = None
     env: Mapping[str, Any] | None = field(default=None, repr=False)
     progress: bool | None = None
 
@@ -63,9 +64,16 @@ class Options:
         require_choice("reml", self.reml, (None, False, True))
         require_choice("method", self.method, _MAX_ITER)
         require_seed(self.seed)
-        for name, example in (("reference", "{'column': 'level'}"), ("env", "{'name': function}")):
-            if not isinstance(getattr(self, name), Mapping | None):
-                raise GlmkitError(f"{name} must be a mapping, such as {example}.")
+        is_largest = isinstance(self.reference, str) and self.reference == "largest"
+        if not (is_largest or isinstance(self.reference, Mapping | None)):
+            raise GlmkitError(
+                "reference must be a mapping, such as {'column': 'level'}, or \"largest\"."
+            )
+        if not isinstance(self.env, Mapping | None):
+            raise GlmkitError("env must be a mapping, such as {'name': function}.")
+        require_choice("shuffle", self.shuffle, (None, False, True))
+        if self.shuffle and self.method != "sgd":
+            raise GlmkitError('shuffle=True is for method="sgd". The others use all rows at once.')
         for name in ("max_iter", "batch_size", "tol", "step"):
             if (value := getattr(self, name)) is not None:
                 require_positive(name, value, whole=name in ("max_iter", "batch_size"))
@@ -180,7 +188,8 @@ class Options:
     def control(self) -> Control:
         max_iter = self.max_iter or _MAX_ITER[self.method]
         tol = self.tol or Control.tol
-        return Control(self.method, max_iter, tol, self.step, self.batch_size, self.seed or 0)
+        seed = None if self.shuffle is False else self.seed or 0
+        return Control(self.method, max_iter, tol, self.step, self.batch_size, seed)
 
     def is_restricted(self, spec: ModelSpec, likelihood: Likelihood) -> bool:
         """Whether the main coefficients are integrated out of the likelihood, which is REML."""

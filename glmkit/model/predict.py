@@ -140,7 +140,7 @@ class Predictor:
 
     def block(self, spec: ModelSpec, columns: Columns) -> tuple[Array, list[Doubt]]:
         """The answer's columns side by side, NaN where an input is missing."""
-        rows, model = columns.complete(), self.model
+        rows, model = columns.complete(spec.tolerated), self.model
         if not len(rows):
             return np.full((len(columns), self.width), np.nan), []
         matrices, unknown = spec.matrices(rows)

@@ -65,6 +65,11 @@ class ModelSpec:
         return list(dict.fromkeys([*self.scope.columns, *self.roles.values()]))
 
     @property
+    def tolerated(self) -> frozenset[str]:
+        """The columns in which a missing value drops no row."""
+        return self.scope.tolerated.difference(self.roles.values())
+
+    @property
     def is_mixed(self) -> bool:
         """Whether it has random effects or smooths, and so a marginal likelihood."""
         return bool(self.groupings or self.design.curves)

@@ -24,6 +24,8 @@ class Subset(Source):
     chosen: Callable[[Columns], Array]
     #: Columns that only `chosen` may see, so that "." in a formula does not find them.
     hidden: tuple[str, ...] = ()
+    #: Columns in which a missing value leaves no row out.
+    tolerated: frozenset[str] = frozenset()
 
     @property
     def frame(self) -> Any:
@@ -54,7 +56,9 @@ class Subset(Source):
         return replace(self, whole=self.whole.attach(name, values))
 
     def columns(self, names: Sequence[str]) -> Blocks[Columns]:
-        return self.whole.columns(self._with_needed(names)).map(partial(_rows_of, self.chosen))
+        return self.whole.columns(self._with_needed(names)).map(
+            partial(_rows_of, self.chosen, self.tolerated)
+        )
 
     def gather(self, blocks: Blocks[T], function: Callable[[T], Any], like: Any) -> Any:
         return self.whole.gather(blocks, function, like)
@@ -66,6 +70,8 @@ class Subset(Source):
         return list(dict.fromkeys([*names, *self.needed]))
 
 
-def _rows_of(chosen: Callable[[Columns], Array], columns: Columns) -> Columns:
-    complete = columns.complete()
+def _rows_of(
+    chosen: Callable[[Columns], Array], tolerated: Collection[str], columns: Columns
+) -> Columns:
+    complete = columns.complete(tolerated)
     return complete.take(chosen(complete)) if len(complete) else complete

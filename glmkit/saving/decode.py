@@ -105,7 +105,9 @@ def _options(saved: Saved, env: Mapping[str, Any]) -> tuple[Options, MeanModel]:
     roles.pop("folds", None)  # which the penalty names
     if not set(roles) <= {*ROLES, *CLUSTERS}:
         raise ValueError("it has an unknown role")
-    given = {**roles, **saved["options"], "reference": dict(saved["options"]["reference"]) or None}
+    given = {**roles, **saved["options"]}
+    if not isinstance(given["reference"], str):
+        given["reference"] = dict(given["reference"]) or None
     if len(ways := [role for role in CLUSTERS if role in roles]) > 1:
         given["cluster"] = [given.pop(role) for role in ways]
     given["env"] = {name: env[name] for name in saved["design"]["env"]} or None

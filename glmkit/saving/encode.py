@@ -18,7 +18,7 @@ from glmkit.saving.plain import entries, lower_triangle, numbers
 from glmkit.saving.random import encode_grouping, encode_groups, encode_random, encode_smoothness
 
 OPTIONS = (*FORMULAS, "event", "missing", "cov", "firth", "reml")
-OPTIONS += ("method", "seed", "max_iter", "tol", "step", "batch_size")
+OPTIONS += ("method", "seed", "max_iter", "tol", "step", "batch_size", "shuffle")
 
 
 def encode(fit: FitState) -> dict[str, Any]:
@@ -82,9 +82,9 @@ def _penalty(fit: FitState) -> dict[str, Any] | None:
 def _options(fit: FitState) -> dict[str, Any]:
     options = fit.options
     saved: dict[str, Any] = {n: plain(v) for n in OPTIONS if (v := getattr(options, n)) is not None}
-    saved["reference"] = [
-        [column, plain(level)] for column, level in (options.reference or {}).items()
-    ]
+    saved["reference"] = reference = options.reference or {}
+    if not isinstance(reference, str):
+        saved["reference"] = [[column, plain(level)] for column, level in reference.items()]
     if options.start is not None:
         saved["start"] = numbers(start_values(options.start, fit.model.spec, fit.model.mean_model))
     return saved

@@ -1,0 +1,121 @@
+"""Missing values, rare levels, restricted cubic splines and the largest reference."""
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+
+import glmkit as gk
+
+FORMULA = "y ~ impute(x) + is.na(x) + addNA(g) + lump(make, 2) + rcs(z, 4)"
+
+
+@pytest.fixture(scope="module")
+def data():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {
+            "x": rng.integers(1, 40, 120).astype(float),
+            "z": rng.gamma(3, size=120),
+            "g": rng.choice(["a", "b", "c"], 120),
+            "make": rng.choice(["Audi", "Saab", "Volvo", "Yugo"], 120, p=[0.1, 0.3, 0.5, 0.1]),
+            "y": rng.normal(size=120),
+        }
+    )
+    return frame.assign(x=frame.x.mask(frame.index % 7 == 0), g=frame.g.mask(frame.index % 9 == 0))
+
+
+def by_hand(data):
+    return data.assign(
+        gap=data.x.isna(),
+        x=data.x.fillna(data.x.median()),
+        g=data.g.fillna("zz"),
+        make=data.make.where(data.make.isin(["Saab", "Volvo"]), "zz"),
+    )
+
+
+@pytest.mark.parametrize("dtype", [float, "Int64", "double[pyarrow]"])
+def test_missing_values_are_modelled_and_keep_their_rows(data, dtype):
+    fit = gk.glm("y ~ addNA(g) + lump(make, 2) + is.na(x) + impute(x)", data.astype({"x": dtype}))
+    theirs = smf.ols("y ~ g + make + gap + x", by_hand(data)).fit()
+    assert (fit.nobs, fit.missing) == (120, {})
+    assert_allclose(fit.params, theirs.params)
+    assert list(fit.params.index[3:6]) == [
+        "addNA(g)[T.NA]",
+        "lump(make, 2)[T.Volvo]",
+        "lump(make, 2)[T.Other]",
+    ]
+
+
+def test_what_was_learned_serves_new_rows_dask_and_a_saved_model(data, tmp_path):
+    fit = gk.glm(FORMULA, data, missing="raise")
+    fit.save(path := tmp_path / "model.json")
+    new = {"x": [None, 3.0], "g": [None, "a"], "make": ["Tesla", "Saab"], "z": [1.0, None]}
+    filled = {"x": [data.x.median()], "g": [None], "make": ["Audi"], "z": [1.0]}
+    expected = fit.predict(filled)[0] + fit.params["is.na(x)[T.True]"]
+    for model in (
+        fit,
+        gk.load(path),
+        gk.glm(FORMULA, dd.from_pandas(data.sort_values("g"), 3, sort=False)),
+    ):
+        assert_allclose(model.params, fit.params)
+        assert_allclose(model.predict(new), [expected, np.nan])
+
+
+@pytest.mark.parametrize(
+    ("term", "fill"),
+    [
+        ("impute(log(x))", lambda x: np.log(x).fillna(np.log(x).median())),
+        ("impute(scale(x), 0)", lambda x: ((x - x.mean()) / x.std()).fillna(0)),
+        ("ifelse(is.na(x), -1, x - mean(x))", lambda x: (x - x.mean()).fillna(-1)),
+        ("ifelse(!is.na(x), x, 0)", lambda x: x.fillna(0)),
+    ],
+)
+def test_inner_transforms_learn_from_the_values_that_are_there(data, term, fill):
+    assert_allclose(gk.glm(f"y ~ {term}", data).model_matrix().iloc[:, 1], fill(data.x))
+
+
+def test_bands_get_a_level_for_the_missing(data):
+    names = gk.glm("y ~ 0 + addNA(cut(x, c(0, 20, 40)))", data).params.index
+    assert [name.rpartition(")[")[2] for name in names] == ["(0,20]]", "(20,40]]", "NA]"]
+
+
+def test_a_kept_level_that_is_misspelt_is_not_lumped(data):
+    with pytest.raises(gk.DataError, match="Did you mean 'Saab'"):
+        gk.glm("y ~ lump(make, min=30)", data).predict({"make": ["SAAB"]})
+
+
+def test_rcs_is_a_natural_spline_on_harrells_knots_whose_first_column_is_x(data):
+    low, first, second, high = data.z.quantile([0.05, 0.35, 0.65, 0.95])
+    natural = f"y ~ ns(z, knots=c({first}, {second}), Boundary.knots=c({low}, {high}))"
+    ours, theirs = gk.glm("y ~ rcs(z, 4)", data), gk.glm(natural, data)
+    assert_allclose(ours.fittedvalues, theirs.fittedvalues)
+    assert_allclose(ours.marginal_effects("z"), theirs.marginal_effects("z"))
+    row = ours.model_matrix({"z": [first]}).iloc[0]
+    assert_allclose(row, [1, first, (first - low) ** 3 / (high - low) ** 2, 0])
+
+
+def test_the_largest_level_is_by_exposure_and_gives_way_to_a_named_one(data, tmp_path):
+    data = data.assign(n=1, years=np.where(data.make == "Yugo", 50.0, 1.0))
+    fit = gk.glm("y ~ make + relevel(g, 'c')", data, reference="largest")
+    assert not fit.params.index.str.contains(r"Volvo|T\.c").any()
+    rates = gk.glm("n ~ make", data, "poisson", exposure="years", reference="largest")
+    rates.save(path := tmp_path / "model.json")
+    assert "make[T.Yugo]" not in gk.load(path).refit(data=data).params
+
+
+@pytest.mark.parametrize(
+    ("formula", "words"),
+    [
+        ("y ~ x + is.na(x)", r"would drop their rows. Write impute\(x\)"),
+        ("y ~ impute(g)", "needs numbers|numeric|number"),
+        ("y ~ addNA(g, 'a')", "is a level already"),
+        ("y ~ lump(make)", r"lump\(g, 5\)"),
+        ("y ~ rcs(I(z > 3), 4)", "distinct knots"),
+    ],
+)
+def test_a_mistake_is_explained(data, formula, words):
+    with pytest.raises(gk.GlmkitError, match=words):
+        gk.glm(formula, data)
