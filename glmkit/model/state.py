@@ -143,6 +143,20 @@ class FitState:
             losses += self.statistic("deviance") - losses[-1]
         return pd.DataFrame({"deviance": losses}).rename_axis("iteration")
 
+    def steps(self) -> pd.DataFrame:
+        """The coefficients at the start and after each update of a gradient method."""
+        if not (trace := self.solved("steps").trace):
+            raise GlmkitError(
+                'Only method="gradient" and "sgd" keep the coefficients of each step. history has '
+                "the deviances."
+            )
+        rounds, working = zip(*trace, strict=True)
+        coef = self.model.sections.reported(self.model.stack.to_design(np.transpose(working)))
+        index = pd.RangeIndex(len(trace), name="update")
+        if self.method == "sgd":
+            index = pd.MultiIndex.from_arrays([rounds, index], names=["epoch", "update"])
+        return pd.DataFrame(coef.T, index, self.model.sections.index)
+
     @cached_property
     def at_hand(self) -> ModelFrame:
         """The fitted rows in memory: all of them, or a sample of a Dask frame."""

@@ -206,6 +206,11 @@ class Fit(WaldResults):
         """The deviance at the start and after each iteration, or each epoch of "sgd"."""
         return self._state.history()
 
+    @property
+    def steps(self) -> pd.DataFrame:
+        """Of a gradient method: the coefficients at the start and after each update."""
+        return self._state.steps()
+
     @quiet
     def pseudo_r2(self) -> pd.Series:
         """The share of deviance explained, and McFadden's, Cox and Snell's and Nagelkerke's."""

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from glmkit._util import progress
+from glmkit._util import limits, progress
 from glmkit._util.arrays import Array, quiet
-from glmkit.errors import DataError, require_choice, require_positive
+from glmkit.errors import DataError, require_choice, require_positive, require_seed
 from glmkit.likelihoods.means import SignRule
 from glmkit.linalg.rows import MAIN
 from glmkit.links import Logit
@@ -21,7 +21,7 @@ from glmkit.model.predict import Query, most_likely, require_threshold
 from glmkit.model.state import FitState
 from glmkit.results.base import Results
 from glmkit.solvers.linear_programs import least_kinked_loss, separating_direction
-from glmkit.solvers.perceptron import mistake_bound, perceptron_updates
+from glmkit.solvers.perceptron import longest_row, mistake_bound, perceptron_updates
 from glmkit.tables.table import Table
 
 
@@ -74,18 +74,66 @@ class Perceptron(Halfspace):
         return int(self._state.statistics["n_updates"])
 
     @property
-    @quiet
     def mistake_bound(self) -> float:
         """(R·B)², which the updates cannot exceed. Infinite if the rows are not separable."""
-        if "mistake_bound" not in self._state.statistics:
-            rows = dense_rows(self._state.rows("mistake_bound"), self._model.stack.bases[MAIN])
-            self._state.statistics["mistake_bound"] = mistake_bound(_signed(*rows))
-        return float(self._state.statistics["mistake_bound"])
+        return self._of_the_rows("mistake_bound")
+
+    @property
+    def radius(self) -> float:
+        """R, the length of the longest row of the design."""
+        return self._of_the_rows("radius")
+
+    @property
+    def separator_norm(self) -> float:
+        """B, the least ‖a‖ with y⟨a, x⟩ ≥ 1 on every row. The widest margin is 1/B."""
+        return float(np.sqrt(self.mistake_bound) / (self.radius or np.nan))
+
+    @property
+    def steps(self) -> pd.DataFrame:
+        """The weights at the start and after each update, with the row that caused it."""
+        frame, arguments = self._state.rows("steps"), self._state.statistics["arguments"]
+        signed = _signed(*dense_rows(frame, self._model.stack.bases[MAIN]))
+        order = _order(len(signed), arguments.get("shuffle", False), arguments.get("seed", 0))
+        most = min(self.n_updates, limits.KEPT_STEPS, limits.KEPT_COEFFICIENTS // signed.shape[1])
+        mistakes = order[perceptron_updates(signed[order], most)[1]]
+        changes = np.vstack([np.zeros(signed.shape[1]), signed[mistakes]])
+        labels = frame.columns.sum(lambda columns: columns.index.tolist())
+        rows = pd.Index([None, *(labels[at] for at in mistakes)], object, tupleize_cols=False)
+        index = pd.MultiIndex.from_arrays([range(len(changes)), rows], names=["update", "row"])
+        weights = arguments["learning_rate"] * changes.cumsum(axis=0)
+        return pd.DataFrame(weights, index, self._model.sections.index)
+
+    def summary(self) -> str:
+        """The printed form, with R, B and the mistake bound."""
+        self._work_out_bound()
+        return super().summary()
+
+    def _repr_html_(self) -> str:
+        self._work_out_bound()
+        return super()._repr_html_()
+
+    def report(self, path: Any, **options: Any) -> None:
+        """Write one self-contained HTML file. It takes the options of every model's report."""
+        self._work_out_bound()
+        super().report(path, **options)
 
     def save(self, path: Any) -> None:
         """Write the model as versioned JSON, with its mistake bound."""
-        _ = self.mistake_bound  # it cannot be worked out later, without the rows
+        self._work_out_bound()  # which cannot be done later, without the rows
         super().save(path)
+
+    @quiet
+    def _work_out_bound(self) -> None:
+        statistics = self._state.statistics
+        if "radius" not in statistics and self._state.frame is not None:
+            signed = _signed(*dense_rows(self._state.rows(), self._model.stack.bases[MAIN]))
+            statistics |= {"mistake_bound": mistake_bound(signed), "radius": longest_row(signed)}
+
+    def _of_the_rows(self, name: str) -> float:
+        if name not in self._state.statistics:
+            self._state.rows(name)
+            self._work_out_bound()
+        return float(self._state.statistics[name])
 
     def _fit_again(self, formula: str, data: Any, options: Options) -> FitState:
         arguments = self._state.statistics.get("arguments", {})
@@ -100,6 +148,10 @@ def _signed(matrix: Array, y: Array) -> Array:
     return np.asarray(matrix * (2 * y - 1)[:, None])
 
 
+def _order(count: int, shuffle: bool, seed: int) -> Array:
+    return np.random.default_rng(seed).permutation(count) if shuffle else np.arange(count)
+
+
 def _training_error(dense: Dense, coef: Array) -> dict[str, Any]:
     return {"training_error": float(np.mean((dense.matrix @ coef >= 0) != dense.y))}
 
@@ -111,6 +163,8 @@ def perceptron(
     *,
     learning_rate: float = 1.0,
     max_updates: int = 200_000,
+    shuffle: bool = False,
+    seed: int = 0,
     **options: Any,
 ) -> Perceptron:
     """Rosenblatt's perceptron: from a = 0, add y·x for each row, in order, that has y⟨a, x⟩ ≤ 0.
@@ -124,6 +178,9 @@ def perceptron(
         From a start at 0, it scales the weights and changes nothing else.
     max_updates : int
         At this cap it warns, and keeps the best weights that it met.
+    shuffle : bool
+        Whether to put the rows in a random order first, which `seed` draws.
+    seed : int
     **options
         `event`, `reference`, `missing` and `env`, as in `glm`.
 
@@ -137,13 +194,21 @@ def perceptron(
     """
     require_positive("learning_rate", learning_rate)
     require_positive("max_updates", max_updates, whole=True)
+    require_choice("shuffle", shuffle, (False, True))
+    require_seed(seed)
     dense = Dense.of(formula, data, SignRule(Logit()), options, drop_aliased=False)
+    signed = _signed(dense.matrix, dense.y)
+    if shuffle:
+        signed = signed[_order(len(signed), shuffle, seed or 0)]
     with progress.showing("Perceptron"):
-        weights, count, separated = perceptron_updates(_signed(dense.matrix, dense.y), max_updates)
+        weights, mistakes, separated = perceptron_updates(signed, max_updates)
+    count = len(mistakes)
     statistics = {"n_updates": count, **_training_error(dense, weights)}
     statistics["arguments"] = {
         "learning_rate": float(learning_rate),
         "max_updates": int(max_updates),
+        "shuffle": shuffle,
+        "seed": int(seed or 0),
     }
     findings = []
     if not separated:

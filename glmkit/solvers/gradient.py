@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from glmkit._util import progress
+from glmkit._util import limits, progress
 from glmkit._util.arrays import Array
 from glmkit.errors import GlmkitError
 from glmkit.linalg.blocks import MemoryBlocks
@@ -35,7 +35,8 @@ _FASTEST_GROWTH = 1e3
 _LEAST_RATE = 1e-12
 
 Ascent = Callable[[Array], Array]
-Update = Callable[[Evaluation], Evaluation | None]
+#: It gives where one iteration or epoch leads, and the coefficients after each of its updates.
+Update = Callable[[Evaluation], tuple[Evaluation | None, list[Array]]]
 
 
 def gradient_descent(objective: Objective, current: Evaluation, control: Control) -> SolverResult:
@@ -52,7 +53,7 @@ def gradient_descent(objective: Objective, current: Evaluation, control: Control
     count = objective.rows.sum(len)
     losses = [current.loss]
     status: Status = "max_iter"
-    patience = 1.0
+    patience, trace = 1.0, [(0, current.coef)]
     for done in range(control.max_iter):
         if done and not done % _STALE:
             fresh = objective.evaluate(current.coef, "expected") or start
@@ -66,15 +67,21 @@ def gradient_descent(objective: Objective, current: Evaluation, control: Control
                 status = "converged"
                 break
             patience /= 2
-        if (following := update(current)) is None:
+        following, visited = update(current)
+        if following is None:
             status = "line_search_failed"
             break
         current = following
+        trace += [(done + 1, coef) for coef in visited[: _most_kept(objective) - len(trace)]]
         losses.append(current.loss)
         progress.step(f"iteration {len(losses)}, deviance {current.loss:.8g}")
     final = objective.evaluate(current.coef) or start
     step = weighted_least_squares(objective, final).change
-    return SolverResult(objective, final.coef, final, status, step, losses)
+    return SolverResult(objective, final.coef, final, status, step, losses, trace=trace)
+
+
+def _most_kept(objective: Objective) -> int:
+    return max(min(limits.KEPT_STEPS, limits.KEPT_COEFFICIENTS // max(objective.stack.size, 1)), 1)
 
 
 def _is_close(
@@ -111,7 +118,7 @@ def _unscaled(objective: Objective) -> Ascent:
 def _full_steps(objective: Objective, ascent: Ascent, control: Control) -> Update:
     rate, recent = control.step or 1.0, []
 
-    def update(current: Evaluation) -> Evaluation | None:
+    def moved(current: Evaluation) -> Evaluation | None:
         nonlocal rate
         step = ascent(current.score)
         if control.step is not None:
@@ -129,6 +136,10 @@ def _full_steps(objective: Objective, ascent: Ascent, control: Control) -> Updat
             rate /= 2
         return None
 
+    def update(current: Evaluation) -> tuple[Evaluation | None, list[Array]]:
+        following = moved(current)
+        return following, [] if following is None else [following.coef]
+
     return update
 
 
@@ -138,33 +149,37 @@ def _epochs(objective: Objective, ascent: Ascent, control: Control) -> Update:
         raise GlmkitError(
             'method="sgd" needs the rows in memory. Use "irls" or "gradient" on Dask.'
         )
-    rng = np.random.default_rng(control.seed)
+    rng, most = np.random.default_rng(control.seed), _most_kept(objective)
+    order = np.arange if control.seed is None else rng.permutation
     count = blocks.sum(len)
     size = control.batch_size or int(np.clip(count // 200, 8, 1024))
     rate = control.step or min(count / size, 8.0) / 2
 
-    def epoch(coef: Array) -> Array | None:
-        for index in rng.permutation(len(blocks.items)):
+    def epoch(coef: Array, visited: list[Array]) -> Array | None:
+        for index in order(len(blocks.items)):
             block = blocks.at(index)
-            shuffled = block.take(rng.permutation(len(block)))
+            shuffled = block.take(order(len(block)))
             for first in range(0, len(block), size):
                 batch = shuffled.take(slice(first, first + size))
                 current = objective.assemble(coef, objective.block_sums(coef, None, batch))
                 if current is None:
                     return None
                 coef = coef + rate * ascent(current.score)
+                if len(visited) < most:
+                    visited.append(coef)
         return coef
 
-    def update(current: Evaluation) -> Evaluation | None:
+    def update(current: Evaluation) -> tuple[Evaluation | None, list[Array]]:
         nonlocal rate
-        coef = epoch(current.coef)
+        visited: list[Array] = []
+        coef = epoch(current.coef, visited)
         trial = None if coef is None else objective.evaluate(coef, None)
         if control.step is not None:
-            return trial
+            return trial, visited
         if trial is not None and trial.loss < current.loss:
             rate *= 1.1
-            return trial
+            return trial, visited
         rate /= 2
-        return current if rate > _LEAST_RATE else None
+        return current if rate > _LEAST_RATE else None, []
 
     return update

@@ -10,8 +10,8 @@ from glmkit.solvers.linear_programs import FEASIBILITY, on_binding_rows
 _INSEPARABLE = 1e-12
 
 
-def perceptron_updates(signed: Array, most: int) -> tuple[Array, int, bool]:
-    """The weights, the number of updates, and whether every row ended on its right side."""
+def perceptron_updates(signed: Array, most: int) -> tuple[Array, list[int], bool]:
+    """The weights, the row of each update, and whether every row ended on its right side."""
     count = len(signed)
     weights, mistakes, runs = np.zeros(signed.shape[1]), list[int](), list[int]()
     at, streak, window = 0, 0, 16
@@ -28,13 +28,13 @@ def perceptron_updates(signed: Array, most: int) -> tuple[Array, int, bool]:
             continue
         runs.append(streak + first)
         if len(mistakes) == most:
-            return _best(signed, np.array(mistakes), np.array(runs[1:])), most, False
+            return _best(signed, np.array(mistakes), np.array(runs[1:])), mistakes, False
         mistakes.append(at + first)
         weights += signed[at + first]
         at, streak, window = (at + first + 1) % count, 0, max(16, window // 2)
         if not len(mistakes) % 10_000:
             progress.step(f"{len(mistakes):,} updates")
-    return weights, len(mistakes), True
+    return weights, mistakes, True
 
 
 def _best(signed: Array, mistakes: Array, runs: Array) -> Array:
@@ -53,12 +53,16 @@ def _best(signed: Array, mistakes: Array, runs: Array) -> Array:
     return best
 
 
+def longest_row(signed: Array) -> float:
+    """R."""
+    return float(np.sqrt(np.square(signed).sum(axis=1).max()))
+
+
 def mistake_bound(signed: Array) -> float:
     """(R·B)², where B is the least ‖a‖ with signed·a ≥ 1. Infinite if there is no such a."""
     from scipy.optimize import nnls
 
-    radius = np.sqrt(np.square(signed).sum(axis=1).max())
-    unit = signed / (radius or 1.0)
+    unit = signed / (longest_row(signed) or 1.0)
 
     def shortest(rows: Array) -> Array | None:
         # Lawson and Hanson's least-distance program, as non-negative least squares.

@@ -1,6 +1,6 @@
 """From blocks of rows to estimates: rank, start, iteration and separation, in that order."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -73,6 +73,8 @@ class Solution:
     separation: Separation | None = None
     #: Where effects or wiggles were integrated out, what stands for the inverse information.
     inverse: Array | None = None
+    #: As `SolverResult.trace`.
+    trace: Sequence[tuple[int, Array]] = ()
 
     def inverse_information(self) -> Array:
         """With 0 for the coefficients that separation left undetermined, or a lasso at 0."""
@@ -122,6 +124,7 @@ def solve(problem: Problem, control: Control) -> Solution:
         direction,
         tuple(_peak(rival, result, starts) for rival in minimum.rivals),
         minimum.separation,
+        trace=result.trace,
     )
 
 

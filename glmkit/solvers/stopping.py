@@ -1,5 +1,6 @@
 """When an iteration stops, and what it then reports."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -37,6 +38,7 @@ class Control:
     tol: float = 1e-9
     step: float | None = None
     batch_size: int | None = None
+    #: Of sgd's shuffling. None takes the rows in their order.
     seed: int | None = 0
     #: Stop as diverging when steps stay long though the Newton decrement is below this.
     diverging_below: float = 0.0
@@ -56,6 +58,8 @@ class SolverResult:
     losses: list[float]
     #: Of the information at `last`, if it is positive definite.
     factor: Cholesky | None = None
+    #: Of a gradient method: the iteration or epoch of each update, and the coefficients after it.
+    trace: Sequence[tuple[int, Array]] = ()
 
 
 @dataclass
