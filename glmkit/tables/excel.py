@@ -8,8 +8,8 @@ from typing import Any
 
 import pandas as pd
 
-from glmkit._util import atomic
 from glmkit.errors import GlmkitError, require_choice
+from glmkit.tables.targets import deliver_bytes
 
 _ENGINES = {".xlsx": "openpyxl", ".xlsm": "openpyxl", ".ods": "odf"}
 _LONGEST_SHEET_NAME = 31
@@ -37,11 +37,7 @@ def write(frame: pd.DataFrame, notes: Sequence[str], target: Any, **options: Any
         ) from None
     _add_sheets(frame, notes, writer, options)
     writer.close()
-    if is_path:
-        with atomic.replacing(target) as scratch:
-            scratch.write_bytes(book.getvalue())
-    else:
-        target.write(book.getvalue())
+    deliver_bytes(target, book.getvalue())
 
 
 def _add_sheets(

@@ -1,6 +1,5 @@
 """The frame that results come in: it carries its notes, and exports with users' text inert."""
 
-import os
 from collections.abc import Iterable
 from dataclasses import fields
 from typing import Any
@@ -12,6 +11,8 @@ from glmkit.errors import GlmkitError, refuse_unknown
 from glmkit.tables import excel, markup
 from glmkit.tables.cells import Layout, selected
 from glmkit.tables.inert import inert_frame
+from glmkit.tables.latex import Latex
+from glmkit.tables.targets import deliver, is_replaced
 from glmkit.tables.text import aligned, number, p_value, visible, wrapped
 
 __all__ = ["Table", "aligned", "inert_frame", "noted", "number", "p_value", "wrapped"]
@@ -19,7 +20,7 @@ __all__ = ["Table", "aligned", "inert_frame", "noted", "number", "p_value", "wra
 _MOST_PRINTED_ROWS = 300
 _MOST_NOTEBOOK_ROWS = 1000
 _LAYOUT_OPTIONS = [option.name for option in fields(Layout)]
-_LATEX_OPTIONS = [option.name for option in fields(markup.Latex)]
+_LATEX_OPTIONS = [option.name for option in fields(Latex)]
 
 
 class Table(pd.DataFrame):  # type: ignore[misc]
@@ -59,12 +60,12 @@ class Table(pd.DataFrame):  # type: ignore[misc]
 
     def to_string(self, buf: Any = None, *, encoding: str | None = None, **options: Any) -> Any:
         """As pandas', then the notes."""
-        return _deliver(buf, self._above_notes(pd.DataFrame(self).to_string(**options)), encoding)
+        return deliver(buf, self._above_notes(pd.DataFrame(self).to_string(**options)), encoding)
 
     def to_html(self, buf: Any = None, *, encoding: str | None = None, **options: Any) -> Any:
         """As pandas', then the notes."""
         text = pd.DataFrame(self).to_html(**options) + markup.paragraphs(self.notes)
-        return _deliver(buf, text, encoding)
+        return deliver(buf, text, encoding)
 
     def to_csv(self, path_or_buf: Any = None, **options: Any) -> str | None:
         """As pandas', but text that a spreadsheet would run gets a leading apostrophe."""
@@ -80,7 +81,7 @@ class Table(pd.DataFrame):  # type: ignore[misc]
                 if pd.api.types.is_list_like(header):
                     options["header"] = [*options["header"], name]
         safe = inert_frame(frame)
-        if not _is_replaced(path_or_buf, options.get("mode", "w")):
+        if not is_replaced(path_or_buf, options.get("mode", "w")):
             return safe.to_csv(path_or_buf, **options)  # type: ignore[no-any-return]
         with atomic.replacing(path_or_buf) as scratch:
             safe.to_csv(scratch, **options)
@@ -123,7 +124,7 @@ class Table(pd.DataFrame):  # type: ignore[misc]
                 frame = frame.rename_axis(names[: self.index.nlevels])
                 names = names[self.index.nlevels :]
             options["header"] = names or False
-        return _deliver(buf, markup.markdown(Layout(**options).cells(frame), self.notes), mode=mode)
+        return deliver(buf, markup.markdown(Layout(**options).cells(frame), self.notes), mode=mode)
 
     def to_latex(
         self,
@@ -141,28 +142,9 @@ class Table(pd.DataFrame):  # type: ignore[misc]
         header is one row whatever `multicolumn` says, and `multirow` blanks repeated labels.
         """
         refuse_unknown(options, [*_LAYOUT_OPTIONS, *_LATEX_OPTIONS])
-        latex = markup.Latex(**{key: options.pop(key) for key in _LATEX_OPTIONS if key in options})
+        latex = Latex(**{key: options.pop(key) for key in _LATEX_OPTIONS if key in options})
         options.setdefault("sparsify", multirow)
-        return _deliver(buf, latex.render(Layout(**options).cells(self), self.notes), encoding)
-
-
-def _is_replaced(target: Any, mode: str) -> bool:
-    return isinstance(target, str | os.PathLike) and "w" in mode
-
-
-def _deliver(target: Any, text: str, encoding: str | None = None, mode: str = "w") -> str | None:
-    """Return the text, or write it to a stream or a path."""
-    if target is None:
-        return text
-    if hasattr(target, "write"):
-        target.write(text)
-    elif _is_replaced(target, mode):
-        with atomic.replacing(target) as scratch:
-            scratch.write_text(text, encoding or "utf-8", newline="")
-    else:
-        with open(os.path.expanduser(target), mode, encoding="utf-8", newline="") as file:
-            file.write(text)
-    return None
+        return deliver(buf, latex.render(Layout(**options).cells(self), self.notes), encoding)
 
 
 def noted(

@@ -235,8 +235,19 @@ def test_latex_keeps_the_notes_in_the_float_and_escapes_the_caption(table):
 def test_a_long_table_repeats_its_header(table):
     lines = table.to_latex(longtable=True, caption="Odds", label="odds").splitlines()
     head = [r"\toprule", r"term & estimate & p\_value \\", r"\midrule"]
-    assert lines[:2] == [r"\begin{longtable}{lrr}", r"\caption{Odds}\label{odds} \\"]
-    assert lines[2:10] == [*head, r"\endfirsthead", *head, r"\endhead"]
+    assert lines[:2] == [r"\begin{longtable}{lrr}", r"\caption{Odds} \label{odds} \\"]
+    assert lines[2:11] == [*head, r"\endfirsthead", r"\caption[]{Odds} \\", *head, r"\endhead"]
+
+
+def test_latex_is_whole_whatever_pandas_options_say(table):
+    with pd.option_context("styler.render.max_rows", 1, "styler.render.max_elements", 2):
+        text = table.to_latex()
+    assert text == table.to_latex() and "c &  & 0.500" in text
+
+
+def test_latex_spells_out_the_signs_that_pdflatex_lacks():
+    text = noted(pd.DataFrame({"a": ["θ ≥ ∞"]}), ["x·β"]).to_latex()
+    assert text.isascii() and r"$\theta$ $\geq$ $\infty$" in text
 
 
 def test_latex_formats_cells_and_blanks_repeated_labels():
