@@ -39,6 +39,7 @@ from glmkit.results.comparison import Comparison, compare
 from glmkit.results.fit import Fit
 from glmkit.results.halfspace import linear_separator, perceptron
 from glmkit.results.median import lad
+from glmkit.results.regression_table import regression_table
 
 __all__ = [
     "AliasingWarning",
@@ -82,4 +83,5 @@ __all__ = [
     "perceptron",
     "plot",
     "read",
+    "regression_table",
 ]

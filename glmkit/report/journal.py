@@ -79,7 +79,7 @@ def journal(fit: FitState, labels: Mapping[str, str]) -> Journal:
     model = fit.model
     table, interval, notes = _estimates(fit)
     tests, records = _tests(fit, notes), table.to_dict("records")
-    counts = {part: _counts(fit, part) for part in model.spec.designs}
+    counts = {part: level_counts(fit, part) for part in model.spec.designs}
     sections, columns, hidden = {}, {}, list[str]()
     for at, section in enumerate(model.sections.each):
         own = tests
@@ -235,7 +235,7 @@ def _cells(row: dict[str, Any], ratio: str | None) -> tuple[dict[str, str], str]
     return cells, ""
 
 
-def _counts(fit: FitState, part: str) -> dict[Term, Array]:
+def level_counts(fit: FitState, part: str) -> dict[Term, Array]:
     """For each factor on its own: the part's rows by level, then events by level for each class."""
     model, design = fit.model, fit.model.spec.designs[part]
     terms = [term for term in design.terms if len(term) == 1 and design.factors[term[0]].levels]

@@ -1,0 +1,180 @@
+"""One fit's estimates, as a block of lines for each term."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from glmkit._util.arrays import Array
+from glmkit.errors import GlmkitError
+from glmkit.formula.coding import reference_position
+from glmkit.formula.design import Design
+from glmkit.formula.terms import Term
+from glmkit.inference.coefficients import coefficient_table, ratio_if_any, tail, wald
+from glmkit.linalg.rows import MAIN
+from glmkit.model.model import Model
+from glmkit.model.sections import Section
+from glmkit.model.state import FitState
+from glmkit.report import words
+from glmkit.report.journal import level_counts, p_text
+from glmkit.report.regression import terms
+from glmkit.report.regression.style import Style
+from glmkit.tables.grid import Cell
+
+#: By column: "rows", "events", "estimate", "interval", "error" and "p".
+Cells = dict[str, Cell]
+REFERENCE = Cell("reference")
+INCLUDED = Cell("included")
+
+
+class Line(NamedTuple):
+    label: str
+    in_full: str
+    cells: Cells
+
+
+@dataclass
+class Block:
+    label: str
+    #: Those by which `keep`, `drop` and `collapse` know it.
+    names: set[str]
+    #: What the estimates are, such as "Odds ratio".
+    measure: str
+    head: Cells = field(default_factory=dict)
+    lines: dict[Hashable, Line] = field(default_factory=dict)
+    #: Whether it is an intercept, or the thresholds that stand for one.
+    is_baseline: bool = False
+    #: Whether a penalty has set all of it to 0.
+    is_zero: bool = False
+    is_joint_test: bool = False
+
+
+class Place(NamedTuple):
+    #: The title of a class or part, and nothing for the main part.
+    section: str
+    term: Hashable
+
+
+def is_one_row(design: Design, term: Term, style: Style) -> bool:
+    """Whether a term gets one row, with a test of all its coefficients, in place of a row each."""
+    is_named = not terms.term_names(design, term).isdisjoint(style.collapse)
+    return words.is_curve(design, term) or is_named
+
+
+def measure(model: Model, part: str, exponentiate: bool) -> str:
+    return words.capital((ratio_if_any(model, part) if exponentiate else None) or "estimate")
+
+
+def count(value: float) -> Cell:
+    return Cell(f"{value:,.0f}", value)
+
+
+def blocks(fit: FitState, exponentiate: bool, style: Style) -> dict[Place, Block]:
+    model, found = fit.model, dict[Place, Block]()
+    table = pd.DataFrame({"estimate": model.estimates})
+    if fit.has_errors:
+        ci = style.ci if style.uncertainty == "interval" else "wald"
+        table = coefficient_table(fit, False, ci, style.alpha)
+    records = table.to_dict("records")
+    counts = {part: level_counts(fit, part) for part in model.spec.designs if style.counts}
+    for at, section in enumerate(model.sections.each):
+        is_ratio = exponentiate and ratio_if_any(model, section.part) is not None
+        cells = {row: _cells(records[row], is_ratio, style) for row in section.rows}
+        name = measure(model, section.part, exponentiate)
+        if (design := section.design) is None:
+            for label, row in zip(section.names, section.rows, strict=True):
+                block = Block(label, {terms.INTERCEPT}, name, cells[row], is_baseline=True)
+                found[Place("Thresholds", label)] = block
+            continue
+        title = _section_title(model, section)
+        for term in sorted(design.terms, key=len):
+            if not (rows := section.rows_of(design.layout.spans[term])):
+                continue
+            label = terms.term_label(design, term, style.labels)
+            block = Block(label, terms.term_names(design, term), name, is_baseline=not term)
+            block.is_zero = fit.path is not None and not model.estimates[rows].any()
+            if is_one_row(design, term, style):
+                block.head = {"estimate": cells[rows[0]]["estimate"] if block.is_zero else INCLUDED}
+            else:
+                tally = counts.get(section.part, {}).get(term)
+                _fill(block, design, term, [cells[row] for row in rows], style)
+                _add_counts(block, tally, at)
+            is_whole = style.p_values == "term" and block.lines
+            if fit.has_errors and (is_whole or block.head.get("estimate") == INCLUDED):
+                _test_as_a_whole(block, model, rows)
+            if (place := Place(title, terms.term_key(design, term, style.labels))) in found:
+                raise GlmkitError(
+                    f"Two terms of {model.spec.formula!r} would both be shown as {label!r}. Give "
+                    f"{':'.join(term)!r} a label of its own."
+                )
+            found[place] = block
+    return found
+
+
+def _section_title(model: Model, section: Section) -> str:
+    is_main = section.part == MAIN and not model.mean_model.by_class
+    return "" if is_main else words.section_title(model, section)
+
+
+def _cells(row: dict[str, Any], is_ratio: bool, style: Style) -> Cells:
+    names = ("estimate", "std_error", "p_value", "lower", "upper")
+    estimate, error, p, lower, upper = (row.get(name, np.nan) for name in names)
+    if np.isnan(estimate):
+        return {"estimate": Cell("not estimable")}
+    if is_ratio:
+        estimate, lower, upper = np.exp([estimate, lower, upper])
+        error *= estimate
+
+    def text(value: float) -> str:
+        return style.rounded(value, error, is_ratio)
+
+    cells = {"estimate": Cell(text(estimate) + style.mark(p), estimate)}
+    if not np.isnan(error):
+        cells["error"] = Cell(f"({text(error)})", error)
+    if not np.isnan(p):
+        cells["p"] = Cell(p_text(p), p)
+    if not np.isnan([lower, upper]).any():
+        cells["interval"] = Cell(f"{text(lower)} to {text(upper)}")
+    return cells
+
+
+def _fill(block: Block, design: Design, term: Term, cells: list[Cells], style: Style) -> None:
+    """A number goes beside its label. A factor gets a line for each level, the reference too."""
+    factor = design.factors[term[0]] if len(term) == 1 else None
+    if factor and factor.levels and (reference := reference_position(factor)) is not None:
+        if len(cells) < len(factor.levels):
+            cells.insert(reference, {"estimate": REFERENCE})
+        texts = [terms.level_label(factor, x, style.labels) for x in factor.levels]
+        levels = [terms.Level(text, text, text) for text in texts]
+    else:
+        levels = terms.levels(design, term, style.labels)
+    if len(levels) == 1 and not levels[0].label:
+        block.head = cells[0]
+        return
+    for level, own in zip(levels, cells, strict=True):
+        if level.key in block.lines:
+            raise GlmkitError(
+                f"Two levels of {block.label!r} would both be shown as {level.label!r}. Give each "
+                "a label of its own."
+            )
+        block.lines[level.key] = Line(level.label, level.in_full, own)
+
+
+def _add_counts(block: Block, tally: Array | None, section: int) -> None:
+    """Only lines that are levels have counts. Those of contrasts have other keys."""
+    for at, (key, line) in enumerate(block.lines.items()):
+        if tally is not None and isinstance(key, str):
+            line.cells["rows"] = count(tally[0, at])
+            if len(tally) > 1:
+                line.cells["events"] = count(tally[section + 1, at])
+
+
+def _test_as_a_whole(block: Block, model: Model, rows: list[int]) -> None:
+    test = wald(model, model.sections.selection[rows].toarray())
+    p = float(tail(model, test.chi_square, len(rows))[1])
+    block.head["p"] = Cell(p_text(p), p)
+    block.is_joint_test = not np.isnan(p)
+    for line in block.lines.values():
+        line.cells.pop("p", None)

@@ -1,0 +1,140 @@
+"""What a regression table says of each fit below its estimates: rows of figures, and notes."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from glmkit.errors import counted
+from glmkit.inference.coefficients import level, where_main_holds
+from glmkit.inference.quality import pseudo_r2
+from glmkit.links import Identity
+from glmkit.model.roles import role_values
+from glmkit.model.state import FitState
+from glmkit.report import words
+from glmkit.report.journal import figure
+from glmkit.report.regression.style import Style
+from glmkit.report.regression.terms import Labels, expression_label, in_words
+
+
+def foot_rows(fit: FitState) -> dict[str, str]:
+    """The rows that every table shows under the estimates, by label."""
+    model, roles = fit.model, fit.model.spec.roles
+    rows = {"N": f"{fit.counts.nobs:,}"}
+    if fit.frame is not None and model.response.is_discrete and not model.response.is_vector:
+        blocks = fit.rows().rows
+        rows["Events"] = f"{blocks.sum(lambda block: block.repeats @ block.y):,.0f}"
+        if (trials := blocks.sum(lambda block: block.repeats.sum())) != fit.counts.nobs:
+            rows["Trials"] = f"{trials:,.0f}"
+    if fit.frame is not None and "exposure" in roles:
+        total = fit.rows().rows.sum(lambda b: b.copies @ role_values(roles, "exposure", b.origin))
+        rows["Exposure"] = f"{total:,.0f}" if total >= 100 else figure(total)
+    if fit.clusters:
+        rows["Clusters"] = f"{fit.clusters:,}"
+    if model.has_likelihood and model.family.shape_value is not None:
+        rows[words.capital(str(model.family.shape_name))] = figure(model.family.shape_value)
+    return rows | _r_squared(fit)
+
+
+def _r_squared(fit: FitState) -> dict[str, str]:
+    model = fit.model
+    if not model.has_likelihood or model.has_parts:
+        return {}
+    if not (isinstance(model.link, Identity) and model.family.canonical_link == model.link):
+        return {}
+    unexplained = np.divide(fit.statistic("deviance"), fit.statistic("null_deviance"))
+    rows = {"R²": _fixed(1 - unexplained, 3)}
+    # Only the rows can show whether a design with no intercept spans a constant.
+    is_known = fit.solution is not None or model.spec.design.has_intercept
+    if fit.path is None and fit.df_resid > 0 and is_known:
+        df_null = fit.counts.nobs - (fit.solution is None or fit.solution.spans_constant)
+        rows["Adjusted R²"] = _fixed(1 - unexplained * df_null / fit.df_resid, 3)
+    return rows
+
+
+def _fixed(value: float, decimals: int) -> str:
+    return f"{value:z,.{decimals}f}".replace("-", "−") if np.isfinite(value) else ""
+
+
+#: Those that `statistics` may add: the label, the decimals, and the value.
+STATISTICS: dict[str, tuple[str, int, Callable[[FitState], float]]] = {
+    "deviance": ("Deviance", 1, lambda fit: fit.statistic("deviance")),
+    "llf": ("Log-likelihood", 1, lambda fit: fit.statistic("llf")),
+    "aic": ("AIC", 1, lambda fit: fit.information_criteria()[0]),
+    "bic": ("BIC", 1, lambda fit: fit.information_criteria()[1]),
+    "pseudo_r2": ("McFadden's R²", 3, lambda fit: pseudo_r2(fit)["mcfadden"]),
+}
+
+
+def requested_rows(fit: FitState, style: Style) -> dict[str, str]:
+    chosen = [STATISTICS[name] for name in style.statistics if fit.model.has_likelihood]
+    return {label: _fixed(value(fit), decimals) for label, decimals, value in chosen}
+
+
+def outcome(fit: FitState, labels: Labels) -> str:
+    return expression_label(fit.model.response.expression, labels)
+
+
+def description(fit: FitState, labels: Labels) -> str:
+    """The kind of model, and what it models."""
+    model, kind = fit.model, words.kind(fit)
+    if kind.endswith(f"{model.mean_model.title[1:]} regression") and model.has_likelihood:
+        kind += f" ({model.link.name} link)"
+    return f"{kind} for {model.describe({**labels, model.response.name: outcome(fit, labels)})}."
+
+
+def method_notes(fit: FitState, exponentiate: bool, style: Style) -> list[str]:
+    """How the numbers were made, and how to read them."""
+    model, labels = fit.model, style.labels
+    notes = [description(fit, labels)]
+    for role, column in words.roles(fit).items():
+        if role not in ("Exposure", "Trials"):
+            notes.append(f"{role}: {labels.get(column, column)}.")
+    for offset in model.spec.design.offsets:
+        notes.append(f"Offset: {expression_label(offset, labels)}.")
+    for part in model.sections.parts[1:]:
+        if part in model.spec.designs or style.intercept:
+            notes.append(f"The {part} part models {model.mean_model.quantities[part].predictor}.")
+    notes += [f"{note.partition('. ')[0]}." for note in where_main_holds(model)]
+    if fit.options.firth:
+        notes.append("Estimates have Firth's bias reduction.")
+    for text in words.penalty(fit).values():
+        notes.append(
+            f"Penalty: {in_words(text, model, labels)}. Penalised estimates have no valid "
+            "standard errors or intervals."
+        )
+    notes += words.unreferenced(fit)
+    designs = model.spec.designs.values()
+    if any(not d.has_intercept and any(f.levels for f in d.factors.values()) for d in designs):
+        notes.append(
+            "With no intercept, a factor that has no reference gives each level's own value."
+        )
+    if fit.has_errors:
+        notes += _uncertainty(fit, exponentiate, style)
+    return notes
+
+
+def _uncertainty(fit: FitState, exponentiate: bool, style: Style) -> list[str]:
+    errors = fit.errors_in_words
+    if column := fit.model.spec.roles.get("cluster"):
+        errors = errors.replace(f" of {column}", f" of {style.labels.get(column, column)}")
+    notes = [f"Standard errors are {errors}."]
+    if style.uncertainty == "interval":
+        kind = "Wald" if style.ci == "wald" else "profile-likelihood"
+        notes.insert(0, f"CI: {level(style.alpha)} {kind} confidence interval.")
+    elif exponentiate:
+        notes.append("The errors of ratios are by the delta method.")
+    if style.p_values or style.stars:
+        notes.append("P-values are from Wald tests.")
+    return notes
+
+
+def dropped_note(fits: list[FitState]) -> list[str]:
+    dropped = [fit.counts.incomplete for fit in fits]
+    fewest, most = min(dropped), max(dropped)
+    rows = counted(most, "row") if fewest == most else f"up to {counted(most, 'row')}"
+    return [f"Left out for missing values: {rows}."] if most else []
+
+
+def warnings(fit: FitState, labels: Labels) -> list[str]:
+    """The evidence alone, since the remedies are for the author and not for the reader."""
+    return [in_words(finding.evidence, fit.model, labels) for finding in fit.findings]
