@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,6 @@ import click
 import pandas as pd
 
 import glmkit as gk
-from glmkit._util import atomic
 from glmkit.cli import inputs
 from glmkit.cli.console import echo
 from glmkit.data.files import STANDARD_INPUT
@@ -20,7 +20,8 @@ from glmkit.links import LINKS
 from glmkit.model.model import WHY_NO_ERRORS
 from glmkit.model.penalty import as_penalty
 from glmkit.results.base import WaldResults
-from glmkit.tables.table import noted
+from glmkit.tables.paper import Paper
+from glmkit.tables.table import Table, noted
 
 _MODELS: dict[str, Callable[..., Any]] = {
     "glm": gk.glm,
@@ -48,6 +49,15 @@ _OF_PENALTY = ("strength", "l1_ratio", "unpenalized", "no_standardize", "folds",
 _ON_ERRORS = ("ci", "anova", "drop1", "wald_test", "adjust", "vif")
 _FOR_ALL = ("event", "reference", "missing")
 _OWN = {"perceptron": ("learning_rate", "max_updates"), "separator": ("soft",), "lad": ()}
+_EXPORTS = {
+    ".csv": "to_csv",
+    ".md": "to_markdown",
+    ".tex": "to_latex",
+    ".docx": "to_docx",
+    ".xlsx": "to_excel",
+    ".html": "to_html",
+}
+_PLAIN_BY_DEFAULT = (".csv", ".md", ".tex")
 
 
 @click.command()
@@ -153,11 +163,24 @@ _OWN = {"perceptron": ("learning_rate", "max_updates"), "separator": ("soft",), 
     default=True,
     help="Check the fit against statsmodels. Default: on.",
 )
-@click.option("--table", metavar="FILE", help="Write the coefficient table as .csv, .md or .tex.")
-@click.option("--report", metavar="FILE", help="Write an HTML report.")
-@click.option("--title", help="The report's title.")
 @click.option(
-    "--label", metavar="COLUMN=TEXT", multiple=True, help="Words for a column in the report."
+    "--table",
+    metavar="FILE",
+    help="Write the coefficient table as .csv, .md, .tex, .docx, .xlsx or .html.",
+)
+@click.option(
+    "--table-style",
+    type=click.Choice(["plain", "interval", "error"]),
+    help="One row for each coefficient, or a table for a paper with intervals or errors. "
+    "Default: plain for .csv, .md and .tex, and otherwise interval.",
+)
+@click.option("--report", metavar="FILE", help="Write an HTML report.")
+@click.option("--title", help="The title of the report, and of a table for a paper.")
+@click.option(
+    "--label",
+    metavar="COLUMN=TEXT",
+    multiple=True,
+    help="Words for a column in the report, and in a table for a paper.",
 )
 @click.option("--save", metavar="FILE", help="Save the model as JSON, for 'glmkit predict'.")
 @click.option("--scheduler", metavar="ADDRESS", help="Fit Parquet data on this Dask cluster.")
@@ -184,7 +207,7 @@ def fit(
     shown = {name: given.pop(name) for name in _SHOWN if name in given}
     outputs: dict[str, Any] = {
         name: given.pop(name)
-        for name in ("table", "report", "title", "label", "save", *_OF_SCORES)
+        for name in ("table", "table_style", "report", "title", "label", "save", *_OF_SCORES)
         if name in given
     }
     _check_flags(model, given, shown, outputs, data)
@@ -196,16 +219,22 @@ def fit(
         result = _MODELS[model](
             formula, inputs.resolve(data, reading, scheduler is not None), **_arguments(given)
         )
+        compared = cache(lambda: [result, *map(result.refit, shown["compare"])])
         # Files come first, since whoever reads the output may stop at any line.
         try:
             table = _table(result, shown)
-            _write(result, table, outputs)
+            if _is_for_paper(outputs):
+                fits = compared() if "compare" in shown else [result]
+                _write(result, _paper_table(fits, shown, outputs), outputs)
+            else:
+                _write(result, table, outputs)
         except GlmkitError:
             echo(str(result))  # the fit may have taken long, and is not at fault
             raise
         if is_piped and "report" in outputs:  # a pipe is read once, and the report has the scores
             del outputs["test"]
-        sections = chain(_sections(result, table, shown), _judged(result, shown, outputs, seed))
+        judged = _judged(result, compared if "compare" in shown else None, outputs, seed)
+        sections = chain(_sections(result, table, shown), judged)
         for text in _printed(result, sections, crosscheck):
             if not echo(text):
                 break
@@ -219,8 +248,7 @@ def _check_flags(
         if name in others if model == "glm" else name not in (*_FOR_ALL, *_OWN[model]):
             raise GlmkitError(f"--{name.replace('_', '-')} does not apply to --model {model}.")
     needs = {
-        "title": ["report"],
-        "label": ["report"],
+        "table_style": ["table"],
         "unseen": ["test", "cross_validate"],
         "by": ["contrasts", "effect"],
         "adjust": ["contrasts"],
@@ -228,17 +256,51 @@ def _check_flags(
     for name, wanted in needs.items():
         if name in (outputs | shown) and not set(wanted) & set(outputs | shown):
             flags = " or --".join(wanted).replace("_", "-")
-            raise GlmkitError(f"--{name} goes with --{flags}.")
+            raise GlmkitError(f"--{name.replace('_', '-')} goes with --{flags}.")
     if "penalty" in given and (refused := [name for name in _ON_ERRORS if name in shown]):
         flag = refused[0].replace("_", "-")
         raise GlmkitError(f"--{flag} does not go with --penalty. {WHY_NO_ERRORS}")
     if "table" in outputs:
-        require_choice(
-            "table format", Path(outputs["table"]).suffix.lower(), (".csv", ".md", ".tex")
-        )
+        _check_table(outputs)
+    for name in ("title", "label"):
+        if name in outputs and "report" not in outputs and not _is_for_paper(outputs):
+            raise GlmkitError(
+                f"--{name} goes with --report, or with a --table whose --table-style is "
+                "interval or error."
+            )
     for name in {"table", "report", "save"} & set(outputs):
         if Path(outputs[name]).resolve() == Path(data).resolve():
             raise GlmkitError(f"--{name} would overwrite the data, '{data}'. Give another name.")
+
+
+def _suffix(outputs: dict[str, Any]) -> str:
+    return Path(outputs["table"]).suffix.lower()
+
+
+def _is_for_paper(outputs: dict[str, Any]) -> bool:
+    if "table_style" in outputs:
+        return bool(outputs["table_style"] != "plain")
+    return "table" in outputs and _suffix(outputs) not in _PLAIN_BY_DEFAULT
+
+
+def _check_table(outputs: dict[str, Any]) -> None:
+    require_choice("table format", _suffix(outputs), _EXPORTS)
+    if not hasattr(Paper if _is_for_paper(outputs) else Table, _EXPORTS[_suffix(outputs)]):
+        raise GlmkitError(
+            f"--table-style {outputs['table_style']} cannot be written as {_suffix(outputs)}. "
+            "Leave it out, or use .xlsx."
+        )
+
+
+def _paper_table(fits: list[Any], shown: dict[str, Any], outputs: dict[str, Any]) -> Paper:
+    return gk.regression_table(
+        *fits,
+        exponentiate=shown.get("exponentiate", False),
+        labels=_pairs("label", outputs.get("label", ())),
+        uncertainty=outputs.get("table_style", "interval"),
+        ci=shown.get("ci", "wald"),
+        title=outputs.get("title"),
+    )
 
 
 def _pairs(flag: str, texts: tuple[str, ...]) -> dict[str, str]:
@@ -321,13 +383,12 @@ def _sections(result: Any, table: Any, shown: dict[str, Any]) -> Iterator[tuple[
 
 
 def _judged(
-    result: Any, shown: dict[str, Any], outputs: dict[str, Any], seed: int
+    result: Any, compared: Callable[[], list[Any]] | None, outputs: dict[str, Any], seed: int
 ) -> Iterator[tuple[str, Any]]:
     test = outputs.get("test")
     unseen = {"unseen": outputs["unseen"]} if "unseen" in outputs else {}
-    if "compare" in shown:
-        others = map(result.refit, shown["compare"])
-        yield "Comparison", gk.compare(result, *others, test=test, **unseen)
+    if compared is not None:
+        yield "Comparison", gk.compare(*compared(), test=test, **unseen)
     elif test is not None:
         yield "Held-out scores", noted(result.score(test, **unseen).to_frame("score"))
     if "cross_validate" in outputs:
@@ -341,8 +402,7 @@ def _judged(
 
 def _write(result: Any, table: Any, outputs: dict[str, Any]) -> None:
     if "table" in outputs:
-        export = {".csv": table.to_csv, ".md": table.to_markdown, ".tex": table.to_latex}
-        atomic.write_text(outputs["table"], export[Path(outputs["table"]).suffix.lower()]())
+        getattr(table, _EXPORTS[_suffix(outputs)])(outputs["table"])
     if "save" in outputs:
         result.save(outputs["save"])
     if "report" in outputs:
