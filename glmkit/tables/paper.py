@@ -161,6 +161,8 @@ class Paper:
             )
         table = table.replace(r"\begin{tabular}", f"\\noindent{_SHRUNK_TO_FIT}\n\\begin{{tabular}}")
         table = table.replace(r"\end{tabular}", r"\end{tabular}}\par\smallskip")
+        if longtable:  # it cannot shrink to fit, so it is set tight
+            table = f"{{\\footnotesize\\setlength{{\\tabcolsep}}{{3pt}}\n{table}}}\n"
         notes = (_OPENING_QUOTE.sub("`", as_latex(note)) for note in grid.notes)
         return deliver(buf, with_notes(table, notes))
 
