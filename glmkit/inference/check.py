@@ -9,19 +9,21 @@ import pandas as pd
 from scipy import special
 
 from glmkit._util.arrays import Array
-from glmkit.errors import DataError, GlmkitError, counted, joined, listing, quote
-from glmkit.formula.design import Design
+from glmkit.errors import GlmkitError, counted, joined, listing
 from glmkit.inference.collinearity import vif
+from glmkit.inference.group_checks import outlying_levels, varying_slopes
+from glmkit.inference.missing import telling_missing_values
 from glmkit.inference.overdispersion import overdispersion
 from glmkit.inference.parallel import assumption, parallel_slopes
 from glmkit.inference.quality import Outcomes
-from glmkit.inference.rowwise import influence
+from glmkit.inference.rowwise import influence, penalized_df
+from glmkit.inference.smooth_checks import tied_ends, too_few_knots
+from glmkit.inference.working import Working
+from glmkit.inference.zeros import chance_of_zero
 from glmkit.likelihoods.dispersion import DISPERSION
 from glmkit.linalg.rows import MAIN, Rows, product
 from glmkit.model.findings import Finding, Severity
-from glmkit.model.frame import bind
 from glmkit.model.options import allows_firth
-from glmkit.model.roles import GROUPS
 from glmkit.model.state import FitState
 from glmkit.tables.table import Table, wrapped
 
@@ -32,9 +34,6 @@ _EXCESS_ZEROS = 1.05
 _SPARE_ZEROS = 2
 _EVENTS_PER_COEFFICIENT = 5
 _INFLATED = np.sqrt(10)
-# Dropped rows differ if their mean is this many standard deviations from the others'.
-_DIFFERENT = 0.1
-_LEAST_DROPPED = 10
 # An influential row is past both this Cook's distance and this standardized residual.
 _FAR = 1
 _OUTLYING = 2
@@ -58,20 +57,28 @@ def check(fit: FitState) -> Findings:
     """What the fit already warned of, and what its rows show."""
     fit.rows("check()")
     outcomes = Outcomes.of(fit)
+    working = Working.of(fit) if fit.model.spec.is_mixed else None
     # Each gives None if it does not apply.
     results = {
         "non-convergence": [],
         "separation": [] if fit.has_errors else None,
         "aliasing": [] if fit.has_errors else None,
         "overdispersion": overdispersion(fit, outcomes, CHANCE),
-        "excess zeros": _zeros(fit, outcomes),
+        "excess zeros": _zeros(fit, outcomes, working),
         "too few events": _events(fit),
         "too few clusters": [] if fit.clusters else None,
         "collinearity": _collinearity(fit),
         "influential rows": _influential(fit),
-        "telling missing values": _missing(fit),
+        "telling missing values": telling_missing_values(fit, CHANCE),
         f"a failure of {assumption(fit.model)}": parallel_slopes(fit, CHANCE),
     }
+    if working is not None:
+        results |= {
+            "too few knots": too_few_knots(fit, working, CHANCE),
+            "tied ends of a cycle": tied_ends(fit),
+            "outlying groups": outlying_levels(working, CHANCE),
+            "slopes that vary by group": varying_slopes(working, CHANCE),
+        }
     found = [finding for result in results.values() for finding in result or ()]
     table = as_table(fit, [*fit.findings, *found], fit.sample_notes)
     table.attrs["checked"] = tuple(name for name, result in results.items() if result is not None)
@@ -88,12 +95,12 @@ def as_table(fit: FitState, found: Iterable[Finding], notes: Iterable[str] = ())
     return table
 
 
-def _zeros(fit: FitState, outcomes: Outcomes) -> list[Finding] | None:
+def _zeros(fit: FitState, outcomes: Outcomes, working: Working | None) -> list[Finding] | None:
     model = fit.model
     if model.response.is_classifier or not model.response.is_discrete:
         return None
     try:
-        chance = outcomes.distribution.cdf(np.zeros_like(outcomes.y))
+        chance = chance_of_zero(model, working, outcomes.rows)
     except GlmkitError:  # the family has no distribution function
         return None
     seen, due, variance = (
@@ -128,15 +135,17 @@ def _events(fit: FitState) -> list[Finding] | None:
     rarest = fit.rows().rows.sum(totals).min()
     design = model.spec.design
     slopes = len(design.names) - len(model.aliases.get(MAIN, ())) - design.has_intercept
+    slopes -= round(penalized_df(model))
     if rarest < _EVENTS_PER_COEFFICIENT * slopes:
         firth = " or firth=True" if allows_firth(model.likelihood) and not fit.options.firth else ""
+        remedy = f"Use fewer terms{firth}, and profile intervals."
         return [
             Finding(
                 "too few events",
                 "note" if fit.options.firth else "warning",
                 f"The rarest outcome occurs {counted(rarest, 'time')} for "
                 f"{counted(slopes, 'coefficient')}: under {_EVENTS_PER_COEFFICIENT} each.",
-                f"Use fewer terms{firth}, and profile intervals.",
+                "Use fewer terms." if model.spec.is_mixed else remedy,
             )
         ]
     return []
@@ -189,63 +198,3 @@ def _influential(fit: FitState) -> list[Finding]:
     return (
         [Finding("influential rows", "warning", " ".join(sentences), remedy)] if sentences else []
     )
-
-
-def _missing(fit: FitState) -> list[Finding] | None:
-    """Do the rows dropped for a missing predictor have another response than those used?"""
-    frame, spec, response = fit.rows(), fit.model.spec, fit.model.response
-    if not fit.counts.incomplete:
-        return None
-    read = (*spec.scope.inputs(response.expression), *spec.offset_variables)
-    alone = Design(
-        replace(spec.scope, columns=tuple(dict.fromkeys(read))), {}, (), spec.design.offsets
-    )
-    roles = {role: name for role, name in spec.roles.items() if role not in GROUPS}
-
-    def moments(rows: Rows) -> Array:
-        """Of the response per unit of exposure or trial."""
-        y = frame.mean_model.modelled(rows.y).reshape(len(rows), -1).T
-        exposure = np.exp(rows.offset(MAIN)) if fit.model.is_rate else rows.ones()
-        actual, size = (
-            y * (rows.repeats / rows.copies),
-            exposure * rows.repeats / rows.copies + 0 * y,
-        )
-        return np.array([1 + 0 * y, actual, size, actual**2, actual * size, size**2]) @ rows.copies
-
-    try:
-        everyone = bind(
-            replace(spec, designs={MAIN: alone}, roles=roles), frame.mean_model, frame.source
-        )
-        whole, used = everyone.rows.sum(moments), frame.rows.sum(moments)
-    except DataError:  # a dropped row has a response that the model cannot take
-        return None
-    dropped = whole - used
-    _, actual, size, squares, products, sizes = whole
-    rate = actual / size
-    variance = (squares - 2 * rate * products + rate**2 * sizes) / size
-    rates = dropped[1] / dropped[2], used[1] / used[2]
-    z = np.abs(rates[0] - rates[1]) / np.sqrt(variance * (1 / dropped[2] + 1 / used[2]))
-    at = int(np.nan_to_num(z).argmax())
-    is_large = abs(rates[0][at] - rates[1][at]) > _DIFFERENT * min(
-        np.sqrt(variance[at]), abs(rate[at]) or np.inf
-    )
-    if dropped[0, 0] >= _LEAST_DROPPED and z[at] > -special.ndtri(CHANCE / 2 / len(z)) and is_large:
-        form = ".0%" if response.is_classifier else ".3g"
-        label = response.classes[at] if response.is_vector else response.event
-        what = (
-            f"the mean of {response.name}"
-            if label is None
-            else f"the share of {response.name} = {quote(label)}"
-        )
-        columns = joined(name for name in fit.counts.missing if name not in everyone.counts.missing)
-        return [
-            Finding(
-                "missing values",
-                "warning",
-                f"In the {counted(dropped[0, 0], 'row')} dropped for a missing {columns}, {what} "
-                f"is {rates[0][at]:{form}}, against {rates[1][at]:{form}} in the rows used.",
-                "The fit describes only the complete rows. Fill in the values, or give the missing "
-                "ones a level of their own.",
-            )
-        ]
-    return []

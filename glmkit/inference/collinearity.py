@@ -25,7 +25,8 @@ def vif(fit: FitState, part: str = MAIN) -> Table:
         inverse = fit.solved("vif()").inverse_information()
     basis, count = model.stack.bases[part], len(model.stack.members[part])
     own = np.tile(basis.own_columns, count)
-    slopes = np.flatnonzero(own)
+    # A wiggle that the penalty holds at 0 has no variance to inflate.
+    slopes = np.flatnonzero((own > 0) & (inverse.diagonal()[model.stack.span(part)] != 0))
     # The intercept is in no later working column's way, so dropping it commutes with the basis.
     square = sparse.csr_array(basis.as_matrix)[basis.own_columns]
     transform = sparse.csr_array(sparse.block_diag([square] * count))[slopes][:, slopes]
@@ -44,11 +45,17 @@ def vif(fit: FitState, part: str = MAIN) -> Table:
                 else undo[:, at].T @ information @ undo[:, at]
             )
             log = np.linalg.slogdet(spread)[1] + np.linalg.slogdet(alone)[1]
-            found[":".join(term)] = (np.exp(log), len(at), np.exp(log / (2 * len(at))))
+            df: float = len(at)
+            if design.is_smooth(term):
+                curves = zip(design.curves, model.smoothness, strict=True)
+                df = max(sum(each.effective_df for c, each in curves if c.term == term), 1.0)
+            found[":".join(term)] = (np.exp(log), df, np.exp(log / (2 * df)))
     frame = pd.DataFrame(list(found.values()), list(found), ["gvif", "df", "se_inflation"])
     notes = [
         "se_inflation is gvif^(1/(2·df)): how many times wider collinearity makes the intervals."
     ]
+    if design.curves:
+        notes.append("A smooth's df is its effective degrees of freedom, and at least 1.")
     if len(model.spec.designs) > 1:
         notes.append(f"These are the terms of the {part} part.")
     return fit.table(frame, notes)

@@ -37,6 +37,9 @@ def on_common_rows(
     wanted = {name: None for spec in specs for name in spec.scope.columns}
     wanted |= {name: None for s in specs for role, name in s.roles.items() if role not in GROUPS}
     levels = known_levels(factor for spec in specs for factor in spec.factors.values())
+    for grouping in (grouping for spec in specs for grouping in spec.groupings):
+        for name, own in grouping.groups.text_levels().items():
+            levels.setdefault(name, set()).update(own)
     source = as_source(data, list(wanted), levels)
     needed = tuple(name for name in wanted if name in source.names)
     common = Subset(source, needed, partial(_is_known, specs if unseen == "nan" else []))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from glmkit._util.arrays import Array
+from glmkit.inference.conditional import Conditional
 from glmkit.likelihoods.base import RowDerivatives
 from glmkit.linalg.rows import Rows
 from glmkit.linalg.stack import Pairs, Stack, as_matrices
@@ -33,7 +34,7 @@ def observation_derivatives(model: Model, rows: Rows) -> RowDerivatives:
 
 @dataclass(frozen=True)
 class Hat:
-    """The hat matrix of some parts, the others held. Its trace is their number of coefficients."""
+    """The hat matrix of some parts, the others held. Its trace is their effective df."""
 
     stack: Stack
     #: Those parts' places among all the linear predictors.
@@ -41,11 +42,16 @@ class Hat:
     forms: Pairs
     #: The leverage above which a row decides its own fitted value.
     full: float
+    #: With random effects or smooths, it stands in for `forms`.
+    conditional: Conditional | None = None
 
     @classmethod
     def of(cls, fit: FitState, parts: Sequence[str]) -> "Hat":
         solution, whole = fit.solved("Leverage"), fit.model.stack
         stack, kept = whole.only(parts), whole.positions(parts)
+        predictors = [a for part in parts for a in whole.members[part]]
+        if fit.model.spec.is_mixed:
+            return cls(stack, predictors, {}, FULL_LEVERAGE, Conditional.of(fit, parts))
         if len(whole.members) == 1:
             inverse = solution.inverse_information()
         else:
@@ -55,15 +61,25 @@ class Hat:
             inverse = np.zeros((whole.size, whole.size))
             inverse[np.ix_(free, free)] = positive_definite(objective, expected)[0].inverse()
             inverse = inverse[np.ix_(kept, kept)]
-        predictors = [a for part in parts for a in whole.members[part]]
         full = FULL_LEVERAGE if fit.path is None else _FULL_IF_DAMPED
         return cls(stack, predictors, stack.forms(inverse), full)
 
     def spread(self, rows: Rows) -> Array:
-        """xᵀ(XᵀWX)⁻¹x, with axes (row, predictor, predictor)."""
+        """xᵀ(XᵀWX)⁻¹x, with axes (row, predictor, predictor). Any effects count in X."""
+        if self.conditional is not None:
+            model = self.conditional.model
+            spread = model.spread(rows.matrices)[:, self.predictors][:, :, self.predictors]
+            return np.asarray(spread / model.dispersion)
         # The main part's matrix gives the number of rows, even when it is not among these parts.
         matrices = {**rows.matrices, **self.stack.prepare(rows.matrices)}
         return self.stack.quadratic(matrices, self.forms)
+
+    def spread_of_effects(self, rows: Rows) -> Array | float:
+        """What is left of the main predictor's spread once the coefficients are known."""
+        if self.conditional is None:
+            return 0.0
+        variances = self.conditional.variances_of_effects(rows.matrices)
+        return variances / self.conditional.model.dispersion
 
     def matrices(self, rows: Rows, derivatives: RowDerivatives) -> Array:
         """Each row's own block of the hat matrix."""

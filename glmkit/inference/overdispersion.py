@@ -7,6 +7,7 @@ from scipy import special
 
 from glmkit._util.arrays import Array
 from glmkit.inference.quality import Outcomes
+from glmkit.inference.rowwise import penalized_df
 from glmkit.likelihoods.dispersion import DISPERSION
 from glmkit.likelihoods.zeros import ZERO
 from glmkit.linalg.rows import MAIN
@@ -36,7 +37,10 @@ def overdispersion(fit: FitState, outcomes: Outcomes, chance: float) -> list[Fin
     model, response = fit.model, fit.model.response
     is_estimated = DISPERSION in model.stack.members
     if is_estimated and model.family.estimates_dispersion and fit.has_errors:
-        ratio, p = _test(_squares(outcomes), 1, 1.0)
+        squares, left = _squares(outcomes), 1.0
+        if model.spec.is_mixed:
+            left -= _main_df(fit) / fit.counts.nobs / _share(squares, outcomes)
+        ratio, p = _test(squares, 1, left)
         return [_unlike_pearson(fit, ratio)] if ratio > _UNLIKE_PEARSON and p < chance else []
     is_single = response.is_classifier and (outcomes.dispersion == 1).all()
     has_own_spread = model.family.shape_name and not response.is_discrete
@@ -45,10 +49,21 @@ def overdispersion(fit: FitState, outcomes: Outcomes, chance: float) -> list[Fin
     squares, count = _squares(outcomes), max(len(response.classes) - 1, 1)
     used = 1 - fit.df_resid / fit.counts.nobs
     if ZERO in model.stack.members:
-        share = squares.frequency.sum() / outcomes.frequency.sum()
-        used = min(used, model.stack.bases[MAIN].rank / fit.counts.nobs) / share
+        used = min(used, _main_df(fit) / fit.counts.nobs) / _share(squares, outcomes)
     ratio, p = _test(squares, count, count - used)
     return [_overdispersed(fit, ratio)] if ratio > _OVERDISPERSED and p < chance else []
+
+
+def _main_df(fit: FitState) -> float:
+    """The main part's effective degrees of freedom, with those of its random effects."""
+    model = fit.model
+    of_effects = 0.0 if model.random is None else sum(model.random.effective_df)
+    return model.stack.bases[MAIN].rank - penalized_df(model) + of_effects
+
+
+def _share(squares: _Squares, outcomes: Outcomes) -> float:
+    """Of the observations, how many are judged."""
+    return float(squares.frequency.sum() / outcomes.frequency.sum())
 
 
 def _test(squares: _Squares, count: int, expected: float) -> tuple[float, float]:
@@ -101,14 +116,22 @@ def _overdispersed(fit: FitState, ratio: float) -> Finding:
     subject = "The positive counts" if ZERO in model.stack.members else "The residuals"
     evidence = f"{subject} vary {ratio:.2f} times as much as the {title} family allows"
     better = 'family="negative_binomial"' if model.has_parts else model.response.if_overdispersed
-    remedy = f"Look for a missing term, or use {better}"
+    missing = "a missing term"
+    if model.random is not None:  # they need a likelihood, which a quasi family lacks
+        better = "an effect for each row, (1 | row), from a column that numbers the rows"
+        if not model.response.is_classifier and model.family.shape_name is None:
+            better = f'family="negative_binomial" or {better}'
+    elif fit.has_errors and not (fit.is_robust or fit.options.firth or model.mean_model.by_class):
+        missing += ", such as a curve s(x) or groups (1 | g)"
+    remedy = f"Look for {missing}, or use {better}"
     if not fit.has_errors:
         return Finding("overdispersion", "note", f"{evidence}.", f"{remedy}.")
     if fit.is_robust:
         evidence += "; the robust errors allow for that."
         return Finding("overdispersion", "note", evidence, f"{remedy}.")
     evidence += f", so standard errors are about {np.sqrt(ratio):.1f} times too small."
-    return Finding("overdispersion", "serious", evidence, f'{remedy}, or cov="HC1".')
+    robust = "" if model.spec.is_mixed else ', or cov="HC1"'
+    return Finding("overdispersion", "serious", evidence, f"{remedy}{robust}.")
 
 
 def _unlike_pearson(fit: FitState, ratio: float) -> Finding:
@@ -122,5 +145,8 @@ def _unlike_pearson(fit: FitState, ratio: float) -> Finding:
     evidence += (
         f" that the standard errors use, so they are about {np.sqrt(ratio):.1f} times too small."
     )
-    remedy = 'The tails are longer than the family allows. Pass cov="HC1".'
+    advice = 'Pass cov="HC1".'
+    if fit.model.spec.is_mixed:
+        advice = "Look for outliers, and for a term that dispersion= lacks."
+    remedy = f"The tails are longer than the family allows. {advice}"
     return Finding("overdispersion", "serious", evidence, remedy)

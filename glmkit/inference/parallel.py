@@ -33,12 +33,15 @@ def parallel_slopes(fit: FitState, chance: float) -> list[Finding] | None:
     failing = [f"{term} (p {_equals(p)})" for term, p in tests.items() if p < chance / len(tests)]
     if not failing:
         return []
+    first = 'Compare the fit with family="multinomial", or fit'
+    if fit.model.spec.is_mixed:  # which that family cannot be
+        first = "Fit"
     finding = Finding(
         f"{assumption(fit.model)} fails",
         "note" if fit.is_robust else "warning",  # the test takes the rows as independent
         f"The effect differs from one threshold to another for {joined(failing)}, so one "
         "coefficient only averages it.",
-        'Compare the fit with family="multinomial", or fit family="bernoulli" at each threshold.',
+        f'{first} family="bernoulli" at each threshold.',
     )
     return [finding]
 
@@ -48,7 +51,11 @@ def _equals(p: float) -> str:
 
 
 def _score_tests(fit: FitState) -> dict[str, float]:
-    """The thresholds get the main design, and the scores of their slopes should be near 0."""
+    """The thresholds get the main design, and the scores of their slopes should be near 0.
+
+    Random effects and the wiggles of smooths are held. They move all thresholds alike, so they say
+    little of how the thresholds differ.
+    """
     model = fit.model
     part, basis = model.mean_model.intercept_part, model.stack.bases[MAIN]
     count = len(model.stack.predictors) - 1
@@ -58,7 +65,8 @@ def _score_tests(fit: FitState) -> dict[str, float]:
     transform = sparse.hstack([sparse.eye_array(basis.columns, 1), basis.as_matrix], format="csc")
     wide = replace(basis, transform=transform, mixed=tuple(at + 1 for at in basis.mixed))
     stack = model.stack.with_basis(part, wide)
-    rows = fit.rows().rows.map(
+    rows = solution.objective.rows if model.spec.is_mixed else fit.rows().rows
+    rows = rows.map(
         lambda rows: replace(rows, matrices={**rows.matrices, part: rows.matrices[MAIN]})
     )
     fitted = np.append(np.arange(basis.rank), [span.start for span in stack.spans[1:]])
@@ -73,12 +81,16 @@ def _score_tests(fit: FitState) -> dict[str, float]:
     # that a term which fails does not drag the rest with it.
     starts = [span.start for span in stack.spans[2:]]
     free = np.union1d(fitted, np.arange(starts[0], stack.size))
+    wiggles = [at for curve in model.spec.design.curves for at in curve.wiggles]
+    held = np.flatnonzero(np.isin(wide.own_columns, wiggles))
+    free = np.setdiff1d(free, np.append(held - 1, np.add.outer(starts, held)))
     if (factor := Cholesky.of(at_fit.information[np.ix_(free, free)])) is None:
         return {}
     step, covariance = factor.solve(at_fit.score[free]), factor.inverse()
     tests, design = {}, model.spec.design
     for term in design.ordered_terms:
         own = np.flatnonzero(np.isin(wide.own_columns, design.layout.spans[term]))
+        own = np.setdiff1d(own, held)
         at = np.searchsorted(free, np.add.outer(starts, own).ravel())
         if len(at) and (spread := Cholesky.of(covariance[np.ix_(at, at)])) is not None:
             statistic = step[at] @ spread.solve(step[at])

@@ -11,9 +11,11 @@ from glmkit.data.columns import Labels
 from glmkit.errors import GlmkitError, counted, joined, quote, require_choice, require_positive
 from glmkit.formula.factors import known_levels
 from glmkit.inference.deviance import Deviance, block_deviance
+from glmkit.inference.variance_explained import variance_explained
 from glmkit.likelihoods.distribution import Distribution
 from glmkit.linalg.blocks import Blocks
-from glmkit.linalg.rows import MAIN, Rows, scaled
+from glmkit.linalg.rows import GROUPED, MAIN, Rows, scaled
+from glmkit.links import Identity
 from glmkit.model.findings import Finding, announce
 from glmkit.model.frame import ModelFrame
 from glmkit.model.model import Model
@@ -40,7 +42,7 @@ class Outcomes:
     def of(cls, fit: FitState, frame: ModelFrame | None = None) -> "Outcomes":
         """Of the fit's rows at hand, or of `frame`."""
         model, frame = fit.model, frame or fit.at_hand
-        announce(lost_weights(model, frame))
+        announce([*lost_weights(model, frame), *new_groups(model, frame)])
 
         def arrays(rows: Rows) -> list[tuple[Array, ...]]:
             exposure = np.exp(rows.offset(MAIN)) if model.is_rate else rows.ones()
@@ -74,6 +76,29 @@ def lost_weights(model: Model, frame: ModelFrame) -> list[Finding]:
     evidence = "The model's weights were given as values, so these rows are judged without any."
     remedy = "To weigh them, put their weights in a column named '(weights)'."
     return [Finding("kind of weights", "warning", evidence, remedy)]
+
+
+def new_groups(model: Model, frame: ModelFrame) -> list[Finding]:
+    """Which rows are judged without a random effect, since the fit never saw their level."""
+    if not (groupings := model.spec.groupings):
+        return []
+    firsts = np.cumsum([0, *(len(grouping.names) for grouping in groupings[:-1])])
+
+    def count(rows: Rows) -> Array:
+        is_new = np.array([rows.matrices[GROUPED].categorical[at].codes == 0 for at in firsts])
+        return np.append(is_new.sum(axis=1), is_new.any(axis=0).sum())
+
+    *counts, total = frame.rows.sum(count)
+    if not total:
+        return []
+    names = joined(repr(each.name) for each, own in zip(groupings, counts, strict=True) if own)
+    evidence = (
+        f"For {counted(int(total), 'scored row')}, the fit never saw the level of {names}, so its "
+        "random effect is taken as 0."
+    )
+    remedy = "That is the prediction for a typical level"
+    remedy += "." if isinstance(model.link, Identity) else ", and not the mean over all levels."
+    return [Finding("new groups", "note", evidence, remedy)]
 
 
 def infinite_deviance(model: Model, deviance: Deviance) -> list[Finding]:
@@ -208,6 +233,7 @@ def loss(
         raise GlmkitError(
             f"The {kind} loss does not apply to this model. It has: {', '.join(offered)}."
         )
+    announce(new_groups(model, frame))
     if kind == "deviance":
         deviance: Deviance = frame.rows.sum(partial(block_deviance, model))
         announce([*lost_weights(model, frame), *infinite_deviance(model, deviance)])
@@ -282,6 +308,8 @@ def actual_vs_expected(fit: FitState, by: str, bins: int) -> pd.DataFrame:
 def pseudo_r2(fit: FitState) -> pd.Series:
     """NaN where a measure needs probabilities and the response has a density."""
     llf, null = np.array([fit.statistic("llf"), fit.statistic("null_llf")])
+    if fit.is_restricted and not fit.model.spec.design.curves:
+        llf = np.nan  # a restricted likelihood is of other data than the null model's
     cox_snell = -np.expm1(2 * (null - llf) / fit.counts.nobs)
     found = pd.Series(np.nan, ["deviance", "mcfadden", "cox_snell", "nagelkerke"])
     found["cox_snell"] = cox_snell
@@ -290,4 +318,6 @@ def pseudo_r2(fit: FitState) -> pd.Series:
     if fit.model.response.is_discrete:
         found["mcfadden"] = 1 - llf / null
         found["nagelkerke"] = cox_snell / -np.expm1(2 * null / fit.counts.nobs)
+    if fit.model.random is not None:
+        found["marginal"], found["conditional"] = variance_explained(fit)
     return found

@@ -1,6 +1,7 @@
 """A value for each fitted row: residuals, influence and simulated responses."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,9 @@ from scipy import special
 from glmkit._util.arrays import Array, times
 from glmkit.errors import GlmkitError, require_choice, require_positive, require_seed
 from glmkit.inference.leverage import Hat, observation_derivatives
+from glmkit.inference.random_effects import require_random
+from glmkit.likelihoods.distribution import Distribution
+from glmkit.linalg import bordered
 from glmkit.linalg.rows import MAIN, Rows, scaled
 from glmkit.linalg.stack import as_matrices
 from glmkit.model.frame import ModelFrame
@@ -107,7 +111,16 @@ def influence(fit: FitState, frame: ModelFrame, part: str = MAIN) -> Any:
     hat = Hat.of(fit, parts)
     # The trace of the hat matrix, which a penalty makes less than the number of coefficients.
     size = min(hat.stack.size, fit.counts.nobs - fit.df_resid)
+    if fit.model.spec.is_mixed:
+        size = hat.stack.size - (penalized_df(fit.model) if part == MAIN else 0)
     return _per_row(frame, partial(_influence, fit.model, hat, size), INFLUENCE)
+
+
+def penalized_df(model: Model) -> float:
+    """How many degrees of freedom the smooths' penalties take from their columns."""
+    curves = model.spec.design.curves
+    columns = sum(at not in model.aliased for curve in curves for at in curve.columns)
+    return columns - sum(each.effective_df for each in model.smoothness)
 
 
 def _influence(model: Model, hat: Hat, size: float, rows: Rows) -> Array:
@@ -117,13 +130,18 @@ def _influence(model: Model, hat: Hat, size: float, rows: Rows) -> Array:
     share = leverage / len(hat.predictors)
     left = np.where(share < hat.full, 1 - share, np.nan)
     distance = np.einsum("na,nab,nb->n", scores, spread, scores)
+    # Cook's distance is of the coefficients. A row may move its own group's effect freely.
+    distance = np.maximum(distance - scores[:, 0] ** 2 * hat.spread_of_effects(rows), 0.0)
     cooks = distance / (left**2 * model.dispersion * size)
     standardized = _residual(model, "deviance", None, rows) / np.sqrt(left * model.residual_scale)
     return np.column_stack([leverage, cooks, standardized])
 
 
-def simulate(model: Model, frame: ModelFrame, n: int, seed: int | None) -> Any:
-    """Counts where the response was given as counts, and otherwise shares or values."""
+def simulate(model: Model, frame: ModelFrame, n: int, seed: int | None, random: bool = True) -> Any:
+    """Counts where the response was given as counts, and otherwise shares or values.
+
+    They are given the estimated random effects. Without `random`, each draw has new ones.
+    """
     require_positive("n", n, whole=True)
     if not model.dispersion > 0:
         raise GlmkitError(
@@ -134,12 +152,31 @@ def simulate(model: Model, frame: ModelFrame, n: int, seed: int | None) -> Any:
     if model.response.is_vector:
         columns = pd.MultiIndex.from_product([columns, model.response.classes])
 
+    require_seed(seed)
+    # A group's rows may lie in several blocks, so all blocks draw the effects from these seeds.
+    seeds = [] if random or model.random is None else np.random.SeedSequence(seed).spawn(n)
+
     def draw(rows: Rows) -> Array:
         distribution, rng = model.distribution(rows), _generator(seed, rows)
-        draws = [distribution.sample(rng) for _ in range(n)]
+        each = (_in_new_groups(model, rows, own) for own in seeds) if seeds else [distribution] * n
+        draws = [own.sample(rng) for own in each]
         if rows.trials is not None and not model.response.weighted_shares:
             draws = [np.rint(scaled(share, rows.trials)) for share in draws]
         return np.column_stack(draws).astype(float)
 
     result = _per_row(frame, draw, columns)
     return result.set_axis(columns, axis=1) if frame.source.in_memory else result
+
+
+def _in_new_groups(model: Model, rows: Rows, seed: np.random.SeedSequence) -> Distribution:
+    random = require_random(model)
+    standard = np.random.default_rng(seed).standard_normal(len(random.effects))
+    roots = [left @ right for left, right in zip(random.whitenings, random.roots, strict=True)]
+    effects = bordered.times(random.components, roots, standard)
+    drawn = replace(model, random=replace(random, effects=effects))
+    if drawn.is_outside(drawn.linear(rows.matrices, rows.offsets)).any():
+        raise GlmkitError(
+            f"New random effects give some rows no valid mean under the {model.link.name} link. "
+            "Simulate with the estimated effects, or choose another link, such as the log."
+        )
+    return drawn.distribution(rows)

@@ -151,7 +151,7 @@ def _new_classes(model: Model, frame: ModelFrame) -> tuple[Level, ...]:
 
 
 def _of_rows(model: Model, frame: ModelFrame, sums: _Sums) -> list[Finding]:
-    findings = quality.lost_weights(model, frame)
+    findings = [*quality.lost_weights(model, frame), *quality.new_groups(model, frame)]
     if count := sums.doubts["aliased"]:
         names = joined(model.sections.columns_where(np.isnan(model.estimates)))
         evidence = (

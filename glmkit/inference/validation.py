@@ -49,7 +49,7 @@ def cross_validate(fit: FitState, refit: Refit, given: Any, seed: int, unseen: s
         try:
             with silenced():
                 trained = refit(formula, folds.rows(fold, held_out=False), options)
-                levels = _Levels(spec, trained.model.spec, present)
+                levels = _Levels(spec, trained.model.spec, present, unseen == "nan")
                 scores = _score_fold(trained, folds.rows(fold, held_out=True), levels, unseen)
         except _UnseenError as error:
             raise DataError(f"In fold {quote(label)}: {error}") from None
@@ -72,6 +72,11 @@ def cross_validate(fit: FitState, refit: Refit, given: Any, seed: int, unseen: s
     findings = [_once(stage, by_fold, count) for (stage, _), by_fold in found.items()]
     announce(findings)
     note = f"Each of the {count:,} folds is scored by a fit to the others."
+    if spec.groupings and not hasattr(given, "__len__"):
+        note += (
+            " Drawn folds split the groups, so these scores are for new rows of known groups. For "
+            "new groups, give folds= a label that is the same within each."
+        )
     return noted(frame, [note], map(str, findings))
 
 
@@ -185,6 +190,8 @@ def _spelt_without(spec: ModelSpec, part: str, constant: set[str]) -> tuple[str,
     """A factor with one level is a column of ones, which multiplies nothing."""
     design = spec.designs[part]
     terms = [tuple(name for name in term if name not in constant) for term in design.terms]
+    if part != MAIN:
+        spec = replace(spec, groupings=())
     return spec.with_design(MAIN, design.with_terms(list(dict.fromkeys(terms)))).spelt_out()
 
 
@@ -193,6 +200,8 @@ class _Levels:
     whole: ModelSpec
     trained: ModelSpec
     present: Present
+    #: Whether a new level of a group counts too. Otherwise it is scored with no random effect.
+    with_groups: bool
 
     def unseen(self, columns: Columns) -> dict[str, Array]:
         """For each factor, the rows with a level that the training rows lack."""
@@ -200,6 +209,10 @@ class _Levels:
         if dropped := [name for name in self.present if name not in self.trained.factors]:
             codes = _level_codes(self.whole, columns)
             masks |= {name: ~self.present[name][codes[name]] for name in dropped}
+        for grouping in self.trained.groupings if self.with_groups else ():
+            masks[grouping.name] = masks.get(grouping.name, False) | (
+                grouping.positions(columns) < 0
+            )
         return masks
 
     def is_known(self, columns: Columns) -> Array:
