@@ -1,16 +1,18 @@
 """Whether the responses vary more than the model says, by Pearson's residuals."""
 
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from glmkit._util.arrays import Array
+from glmkit.inference.leverage import Hat, observation_derivatives
 from glmkit.inference.quality import Outcomes
-from glmkit.inference.rowwise import penalized_df
 from glmkit.likelihoods.dispersion import DISPERSION
 from glmkit.likelihoods.zeros import ZERO
-from glmkit.linalg.rows import MAIN
+from glmkit.linalg.rows import GROUPED, MAIN, Rows
 from glmkit.model.findings import Finding
 from glmkit.model.state import FitState
 
@@ -37,38 +39,52 @@ def overdispersion(fit: FitState, outcomes: Outcomes, chance: float) -> list[Fin
     model, response = fit.model, fit.model.response
     is_estimated = DISPERSION in model.stack.members
     if is_estimated and model.family.estimates_dispersion and fit.has_errors:
-        squares, left = _squares(outcomes), 1.0
-        if model.spec.is_mixed:
-            left -= _main_df(fit) / fit.counts.nobs / _share(squares, outcomes)
-        ratio, p = _test(squares, 1, left)
+        is_mixed = model.spec.is_mixed
+        ratio, p = _test_mixed(fit, outcomes) if is_mixed else _test(_squares(outcomes), 1, 1.0)
         return [_unlike_pearson(fit, ratio)] if ratio > _UNLIKE_PEARSON and p < chance else []
     is_single = response.is_classifier and (outcomes.dispersion == 1).all()
     has_own_spread = model.family.shape_name and not response.is_discrete
     if is_estimated or model.likelihood.uses_pearson or is_single or has_own_spread:
         return None
-    squares, count = _squares(outcomes), max(len(response.classes) - 1, 1)
-    used = 1 - fit.df_resid / fit.counts.nobs
-    if ZERO in model.stack.members:
-        used = min(used, _main_df(fit) / fit.counts.nobs) / _share(squares, outcomes)
-    ratio, p = _test(squares, count, count - used)
+    ratio, p = (_test_mixed if model.spec.is_mixed else _test_plain)(fit, outcomes)
+    if model.spec.is_mixed and np.isnan(ratio):
+        return None
     return [_overdispersed(fit, ratio)] if ratio > _OVERDISPERSED and p < chance else []
 
 
-def _main_df(fit: FitState) -> float:
-    """The main part's effective degrees of freedom, with those of its random effects."""
+def _test_plain(fit: FitState, outcomes: Outcomes) -> tuple[float, float]:
     model = fit.model
-    of_effects = 0.0 if model.random is None else sum(model.random.effective_df)
-    return model.stack.bases[MAIN].rank - penalized_df(model) + of_effects
+    squares, count = _squares(outcomes), max(len(model.response.classes) - 1, 1)
+    used = 1 - fit.df_resid / fit.counts.nobs
+    if ZERO in model.stack.members:
+        share = squares.frequency.sum() / outcomes.frequency.sum()
+        used = min(used, model.stack.bases[MAIN].rank / fit.counts.nobs) / share
+    return _test(squares, count, count - used)
 
 
-def _share(squares: _Squares, outcomes: Outcomes) -> float:
-    """Of the observations, how many are judged."""
-    return float(squares.frequency.sum() / outcomes.frequency.sum())
+def _test_mixed(fit: FitState, outcomes: Outcomes) -> tuple[float, float]:
+    """Each row is due 1 less its leverage. One with an effect to itself shows only the prior."""
+    rows, frequency, first = outcomes.rows, outcomes.frequency, 0
+    for grouping in fit.model.spec.groupings:
+        sizes = fit.rows().rows.sum(partial(_level_sizes, first))
+        is_shared = sizes[rows.matrices[GROUPED].categorical[first].codes] > len(grouping.names)
+        frequency, first = frequency * is_shared, first + len(grouping.names)
+    squares = _squares(replace(outcomes, frequency=frequency))
+    if not squares.frequency.any():
+        return np.nan, np.nan
+    hat = Hat.of(fit, [MAIN]).matrices(rows, observation_derivatives(fit.model, rows))
+    return _test(squares, 1, 1 - frequency @ hat[:, 0, 0] / squares.frequency.sum())
+
+
+def _level_sizes(place: int, rows: Rows) -> Array:
+    levels = rows.matrices[GROUPED].categorical[place]
+    return np.bincount(levels.codes, rows.copies, len(levels.at) + 1)
 
 
 def _test(squares: _Squares, count: int, expected: float) -> tuple[float, float]:
     """Their ratio to what is `expected` of each, and its tail in a chi-square of like spread."""
     usable = np.isfinite(squares.values + squares.spread) & (squares.spread > 0)
+    usable &= squares.frequency > 0
     values, spread, frequency = (column[usable] for column in squares)
     if expected <= 0 or not usable.any():
         return np.nan, np.nan

@@ -132,7 +132,7 @@ def _influence(model: Model, hat: Hat, size: float, rows: Rows) -> Array:
     distance = np.einsum("na,nab,nb->n", scores, spread, scores)
     # Cook's distance is of the coefficients. A row may move its own group's effect freely.
     distance = np.maximum(distance - scores[:, 0] ** 2 * hat.spread_of_effects(rows), 0.0)
-    cooks = distance / (left**2 * model.dispersion * size)
+    cooks = distance / (left**2 * model.dispersion * (size or np.nan))
     standardized = _residual(model, "deviance", None, rows) / np.sqrt(left * model.residual_scale)
     return np.column_stack([leverage, cooks, standardized])
 

@@ -241,6 +241,8 @@ def _score_fold(trained: FitState, held_out: Subset, levels: _Levels, unseen: st
         raise _UnseenError(f'{evidence} Pool rare levels, or pass unseen="reference" or "nan".')
     fate = "Such rows were scored as the reference level, or with no effect if it is penalised."
     if unseen == "nan":
+        if count == judged.counts.used:
+            raise DataError(f'{evidence} That is every row, so leave out unseen="nan".')
         fate = "Such rows were left out of the scores."
         judged = trained.on(Subset(held_out, (), levels.is_known))
     values, findings = score(judged)

@@ -67,6 +67,10 @@ def test_cooks_distance_is_how_far_the_coefficients_move_without_the_row(linear)
         assert linear.influence().cooks_distance[row] == pytest.approx(wanted)
 
 
+def test_no_row_is_influential_without_coefficients():
+    assert "influential rows" not in remedies(gk.glm("y ~ 0 + (1 | g)", DATA))
+
+
 def test_simulation_keeps_the_effects_or_draws_new_ones(linear):
     given = linear.simulate(300, seed=0).sub(linear.predict(), axis=0)
     state = state_of(linear)
@@ -115,6 +119,8 @@ def test_folds_by_group_score_new_groups(linear):
     held = DATA[labels == 0]
     predicted = gk.glm(linear.formula, DATA[labels == 1]).predict(held, random=False)
     assert folds.deviance[0] == pytest.approx(((held.y - predicted) ** 2).mean())
+    with pytest.raises(gk.DataError, match="That is every row"):
+        linear.cross_validate(labels, unseen="nan")
     assert "known groups" in linear.cross_validate(2).notes[0]
 
 
@@ -122,6 +128,13 @@ def test_folds_by_group_score_new_groups(linear):
 def test_shrunken_effects_raise_no_alarm(size):
     rng, data = grouped(3000, size)
     data["y"] = rng.poisson(np.exp(1 + data.x / 2 + data.u))
+    assert remedies(gk.glm("y ~ x + (1 | g)", data, "poisson")) == {}
+
+
+def test_rows_with_an_effect_to_themselves_show_no_overdispersion():
+    rng, data = grouped(3000, 1)
+    data.loc[:99, ["g", "u"]] = 0
+    data["y"] = rng.poisson(np.exp(4 + 1.5 * data.u))
     assert remedies(gk.glm("y ~ x + (1 | g)", data, "poisson")) == {}
 
 
@@ -190,7 +203,6 @@ def test_missing_values_are_judged_by_group():
     assert "missing values" in remedies(gk.glm("y ~ x + (1 | g)", high))
 
 
-def test_dask_gives_the_same_findings():
-    formula = "y ~ x + s(t, k=3) + (1 | g)"
-    found = gk.glm(formula, DATA).check()
-    assert len(found) and found.equals(gk.glm(formula, dd.from_pandas(DATA, 2)).check())
+def test_dask_gives_the_same_findings(linear):
+    found = linear.check()
+    assert len(found) and found.equals(linear.refit(data=dd.from_pandas(DATA, 2)).check())
