@@ -37,16 +37,19 @@ def on_common_rows(
     wanted = {name: None for spec in specs for name in spec.scope.columns}
     wanted |= {name: None for s in specs for role, name in s.roles.items() if role not in GROUPS}
     levels = known_levels(factor for spec in specs for factor in spec.factors.values())
-    for grouping in (grouping for spec in specs for grouping in spec.groupings):
-        for name, own in grouping.groups.text_levels().items():
+    for groups in (groups for spec in specs for groups in spec.every_group):
+        for name, own in groups.text_levels().items():
             levels.setdefault(name, set()).update(own)
     source = as_source(data, list(wanted), levels)
     needed = tuple(name for name in wanted if name in source.names)
-    common = Subset(source, needed, partial(_is_known, specs if unseen == "nan" else []))
+    strict = {name for spec in specs for name in spec.columns if name not in spec.tolerated}
+    tolerated = frozenset(needed) - strict
+    is_known = partial(_is_known, specs if unseen == "nan" else [])
+    common = Subset(source, needed, is_known, tolerated=tolerated)
     judged = [fit.on(common, unseen) for fit in fits]
 
     def incomplete(columns: Columns) -> int:
-        return len(columns) - len(columns.complete())
+        return len(columns) - len(columns.complete(tolerated))
 
     if not (count := source.columns(needed).sum(incomplete)):
         return judged, []

@@ -15,6 +15,7 @@ from glmkit._util.silence import silenced
 from glmkit.data.columns import Columns, Level
 from glmkit.errors import DataError, GlmkitError, counted, joined, listing, quote, require_choice
 from glmkit.formula.factors import level_positions
+from glmkit.formula.terms import updated
 from glmkit.inference.scores import ORDER, Scores, score
 from glmkit.linalg.rows import MAIN, Rows
 from glmkit.model.findings import Finding, announce
@@ -115,7 +116,8 @@ class _Folds:
         elif column in source.index_names and column not in source.names:
             source = source.with_index_column(column)
         source.require([column], "folds= names")
-        labelled = bind(frame.spec, frame.mean_model, Subset(source, (column,), _every_row))
+        in_folds = Subset(source, (column,), _every_row, tolerated=frame.spec.tolerated - {column})
+        labelled = bind(frame.spec, frame.mean_model, in_folds)
         if lacking := frame.counts.used - labelled.counts.used:
             raise DataError(
                 f"The fold is missing for {counted(lacking, 'fitted row')} in {column!r}. Give "
@@ -128,7 +130,7 @@ class _Folds:
     def rows(self, fold: int, *, held_out: bool) -> Subset:
         chosen = partial(_is_chosen, self.fold_of, fold, held_out)
         needed = (*self.frame.spec.columns, *self.column)
-        return Subset(self.frame.source, needed, chosen, self.added)
+        return Subset(self.frame.source, needed, chosen, self.added, self.frame.spec.tolerated)
 
     def level_counts(self, rows: Rows) -> dict[str, Array]:
         """For each factor, its rows by fold and level."""
@@ -165,7 +167,7 @@ def _for_levels(spec: ModelSpec, options: Options, present: Present) -> tuple[st
     changes: dict[str, Any] = {role: spec.roles.get(role) for role in ROLES}
     if "cluster" not in spec.roles:
         changes["cov"] = None  # no score depends on it
-    reference = dict(options.reference or {})
+    reference = {} if isinstance(options.reference, str) else dict(options.reference or {})
     for name, has in present.items():
         factor = spec.factors[name]
         for key in {name, *spec.scope.inputs(factor.expression)[:1]} & reference.keys():
@@ -174,12 +176,13 @@ def _for_levels(spec: ModelSpec, options: Options, present: Present) -> tuple[st
                 del reference[key]
         if not has.all():
             changes["start"] = None
-    changes["reference"] = reference or None
+    if not isinstance(options.reference, str):
+        changes["reference"] = reference or None
 
     formula = spec.formula
     if constant := {name for name, has in present.items() if has.sum() < 2}:
         sides = {part: _spelt_without(spec, part, constant) for part in spec.designs}
-        formula = " ~ ".join(sides[MAIN])
+        formula = updated(sides[MAIN], ". ~ .")
         for option, part in FORMULAS.items():
             if getattr(options, option) is not None:
                 changes[option] = f"~ {sides[part][1]}"
@@ -191,7 +194,7 @@ def _spelt_without(spec: ModelSpec, part: str, constant: set[str]) -> tuple[str,
     design = spec.designs[part]
     terms = [tuple(name for name in term if name not in constant) for term in design.terms]
     if part != MAIN:
-        spec = replace(spec, groupings=())
+        spec = replace(spec, groupings=(), absorbed=())
     return spec.with_design(MAIN, design.with_terms(list(dict.fromkeys(terms)))).spelt_out()
 
 

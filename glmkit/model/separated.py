@@ -64,7 +64,7 @@ class _Explainer:
             return Finding("separation", "warning", evidence, remedy)
         firth = (
             ", or pass firth=True for finite estimates"
-            if allows_firth(self.model.likelihood)
+            if allows_firth(self.model.likelihood) and not self.model.spec.is_mixed
             else ""
         )
         evidence = f"{'Quasi-complete' if unfinished else 'Complete'} separation: {consequence}"
