@@ -66,10 +66,21 @@ def mixed():
         }
     )
     kept = rng.random(n) > 1 / (1 + np.exp(3 - 0.8 * z))
-    return frame.assign(
+    frame = frame.assign(
         zeros=kept * rng.poisson(np.exp(1.2 + eta)),
         sparse=kept * rng.poisson(np.exp(1.5 + eta) * rng.gamma(2, 0.5, n)),
         cost=rng.gamma(2 * rng.poisson(np.exp(0.3 + eta / 2)), np.exp(eta / 2)),
         spent=kept * frame.amount,
         grade=np.digitize(2 * eta + rng.logistic(size=n), [-1, 0, 1.5]),
+    )
+    site, rater = np.arange(n) % 12, rng.integers(8, size=n)
+    eta = eta + np.linspace(-1, 1, 12)[site]
+    slopes, strictness = 0.6 * np.cos(2 * site), np.linspace(-1, 1, 8)[rater]
+    return frame.assign(
+        site=site,
+        rater=rater,
+        height=8 + eta + slopes * x + np.sin(2 * z) + rng.normal(scale=0.7, size=n),
+        passed=(eta + strictness + rng.logistic(size=n) > 0).astype(int),
+        nests=kept * rng.poisson(np.exp(1.5 + eta) * rng.gamma(3, 1 / 3, n)),
+        rating=np.digitize(2 * eta + rng.logistic(size=n), [-1, 0, 1.5]),
     )

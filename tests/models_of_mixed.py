@@ -40,6 +40,20 @@ WITH_PARTS = {
     "beta+hurdle": ("I(s2 * (spent > 0)) ~ x + g", {"hurdle": "~ z", "dispersion": "~ x"}),
 }
 MODELS |= WITH_PARTS
+#: For what random effects and smooths refuse, such as penalties, or take too many passes for.
+every_plain_family = pytest.mark.parametrize("family", list(MODELS), ids=str)
+WITH_EFFECTS = {
+    "gaussian+slopes": ("height ~ x + g + (x | site)", {}),
+    "bernoulli+crossed": ("passed ~ x + g + (1 | site) + (1 | rater)", {"link": "probit"}),
+    "negative_binomial+zero_inflation+random": (
+        "nests ~ x + g + (1 | site)",
+        {"zero_inflation": "~ z"},
+    ),
+    "ordinal+random": ("rating ~ x + g + (1 | site)", {}),
+    "poisson+smooth": ("count ~ g + s(x, k=5, by=g)", {}),
+    "gaussian+smooth+random": ("height ~ x + g + s(z, k=6) + (1 | site)", {}),
+}
+MODELS |= WITH_EFFECTS
 every_family = pytest.mark.parametrize("family", MODELS, ids=str)
 
 

@@ -55,6 +55,14 @@ def is_refused(method, family):
     return any(word in str(family).replace("inverse_gaussian", "") for word in words)
 
 
+def numbers(answer):
+    """A smooth's row of the table has only a test, and the other rows have no edf."""
+    if "edf" not in getattr(answer, "columns", ()) or "estimate" not in answer:
+        return np.asarray(answer, dtype=float)
+    plain, curves = answer[answer.edf.isna()], answer[answer.edf.notna()]
+    return np.append(plain.drop(columns="edf"), curves[["edf", "statistic", "p_value"]])
+
+
 @every_family
 def test_every_method_works_or_says_why_not(mixed, family):
     fit = fit_to(mixed, family)
@@ -63,7 +71,7 @@ def test_every_method_works_or_says_why_not(mixed, family):
             with pytest.raises(gk.GlmkitError, match=REFUSED[method][1]):
                 call(fit, mixed)
         else:
-            assert np.isfinite(np.asarray(call(fit, mixed), dtype=float)).all(), method
+            assert np.isfinite(numbers(call(fit, mixed))).all(), method
     assert set(fit.check().columns) == {"finding", "severity", "evidence", "remedy"}
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from click.testing import CliRunner
 from distributed import Client, LocalCluster
-from models_of_mixed import every_family, fit_to
+from models_of_mixed import every_plain_family, fit_to
 from numpy.testing import assert_allclose
 
 import glmkit as gk
@@ -26,7 +26,7 @@ def awkward(frame):
     return frame, dd.from_map(partial(operator.getitem, pieces), range(5), meta=frame[:0])
 
 
-@every_family
+@every_plain_family
 def test_partitions_do_not_change_the_answer(mixed, family):
     frame, lazy = awkward(mixed)
     expected, fit = fit_to(frame, family), fit_to(lazy, family)

@@ -30,7 +30,8 @@ def test_the_fitted_rows_give_the_fits_own_deviance(mixed, family):
     assert fit.loss("deviance") == found["deviance"]
     assert_allclose(fit.score(mixed), found, rtol=1e-12)
     assert np.isfinite(found).all()
-    if family in WITH_PARTS and not family.startswith("ordinal") and family != "tweedie":
+    has_parts = family in WITH_PARTS or "zero_inflation" in str(family)
+    if has_parts and not family.startswith("ordinal") and family != "tweedie":
         assert "d2" not in found
     else:
         assert_allclose(found["d2"], 1 - fit.deviance / fit.null_deviance, rtol=1e-6)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
-from models_of_mixed import every_family, fit_to
+from models_of_mixed import every_plain_family, fit_to
 from numpy.testing import assert_allclose
 from test_every_model import METHODS, REFUSED, is_refused
 
@@ -17,7 +17,7 @@ FEW = gk.ElasticNet([0.1, 0.03, 0.01], folds=2)
 ON_ERRORS = ("cov_params", "link", "confidence", "prediction", "anova", "drop1", "contrasts", "vif")
 
 
-@every_family
+@every_plain_family
 def test_every_method_works_or_says_why_not(mixed, family, tmp_path):
     fit = fit_to(mixed, family, cov=None, penalty=FEW)
     for method, call in METHODS.items():

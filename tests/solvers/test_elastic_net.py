@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from models_of_mixed import MODELS, every_family, fit_to
+from models_of_mixed import MODELS, every_plain_family, fit_to
 from numpy.testing import assert_allclose
 from sklearn import linear_model
 
@@ -45,7 +45,7 @@ def assert_optimal(fit, ratio, strength, standardize=True):
                 assert_allclose(slope, np.sign(coef) * threshold, 1e-6, slack, err_msg=name)
 
 
-@every_family
+@every_plain_family
 @settings(max_examples=3)
 @given(st.sampled_from([1, 0.4, 0]), st.floats(-3, -1), st.booleans())
 def test_the_optimality_conditions_hold(mixed, family, ratio, log_strength, standardize):

@@ -7,7 +7,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from hypothesis import given
 from hypothesis import strategies as st
-from models_of_mixed import every_family, fit_to
+from models_of_mixed import every_family, every_plain_family, fit_to
 from numpy.testing import assert_allclose
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -127,7 +127,7 @@ def test_a_factor_models_matrix_is_never_formed():
     assert peak < 0.1 * 200_000 * 401 * 8
 
 
-@every_family
+@every_plain_family
 @pytest.mark.parametrize("method", ["gradient", "sgd"])
 def test_gradient_methods_reach_the_irls_answer_untuned(mixed, family, method):
     data = mixed.assign(x=1000 + 50 * mixed.x)
