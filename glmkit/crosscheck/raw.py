@@ -1,22 +1,39 @@
 """The reference's matrices, response, offsets and weights, built afresh from the raw rows."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import patsy
 
 from glmkit._util.arrays import Array
+from glmkit.crosscheck.curves import curve_columns, roughness
 from glmkit.crosscheck.translate import Translator, Untranslatable
 from glmkit.data.columns import Columns, Labels
 from glmkit.formula.coding import reference_position
+from glmkit.formula.design import Curve, Design
 from glmkit.formula.evaluation import AS_FACTOR
 from glmkit.formula.expression import Call, Name
 from glmkit.formula.factors import Factor, find_level
 from glmkit.formula.terms import Expression
 from glmkit.linalg.rows import MAIN
 from glmkit.model.state import FitState
+
+
+class RandomColumns(NamedTuple):
+    """A run of correlated random effects: each row's level, and its columns."""
+
+    codes: Array
+    values: Array
+
+
+class Wiggles(NamedTuple):
+    """A curve's penalised columns of the main matrix. Times `root`, their penalty is a ridge."""
+
+    columns: Array
+    root: Array
 
 
 @dataclass(frozen=True)
@@ -36,6 +53,27 @@ class RawRows:
     design: str
     #: The calls that patsy lacks, whose columns it was handed.
     handed: list[str]
+    random: Sequence[RandomColumns] = ()
+    wiggles: Sequence[Wiggles] = ()
+
+    @property
+    def free_columns(self) -> Array:
+        """Those of the main matrix that are under no penalty."""
+        penalized = [at for curve in self.wiggles for at in curve.columns]
+        return np.setdiff1d(np.arange(self.matrices[MAIN].shape[1]), penalized)
+
+    def to_columns(self, free: Array, deviations: Sequence[float]) -> Array:
+        """From free parameters and then wiggles of variance 1, to the main coefficients."""
+        change = np.zeros((self.matrices[MAIN].shape[1],) * 2)
+        change[self.free_columns, : (start := len(free))] = free
+        for (columns, root), deviation in zip(self.wiggles, deviations, strict=True):
+            change[columns, start : (start := start + len(root))] = deviation * root
+        return change
+
+    def effective_df(self, inverse: Array) -> list[float]:
+        """Of each curve's wiggles, from the inverse information of those parameters."""
+        edges = np.cumsum([len(self.free_columns), *(len(each.root) for each in self.wiggles)])
+        return [float(own.sum()) for own in np.split(1 - inverse.diagonal(), edges)[1:-1]]
 
 
 class _Named(patsy.EvalFactor):  # type: ignore[misc]
@@ -61,7 +99,9 @@ def raw_rows(fit: FitState) -> RawRows:
     sizes = [builder.role(role, 1.0) for role in ("weights", "freq_weights", "trials")]
     if spec.response.columns and fit.model.mean_model.takes_trials:
         sizes.append(builder.numbers(spec.response.expression).sum(axis=1))
-    return _Builder(fit, columns.take(np.prod(np.sign(sizes), axis=0) > 0)).rows()
+    builder = _Builder(fit, columns.take(np.prod(np.sign(sizes), axis=0) > 0))
+    random = list(builder.random())
+    return replace(builder.rows(), random=random, wiggles=list(builder.wiggles()))
 
 
 @dataclass
@@ -77,7 +117,7 @@ class _Builder:
     def rows(self) -> RawRows:
         spec, model, design = self.spec, self.fit.model, "patsy"
         try:
-            frames = {part: self._matrix(part) for part in spec.designs}
+            frames = {part: self._matrix(each) for part, each in spec.designs.items()}
         except (patsy.PatsyError, RecursionError, NotImplementedError):
             ours = spec.matrices(self.columns)[0]
             design, frames = "glmkit", {}
@@ -107,6 +147,47 @@ class _Builder:
         frequencies = self.role("freq_weights", 1.0)
         handed = list(dict.fromkeys(self.handed))
         return RawRows(y, matrices, offsets, weights, frequencies, trials, clusters, design, handed)
+
+    def random(self) -> Iterator[RandomColumns]:
+        for grouping in self.spec.groupings:
+            keys = pd.DataFrame(dict(enumerate(map(self._key, grouping.groups.expressions))))
+            codes = keys.groupby(list(keys)).ngroup().to_numpy()
+            frames = (self._matrix(each)[list(each.names)] for each, _ in grouping.terms)
+            values = np.hstack(list(frames))
+            yield from (RandomColumns(codes, values[:, block]) for block in grouping.blocks)
+
+    def _key(self, group: Expression) -> Array:
+        if isinstance(group.node, Name):
+            values = self.columns.as_written(group.node.name)
+        else:
+            values = self.spec.scope.evaluate(group, self.columns)
+        return values.codes if isinstance(values, Labels) else values
+
+    def wiggles(self) -> Iterator[Wiggles]:
+        own = self.fit.model.stack.bases[MAIN].own_columns
+        for curve in self.spec.design.curves:
+            count = len(curve.wiggles)
+            penalty = roughness(self.spec.scope.states[self._call(curve).key])[-count:, -count:]
+            root = np.linalg.inv(np.linalg.cholesky(penalty)).T
+            yield Wiggles(pd.Index(own).get_indexer(curve.wiggles), root)
+
+    def _call(self, curve: Curve) -> Call:
+        node = self.spec.design.factors[curve.term[0]].expression.node
+        assert isinstance(node, Call)
+        return node
+
+    def _curve(self, curve: Curve) -> pd.DataFrame:
+        design, call = self.spec.design, self._call(curve)
+        smooth, *by = (design.factors[name] for name in curve.term)
+        x = self.numbers(Expression.parse(smooth.expression.source[slice(*call.args[0].span)]))
+        columns = curve_columns(x[:, 0], self.spec.scope.states[call.key])
+        for factor in by:
+            if factor.levels is None:
+                columns = columns * self.numbers(factor.expression)
+            else:
+                indicators = self._alone(self._categorical(factor))
+                columns = columns * indicators[:, [factor.levels.index(curve.level)]]
+        return pd.DataFrame(columns, columns=[design.names[at] for at in curve.columns])
 
     def role(self, role: str, neutral: float) -> Array:
         if role not in self.spec.roles:
@@ -140,8 +221,9 @@ class _Builder:
             return y[:, 0], weights, trials
         return y / trials[:, None] if response.is_vector else y[:, 0] / trials, trials, weights
 
-    def _matrix(self, part: str) -> pd.DataFrame:
-        design = self.spec.designs[part]
+    def _matrix(self, design: Design) -> pd.DataFrame:
+        curves = list(map(self._curve, design.curves))
+        design = design.with_terms([term for term in design.terms if not design.is_smooth(term)])
         factors = {
             name: _Named(
                 self._numeric(f.expression) if f.levels is None else self._categorical(f), name
@@ -155,7 +237,7 @@ class _Builder:
         numeric = [t for t in alone if all(design.factors[name].levels is None for name in t)]
         frames.append(self._columns([terms[term] for term in numeric]))
         frames += [self._columns([terms[term]]) for term in alone if term not in set(numeric)]
-        frame = pd.concat(frames, axis=1)
+        frame = pd.concat([*frames, *curves], axis=1)
         if design.penalized and not set(design.names) <= set(frame):
             raise NotImplementedError  # patsy has no way to keep a penalised factor's contrasts
         return frame

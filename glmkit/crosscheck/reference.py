@@ -47,6 +47,10 @@ class NoSuchModel(Exception):
     """statsmodels cannot express the model."""
 
 
+class TooLarge(Exception):
+    """statsmodels would take too long over the model."""
+
+
 @dataclass(frozen=True)
 class Reference:
     params: Array

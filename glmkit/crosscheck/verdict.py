@@ -9,12 +9,14 @@ import pandas as pd
 
 from glmkit._util.arrays import Array, quiet
 from glmkit._util.silence import silenced
+from glmkit.crosscheck.marginal import marginal_outcome, require_counterpart
 from glmkit.crosscheck.parts import ordinal_reference, parts_reference
 from glmkit.crosscheck.penalized import penalized_reference
 from glmkit.crosscheck.raw import RawRows, raw_rows
 from glmkit.crosscheck.reference import (
     NoSuchModel,
     Reference,
+    TooLarge,
     glm_reference,
     median_reference,
     multinomial_reference,
@@ -100,13 +102,22 @@ def crosscheck(fit: FitState) -> Crosscheck:
     frame, width = fit.rows("crosscheck()"), max(fit.n_coef, 1)
     if fit.options.firth:
         return _lacking("Firth's bias reduction")
+    try:
+        if fit.model.spec.is_mixed:
+            require_counterpart(fit.model)
+    except NoSuchModel as lack:
+        return _lacking(str(lack))
     size, remarks = int(min(_MOST_CELLS / width, _MOST_WORK / width**2, _MOST_ROWS)), []
     if fit.path is not None:  # which needs no decomposition
         size = int(min(_MOST_CELLS / width, _MOST_ROWS))
     if size < 10 * width and size < frame.counts.used:
         too_wide = f"{width:,} coefficients are too many for statsmodels to fit in good time."
         return _without_table("unavailable", too_wide)
-    if fit.solution is not None and (frame.counts.used > size or not frame.source.in_memory):
+    if fit.model.spec.groupings:  # a sample of the rows would thin out every group
+        if frame.counts.used > size:
+            return _too_large(f"{frame.counts.used:,} rows")
+        fit = replace(fit, frame=frame.sample(size))
+    elif fit.solution is not None and (frame.counts.used > size or not frame.source.in_memory):
         try:
             fit = with_covariance(
                 fit_frame(frame.sample(size), replace(fit.settled_options, start=None))
@@ -120,7 +131,10 @@ def crosscheck(fit: FitState) -> Crosscheck:
     try:
         with silenced():
             rows = raw_rows(fit)
-            theirs = _their_fit(fit, rows)
+            is_mixed = fit.model.spec.is_mixed
+            theirs = marginal_outcome(fit, rows) if is_mixed else _their_fit(fit, rows)
+    except TooLarge as excess:
+        return _too_large(str(excess))
     except NoSuchModel as lack:
         return _lacking(str(lack))
     except Exception as error:  # whatever goes wrong there is the finding
@@ -132,7 +146,18 @@ def crosscheck(fit: FitState) -> Crosscheck:
         remarks.append("patsy could not build this design, so statsmodels was given glmkit's.")
     if rows.handed:
         remarks.append(f"patsy lacks {joined(rows.handed)}, so glmkit supplied those columns.")
-    return replace(_judge(fit, theirs, remarks), design=rows.design)
+    if isinstance(theirs, Reference):
+        return replace(_judge(fit, theirs, remarks), design=rows.design)
+    table = noted(theirs.frame, warnings=map(str, fit.findings))
+    return Crosscheck(theirs.status, " ".join([theirs.message, *remarks]), table, rows.design)
+
+
+def _too_large(what: str) -> Crosscheck:
+    return _without_table(
+        "unavailable",
+        f"{what} are too many for statsmodels' MixedLM to fit in good time. To check a smaller "
+        "fit, refit to the rows of some of the groups.",
+    )
 
 
 def _lacking(what: str) -> Crosscheck:

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
-from models_of_mixed import every_family, fit_to
+from models_of_mixed import MODELS, every_family, fit_to
 from numpy.testing import assert_allclose
 
 import glmkit as gk
@@ -65,7 +65,9 @@ def test_statsmodels_agrees(family, theirs, link, name, formula, extra):
 @every_family
 def test_every_family_is_checked_or_says_that_it_is_not(mixed, family):
     result = fit_to(mixed, family).crosscheck()
-    assert result.status == ("unavailable" if "dirichlet" in str(family) else "agrees"), result
+    is_laplace = "|" in MODELS[family][0] and not family.startswith("gaussian")
+    lacking = is_laplace or "dirichlet" in str(family)
+    assert result.status == ("unavailable" if lacking else "agrees"), result
     assert result.design == ("patsy" if result.ok else "glmkit")
 
 
