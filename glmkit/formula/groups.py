@@ -1,6 +1,8 @@
 """The levels of a grouping column, or of a combination of columns. There may be millions."""
 
 import math
+import unicodedata
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from glmkit._util.arrays import Array
-from glmkit.data.columns import Columns, Labels, Level, as_labels, plain, sort_levels
+from glmkit.data.columns import Columns, Labels, Level, Numeral, as_labels, plain, sort_levels
 from glmkit.errors import DataError, LimitError
 from glmkit.formula.expression import Name
 from glmkit.formula.factors import level_positions, warn_of_look_alikes
@@ -31,6 +33,20 @@ class GroupFactor:
     def _places(self) -> dict[Level, int]:
         return {level: at for at, level in enumerate(self.levels.tolist())}
 
+    @cached_property
+    def _alike(self) -> dict[str, list[int]]:
+        alike = defaultdict(list)
+        for at, level in enumerate(self.levels.tolist()):
+            alike[_rough_spelling(level)].append(at)
+        return dict(alike)
+
+    def _respelt(self, found: list[Level]) -> Array:
+        """Only levels that look alike are compared, so a block's time does not grow with all."""
+        texts = [level.text for level in found if isinstance(level, Numeral)]
+        keys = set(map(_rough_spelling, [*found, *texts]))
+        near = sorted(at for key in keys for at in self._alike.get(key, ()))
+        return np.array([*near, -1])[level_positions(found, self.levels[near].tolist())]
+
     def positions(self, scope: Scope, columns: Columns) -> Array:
         """Each row's place among the levels, or −1."""
         codes, found = _factorized(self.expression, scope, columns)
@@ -39,7 +55,7 @@ class GroupFactor:
             return np.asarray(np.where(self.levels[at] == found, at, -1)[codes])
         at = np.array([self._places.get(level, -1) for level in found.tolist()], dtype=np.intp)
         if (is_new := at < 0).any():  # it may be spelt another way, as 7 is by "7"
-            at[is_new] = level_positions(found[is_new].tolist(), self.levels.tolist())
+            at[is_new] = self._respelt(found[is_new].tolist())
         return np.asarray(at[codes])
 
 
@@ -110,6 +126,15 @@ class Groups:
             own = factor.positions(scope, columns)
             combined = np.where((combined < 0) | (own < 0), -1, combined * len(factor.levels) + own)
         return combined
+
+
+def _rough_spelling(level: Level) -> str:
+    """The same for any two spellings of one level."""
+    text = unicodedata.normalize("NFC", str(level)).lower().removesuffix(" 00:00:00")
+    try:
+        return str(float(text.replace(",", ".")) + 0.0)
+    except ValueError:
+        return text.removesuffix(".0")
 
 
 def _values(expression: Expression, scope: Scope, columns: Columns) -> Array | Labels:
