@@ -11,6 +11,8 @@ import pandas as pd
 import glmkit as gk
 from glmkit._util import progress
 from glmkit.cli import inputs, scored
+from glmkit.cli.console import echo
+from glmkit.cli.new_groups import NewGroups
 from glmkit.data import dates, layout
 from glmkit.data.cells import Sheet, is_numeric
 from glmkit.data.columns import Labels, Level
@@ -21,6 +23,7 @@ from glmkit.data.sources import MemorySource
 from glmkit.data.tidy import Survey
 from glmkit.errors import DataError, GlmkitError
 from glmkit.formula.factors import known_levels
+from glmkit.model.predict import Query, whose_effects
 from glmkit.results.base import state_of
 from glmkit.results.halfspace import Halfspace
 
@@ -55,7 +58,12 @@ Pieces = Iterator[tuple[pd.DataFrame, pd.DataFrame]]
     "--unseen",
     type=click.Choice(["error", "reference", "nan"]),
     default="error",
-    help="What to do with a new level.",
+    help="What to do with a new level. One of a random effect gets 0, by default with a warning.",
+)
+@click.option(
+    "--random/--no-random",
+    default=True,
+    help="Add each group's own random effects. Default: on.",
 )
 @click.option(
     "--column",
@@ -79,14 +87,25 @@ def predict(model: str, data: str, output: str | None, column: str, **options: A
     reading, fit = inputs.take_file_options(options), gk.load(model)
     options = _options_for(fit, options)
     needs = _needs(fit, options)
-    score = partial(_score, fit, options, column)
+    new_groups = NewGroups(state_of(fit).model.spec)
+
+    def score(rows: MemorySource) -> pd.DataFrame:
+        added = _score(fit, options, column, rows)
+        if options.get("random") and options["unseen"] == "error":
+            new_groups.count(rows, added)
+        return added
+
     if inputs.is_bundled(data):
         pieces = _frame_pieces(gk.datasets.load(data), needs, score)
     elif inputs.is_pattern(data) or File(Path(data).expanduser()).is_parquet:
         pieces = _parquet_pieces(data, reading, needs, score)
     else:
         pieces = _file_pieces(inputs.resolve(data, reading), needs, score)
-    scored.write(_joined(pieces), output)
+    with new_groups.in_total():
+        scored.write(_joined(pieces), output)
+    if state_of(fit).model.random is not None:
+        query = Query(interval=options["interval"], random=options["random"])
+        echo(f"Predictions are {whose_effects(query)}.", err=True)
 
 
 def _options_for(fit: Any, options: dict[str, Any]) -> dict[str, Any]:
@@ -97,6 +116,8 @@ def _options_for(fit: Any, options: dict[str, Any]) -> dict[str, Any]:
             raise GlmkitError(f"--{role} applies only to a GLM.")
         if role in ("trials", "weights") and options["interval"] != "prediction":
             raise GlmkitError(f"--{role} goes with --interval prediction.")
+    if state_of(fit).model.random is None and not options.pop("random"):
+        raise GlmkitError("--no-random applies only to a model with random effects, as (1 | g).")
     if isinstance(fit, Halfspace):
         if options["interval"]:
             raise GlmkitError("A halfspace has no standard errors, and so no --interval.")
@@ -117,7 +138,13 @@ def _needs(fit: Any, options: dict[str, Any]) -> _Needs:
     roles = _ROLES if options.get("interval") == "prediction" else _ROLES[:2]
     named = [options.get(role) or spec.roles.get(role) for role in roles]
     columns = list(dict.fromkeys([*spec.variables, *spec.offset_variables]))
-    return _Needs([*columns, *filter(None, named)], known_levels(spec.factors.values()))
+    levels = known_levels(spec.factors.values())
+    if options.get("random"):
+        columns += [name for name in spec.group_variables if name not in columns]
+        for grouping in spec.groupings:
+            for name, known in grouping.groups.text_levels().items():
+                levels.setdefault(name, set()).update(known)
+    return _Needs([*columns, *filter(None, named)], levels)
 
 
 def _score(fit: Any, options: dict[str, Any], name: str, data: MemorySource) -> pd.DataFrame:
