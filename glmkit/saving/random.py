@@ -1,5 +1,6 @@
 """Random effects and smooths as plain data, and back."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -40,9 +41,23 @@ def decode_groups(saved: Saved, expression: Callable[[Saved], Expression]) -> Gr
         if not all(isinstance(level, str | int | float) for level in factor["levels"]):
             raise TypeError("a group's level is neither text nor a number")
         levels = np.array(factor["levels"], dtype=None if factor["are_numbers"] else object)
+        if factor["are_numbers"]:
+            _require_rising(levels)
+        elif len(set(factor["levels"])) < len(levels):
+            raise ValueError("a group has the same level twice")
         factors.append(GroupFactor(expression(factor), levels))
-    cells = None if saved["cells"] is None else np.array(saved["cells"], dtype=np.int64)
+    if len(factors) == 1:
+        return Groups(tuple(factors))
+    _require_rising(cells := np.array(saved["cells"], dtype=np.int64))
+    if cells[0] < 0 or cells[-1] >= math.prod(len(factor.levels) for factor in factors):
+        raise ValueError("a group combines levels that it does not have")
     return Groups(tuple(factors), cells)
+
+
+def _require_rising(values: Array) -> None:
+    """They are looked up by bisection, which would miss them or find the wrong one."""
+    if values.dtype.kind not in "if" or not (values[1:] > values[:-1]).all():
+        raise ValueError("a group's levels are not numbers in order")
 
 
 def encode_grouping(grouping: Grouping) -> dict[str, Any]:
@@ -88,6 +103,11 @@ def decode_random(saved: Saved, groupings: Sequence[Grouping], size: int) -> Ran
         pairs = zip(saved[name], components, strict=True)
         return tuple(_shaped(values, *first, each.width, each.width) for values, each in pairs)
 
+    exact = [saved[name] for name in ("effects", "blocks", "crossed", "effective_df")]
+    exact += [saved["border"]["values"], saved["rest"]["values"]]
+    for values in (*exact, *saved["whitenings"], *saved["roots"]):
+        if not np.isfinite(np.array(values, dtype=float)).all():
+            raise ValueError("its random effects have a value that is not a number")
     information = Bordered.of(
         _shaped(saved["blocks"], len(lead.groups), width, width),
         [from_entries(saved["border"], lead.size, count)],
@@ -135,4 +155,4 @@ def _flat(values: Array) -> Any:
 
 
 def _shaped(values: Any, *shape: int) -> Array:
-    return np.array(values, dtype=float).reshape(shape)
+    return np.array(list(map(float, values))).reshape(shape)
