@@ -208,3 +208,22 @@ def test_a_search_can_vary_one_argument_of_the_penalty(mixed):
         GLMRegressor().set_params(penalty__strength=1)
     with pytest.raises(gk.GlmkitError, match="argument of the penalty"):
         model.set_params(penalty__size=1)
+
+
+def test_random_effects_and_smooths_reach_the_predictions(mixed):
+    right, X = "~ s(x, k=5) + (1 | site)", mixed[["x", "site"]]
+    regressor, classifier = GLMRegressor(right, unseen="reference"), GLMClassifier(right)
+    linear, logistic = (
+        gk.glm(f"height {right}", mixed),
+        gk.glm(f"passed {right}", mixed, "bernoulli"),
+    )
+    assert_allclose(regressor.fit(X, mixed.height).predict(X), linear.predict(X))
+    assert_allclose(regressor.predict(X.assign(site=-1)), linear.predict(X, random=False))
+    assert_allclose(classifier.fit(X, mixed.passed).predict_proba(X)[:, 1], logistic.predict(X))
+
+
+@pytest.mark.filterwarnings("ignore::glmkit.SeparationWarning")
+@pytest.mark.parametrize("term", ["(1 | site)", "s(z, k=4)"])
+def test_separation_beside_random_effects_or_smooths_is_refused(mixed, term):
+    with pytest.raises(gk.DataError, match=r"separated, so g\[T.c\]"):
+        GLMClassifier(f"~ g + {term}").fit(mixed, mixed.passed * (mixed.g != "c"))

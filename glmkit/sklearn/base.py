@@ -17,7 +17,7 @@ from glmkit._util.arrays import Array, quiet
 from glmkit.api import glm
 from glmkit.data.frames import as_source
 from glmkit.data.sources import Source
-from glmkit.errors import DataError, GlmkitError, quote, require_choice
+from glmkit.errors import DataError, GlmkitError, joined, quote, require_choice
 from glmkit.formula.terms import Expression
 from glmkit.linalg.rows import MAIN
 from glmkit.model.arrays import as_frame
@@ -110,7 +110,14 @@ class BaseGLM(BaseEstimator):  # type: ignore[misc]
         self.fit_ = glm(
             formula, data, family, link=self.link, weights=weights, missing="raise", penalty=penalty
         )
-        self._model = model = finite_model(state_of(self.fit_))
+        state = state_of(self.fit_)
+        if state.model.is_separated and state.model.spec.is_mixed:
+            infinite = joined(state.model.sections.columns_where(np.isinf(state.model.estimates)))
+            raise DataError(
+                f"The data is separated, so {infinite} cannot be given a finite estimate beside "
+                "random effects or smooths. Pool levels, or write the factor f as (1 | f)."
+            )
+        self._model = model = finite_model(state)
         estimates = np.nan_to_num(model.estimates, nan=0.0)
         rows = {section.part: section.rows for section in model.sections.each}
         table = np.array([estimates[s.rows] for s in model.sections.each if s.part == MAIN])
