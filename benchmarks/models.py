@@ -20,7 +20,12 @@ PEERS = {
     "lasso-wide": "cv.glmnet",
     "zero-inflated": "pscl",
     "ordinal": "clm",
+    "mixed": "glmmTMB",
+    "smooth": "bam",
 }
+#: How far the two figures may be apart, as a share. Both maximise one Laplace likelihood for
+#: `mixed`. bam chooses the smoothness on each working model, which is close to REML but not it.
+SAME_ANSWER = {"mixed": 1e-7, "smooth": 1e-5}
 SECONDS = 600
 FOLDS = 10
 INSTALL = (
@@ -120,18 +125,31 @@ def cell(result):
     return f"{result['seconds']:.3g} s{memory} ({result['figure']:.10g})"
 
 
+def disagreement(name, ours, theirs):
+    """A time counts only at the same answer."""
+    if name not in SAME_ANSWER or isinstance(ours, str) or isinstance(theirs, str):
+        return None
+    gap = abs(ours["figure"] / theirs["figure"] - 1)
+    return None if gap <= SAME_ANSWER[name] else f"{name} differs from {PEERS[name]} by {gap:.2g}"
+
+
 def main(peers, *chosen):
     print("| Workload | Frame | glmkit | R | Times as fast | glum |", flush=True)
-    lacks_r = False
+    lacks_r, differences = False, []
     for name in chosen or PEERS:
         ours, theirs = in_python(sys.executable, "glmkit", name), in_r(name)
         other = cell(in_python(peers, "glum", name)) if name.startswith("lasso") else ""
         lacks_r |= isinstance(theirs, str)
         ratio = "" if isinstance(theirs, str) else f"{theirs['seconds'] / ours['seconds']:.3g}"
+        if difference := disagreement(name, ours, theirs):
+            differences.append(difference)
+            ratio = "not the same answer"
         cells = [f"{ours['frame']:.3g} MB", cell(ours), f"{PEERS[name]}: {cell(theirs)}", ratio]
         print(f"| {name} | {' | '.join(cells)} | {other} |", flush=True)
     if lacks_r:
         print(INSTALL)
+    if differences:
+        sys.exit("; ".join(differences))
 
 
 if __name__ == "__main__":
