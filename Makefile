@@ -28,6 +28,7 @@ bench-scale: .venv/installed-dev
 
 bench-coverage: .venv/installed
 	$(BIN)/python benchmarks/coverage_study.py
+	$(BIN)/python benchmarks/checks_study.py 50
 
 bench-peaks: .venv/installed
 	$(BIN)/python benchmarks/peaks.py

@@ -186,7 +186,7 @@ def _number(text: str) -> int | float | None:
 
 
 def _spelling(level: Level) -> str:
-    spelt = unicodedata.normalize("NFC", str(level)).removesuffix(".0")
+    spelt = unicodedata.normalize("NFC", str(level)).removesuffix(" 00:00:00").removesuffix(".0")
     return spelt.title() if spelt.lower() in ("true", "false") else spelt
 
 
