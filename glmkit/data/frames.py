@@ -6,9 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from glmkit.data.columns import Level
+from glmkit.data.columns import EXACT_INTEGERS, Labels, Level, Value
 from glmkit.data.files import File
 from glmkit.data.series import own_series, shape_of
 from glmkit.data.sources import Columnar, MemorySource, Source
@@ -17,6 +18,7 @@ from glmkit.errors import DataError
 
 # From pandas 3 on, a shallow copy is safe from the user's later edits of the frame.
 _COPIES_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
+_PLAIN = (float, int, bool, str, type(None), np.float64, np.int64)
 
 
 def as_source(
@@ -54,6 +56,8 @@ def _source(data: Any, wanted: Collection[str]) -> Source:
         row = {name: [value] for name, value in data.items()}
         frame = _from_columns(row).set_axis([0 if data.name is None else data.name])
         return _in_memory(frame, has_index=data.name is not None)
+    if isinstance(data, Mapping) and (record := _record(data)) is not None:
+        return record
     if isinstance(data, Mapping):
         has_index = any(isinstance(values, pd.Series | Mapping) for values in data.values())
         return _in_memory(_from_columns(data), has_index=has_index)
@@ -61,6 +65,23 @@ def _source(data: Any, wanted: Collection[str]) -> Source:
         names = dict.fromkeys(name for row in data for name in row)
         return _source({name: [row.get(name) for row in data] for name in names}, wanted)
     return _from_library(data)
+
+
+def _record(data: Mapping[Any, Any]) -> MemorySource | None:
+    """One row of plain values, as a service scores it. A frame would cost more than the model."""
+    row, ready = {}, dict[str, Value]()
+    for name, given in data.items():
+        value = given[0] if type(given) is list and len(given) == 1 else given
+        if type(name) is not str or type(value) not in _PLAIN:
+            return None
+        row[name] = [value]
+        if isinstance(value, str) and value.strip():
+            ready[name] = Labels(np.zeros(1, np.int8), (value,))
+        elif isinstance(value, int | float | np.int64) and -EXACT_INTEGERS < value < EXACT_INTEGERS:
+            ready[name] = np.array([value])
+    names = pd.Index(list(row), object)
+    frame = Columnar(names, pd.RangeIndex(1), lambda wanted: _from_columns(row)[wanted])
+    return MemorySource(frame, has_index=False, ready=ready) if row else None
 
 
 def _in_memory(

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from glmkit._util.arrays import Array
-from glmkit.data.columns import Columns, Labels
+from glmkit.data.columns import Columns, Labels, Value
 from glmkit.data.dates import has_open_layout, telling_dates
 from glmkit.data.keys import array_checksum
 from glmkit.data.series import own_series, shape_of
@@ -110,6 +110,8 @@ class MemorySource(Source):
     checksums: dict[str, tuple[Array, int]] | None = None
     #: False if the rows came without labels, as an array's do. A Series then goes by position.
     has_index: bool = True
+    #: Columns that are clean already and have no gaps, so that pandas need not see them.
+    ready: Mapping[str, Value] = field(default_factory=dict)
 
     @property
     def names(self) -> list[str]:
@@ -157,6 +159,9 @@ class MemorySource(Source):
         return replace(self, attached={**self.attached, name: column.set_axis(index)})
 
     def columns(self, names: Sequence[str]) -> Blocks[Columns]:
+        if self.ready and not self.attached and self.ready.keys() >= set(names):
+            values, index = {name: self.ready[name] for name in names}, self.frame.index
+            return MemoryBlocks([Columns(values, {}, index, range(len(index)))])
         columns = Columns.of(self._select(names), names, self.lines)
         if self.checksums is not None:
             for name, value in columns.values.items():

@@ -273,8 +273,9 @@ def predict(model: Model, data: Any, query: Query, finish: Callable[[Any], Any])
             _warn(model, found)
         return finish(predictor.labelled(values, columns.index))
 
-    like = finish(predictor.labelled(np.zeros((0, predictor.width)), pd.RangeIndex(0)))
-    pieces = blocks.split(partial(Columns.cut, size=size))
+    pieces, like = blocks.split(partial(Columns.cut, size=size)), None
+    if not (isinstance(pieces, MemoryBlocks) and pieces.items):
+        like = finish(predictor.labelled(np.zeros((0, predictor.width)), pd.RangeIndex(0)))
     with progress.showing("Predicting"):
         if query.interval == "prediction" and isinstance(pieces, MemoryBlocks):
             # The blocks run on other threads, so they are counted here as they arrive.

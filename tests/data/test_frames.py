@@ -208,3 +208,14 @@ def test_a_dask_frame_whose_files_changed_is_refused(mixed, tmp_path, use):
     path.unlink()
     with pytest.raises(gk.DataError, match="have changed"):
         use(fit)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{}, {"x": 2}, {"x": np.float64(0.5)}, {"x": None}, {"x": np.nan}, {"g": " "}, {"x": True}],
+)
+def test_one_row_of_plain_values_is_scored_as_its_frame_is(mixed, change):
+    fit, row = gk.glm("amount ~ x + g", mixed), {"x": 1.5, "g": "b", "other": None, **change}
+    expected = fit.predict(pd.DataFrame([row]), interval="confidence")
+    for data in (row, {name: [value] for name, value in row.items()}):
+        pd.testing.assert_frame_equal(fit.predict(data, interval="confidence"), expected)
