@@ -19,7 +19,12 @@ class BinomialGLM(GLM):
     ) -> tuple[Array, Array, Array | None]:
         """Written without 1 − μ, which has no digits left in the upper tail."""
         rest = 1 - y
-        peak = special.xlogy(y, y) + special.xlog1py(rest, -y) if y @ rest else 0.0
+        has_shares = y @ rest
+        if self.is_canonical and not has_shares:
+            found = _logistic(rest - y, linear, information)
+            if found is not None:
+                return found
+        peak = special.xlogy(y, y) + special.xlog1py(rest, -y) if has_shares else 0.0
         if self.is_canonical:
             # Seen from the nearer tail, one exponential gives a, its mean and its variance.
             side, size = np.copysign(1.0, linear), np.abs(linear)
@@ -37,6 +42,20 @@ class BinomialGLM(GLM):
             return deviance, pull - drag, times(up, down) if information else None
         bend = self.link.curvature(linear)
         return deviance, pull - drag, times(pull, up - bend) + times(drag, down + bend)
+
+
+def _logistic(
+    wrong: Array, linear: Array, information: Information
+) -> tuple[Array, Array, Array | None] | None:
+    """For yes or no. `wrong` is the sign of a predictor that misses. None if the odds overflow."""
+    odds = np.exp(wrong * linear)
+    if not odds.max() < np.inf:
+        return None
+    total = 1 + odds
+    # This is log1p(odds) to the last digit or so, in half its time.
+    loss = np.log(total) + (odds - (total - 1)) / total
+    missed = odds / total
+    return 2 * loss, -wrong * missed, missed / total if information else None
 
 
 class PoissonGLM(GLM):

@@ -52,7 +52,8 @@ class Stack:
 
     def positions(self, parts: Sequence[str]) -> Array:
         """Of the coefficients of some parts."""
-        return np.asarray(np.r_[(slice(0), *map(self.span, parts))], dtype=np.intp)
+        spans = (slice(0, 0), *map(self.span, parts))
+        return np.concatenate([np.arange(span.start, span.stop) for span in spans])
 
     def only(self, parts: Sequence[str]) -> "Stack":
         return Stack(tuple(part for part in self.predictors if part in parts), self.bases)

@@ -11,7 +11,7 @@ from glmkit.families.base import ExponentialFamily
 from glmkit.likelihoods import likelihood_of
 from glmkit.likelihoods.dispersion import DISPERSION
 from glmkit.likelihoods.zeros import ZeroMixture
-from glmkit.linalg.blocks import Extent
+from glmkit.linalg.blocks import Extent, single_threaded_blas
 from glmkit.linalg.rows import Rows
 from glmkit.model import explain
 from glmkit.model.absorbed_fit import fit_absorbed
@@ -37,7 +37,8 @@ FAMILY_LIMIT = "limit of the family"
 def fit_frame(frame: ModelFrame, options: Options) -> FitState:
     """Solve, estimate φ, and say what the reader must know."""
     if frame.spec.absorbed:
-        state = fit_absorbed(frame, options)
+        with single_threaded_blas():  # its products are all thin, and threads would only wait
+            state = fit_absorbed(frame, options)
     elif frame.spec.is_mixed:
         state = fit_mixed(frame, options)
     elif (penalty := options.elastic_net) is not None:

@@ -26,8 +26,8 @@ from glmkit.solvers.rank import Rank
 
 # A step's regressions on the dummies are solved to these shares of their energy: the columns',
 # which only shape the step, and the score's. The third is where a score is rounding error.
-_COLUMN_ENERGY = 1e-8
-_SCORE_ENERGY = 1e-10
+_COLUMN_ENERGY = 1e-6
+_SCORE_ENERGY = 1e-7
 _ROUNDING_ENERGY = 1e-28
 #: For the last regressions, from which the standard errors come.
 FINAL_ENERGY = 1e-19

@@ -10,6 +10,7 @@ from glmkit._util.arrays import Array
 from glmkit.solvers.boundary import guarded_irls
 from glmkit.solvers.firth import Firth, firth_scoring
 from glmkit.solvers.gradient import gradient_descent
+from glmkit.solvers.head_start import HeadStart
 from glmkit.solvers.objective import Evaluation, Objective
 from glmkit.solvers.separation import Separation, find_separation
 from glmkit.solvers.stopping import CONVERGED, Control, SolverResult
@@ -56,12 +57,15 @@ def rough_minimum(objective: Objective, starts: Iterable[Array]) -> SolverResult
 
 
 def lowest_minimum(
-    objective: Objective, starts: Iterable[Array], control: Control, head_start: Array | None
+    objective: Objective, starts: Iterable[Array], control: Control, head_start: HeadStart | None
 ) -> Minimum | None:
     """The best of the starts, of which one is usually enough. None if none is valid."""
     likelihood, best, failures = objective.likelihood, None, 0
-    if head_start is not None and (start := objective.evaluate(head_start)) is not None:
-        best = _to_the_limit(objective, start, control)
+    start, before = (None, []) if head_start is None else head_start.advanced(objective, control)
+    if start is not None:
+        left = replace(control, max_iter=control.max_iter - len(before))
+        best = _to_the_limit(objective, start, left)
+        best.result.losses[:0] = before
         if best.result.status in CONVERGED:
             return best
     converged = []

@@ -18,12 +18,13 @@ from glmkit.linalg.cholesky import Cholesky
 from glmkit.linalg.coded import CodedMatrix
 from glmkit.linalg.rows import MAIN, Rows
 from glmkit.linalg.stack import Stack
+from glmkit.solvers.head_start import HeadStart, at_typical_weight
 from glmkit.solvers.minimize import Minimum, lowest_minimum, rough_minimum
 from glmkit.solvers.objective import Evaluation, Objective, Penalty
 from glmkit.solvers.rank import CONSTANT_RANK, Rank, find_rank, without_noise
 from glmkit.solvers.separation import Separation
 from glmkit.solvers.start import Starts
-from glmkit.solvers.steps import factorize, positive_definite
+from glmkit.solvers.steps import factorize, has_cheap_scores, positive_definite
 from glmkit.solvers.stopping import Control, SolverResult, Status
 from glmkit.solvers.subsample import subsample
 
@@ -95,6 +96,7 @@ def solve(problem: Problem, control: Control) -> Solution:
     """Fit a likelihood, from no starting values."""
     ranks, head_start = _subsample_start(problem, control)
     starts = _starts(problem, ranks)
+    head_start = head_start or _flat_start(problem, starts, control)
     minimum = lowest_minimum(starts.objective, _candidates(problem, starts), control, head_start)
     if minimum is None:
         raise _no_valid_start(problem.likelihood)
@@ -187,7 +189,9 @@ def _rough_fit(problem: Problem, ranks: Mapping[str, Rank]) -> SolverResult | No
     return rough_minimum(starts.objective, _candidates(problem, starts))
 
 
-def _subsample_start(problem: Problem, control: Control) -> tuple[dict[str, Rank], Array | None]:
+def _subsample_start(
+    problem: Problem, control: Control
+) -> tuple[dict[str, Rank], HeadStart | None]:
     """Take the ranks and a start from a fraction of the rows, if their fit is well behaved."""
     likelihood, few = problem.likelihood, None
     if control.method == "irls" and problem.penalty is None and problem.start is None:
@@ -205,8 +209,20 @@ def _subsample_start(problem: Problem, control: Control) -> tuple[dict[str, Rank
     if fit is None or any(basis.mixed for basis in fit.objective.stack.bases.values()):
         return ranks, None
     if fit.status == "converged":
-        return ranks, fit.coef + fit.step
-    return ranks, fit.coef if fit.status == "diverging" and likelihood.has_soft_limits else None
+        assert fit.last.information is not None
+        information = fit.last.information * (problem.rows.sum(len) / few.sum(len))
+        return ranks, HeadStart(fit.coef + fit.step, information)
+    is_near_limit = fit.status == "diverging" and likelihood.has_soft_limits
+    return ranks, HeadStart(fit.coef) if is_near_limit else None
+
+
+def _flat_start(problem: Problem, starts: Starts, control: Control) -> HeadStart | None:
+    """For a large plain GLM that is too wide for a fraction of its rows to give a start."""
+    is_plain = control.method == "irls" and problem.penalty is None and problem.start is None
+    is_single = len(problem.likelihood.predictors) == 1 and not problem.likelihood.is_bounded
+    if not (is_plain and is_single and has_cheap_scores(starts.objective)):
+        return None
+    return at_typical_weight(starts.objective, next(iter(starts)), starts.ranks[MAIN].gram)
 
 
 def design_direction(

@@ -7,6 +7,7 @@ import numpy as np
 from glmkit._util.arrays import Array
 from glmkit.linalg.blocks import MemoryBlocks
 from glmkit.linalg.cholesky import Cholesky
+from glmkit.linalg.rows import MAIN
 from glmkit.solvers.objective import Evaluation, Objective
 
 #: The loss is a sum of many terms, and is known to about this share of itself.
@@ -23,9 +24,13 @@ _LONGEST_STEP = 10.0
 # Steps so short that the loss cannot judge them: with a decrement as small, and in any case.
 _SHORT_STEP = 1e-6
 _TINY_STEP = 1e-9
-# Quasi-Newton steps go on while each is this much shorter, until they are this near the tolerance.
+# Quasi-Newton steps go on while each is this much shorter: as a rule, and on the widest designs.
+# The third is what is expected of a fresh information.
 _FAST_SHRINKAGE = 0.35
-_NEAR_TOLERANCE = 15
+_SLOW_SHRINKAGE = 0.7
+_FIRST_SHRINKAGE = 0.02
+# From so many numeric columns on, the cost of an information grows with their square.
+_WIDE = 50
 
 
 class Step(NamedTuple):
@@ -127,12 +132,14 @@ def lbfgs_steps(
 
     None if the first step does not simply work, or if reading the rows is the cost, as on Dask.
     """
-    if not isinstance(objective.rows, MemoryBlocks) or len(objective.rows.items) <= 3:
+    if not has_cheap_scores(objective):
         return None
+    slowest = _slowest_shrinkage(objective)
     pairs: list[tuple[Array, Array]] = []
-    change = step.change
+    change, shrinkage = step.change, _FIRST_SHRINKAGE  # the least that any step has shrunk
+    # The last step needs no pass of its own, once the one after it would be well under `tol`.
     while (
-        objective.relative_step(current.coef, change) > _NEAR_TOLERANCE * tol and len(losses) < most
+        objective.relative_step(current.coef, change) * shrinkage > tol / 3 and len(losses) < most
     ):
         trial = objective.evaluate(current.coef + change, None)
         if (
@@ -146,12 +153,25 @@ def lbfgs_steps(
         losses.append(trial.loss)
         current = trial
         change = _two_loop(objective, step.factor, pairs, current.score)
-        if objective.length(change) > _FAST_SHRINKAGE * objective.length(pairs[-1][0]):
+        shrinkage = max(shrinkage, objective.length(change) / objective.length(pairs[-1][0]))
+        if shrinkage > slowest:
             break
     if not pairs:
         return None
     final = objective.evaluate(current.coef + change)
     return objective.evaluate(current.coef) if final is None or is_worse(final, current) else final
+
+
+def has_cheap_scores(objective: Objective) -> bool:
+    """Whether the rows are many and in memory, so that a pass costs what it computes."""
+    return isinstance(objective.rows, MemoryBlocks) and len(objective.rows.items) > 3
+
+
+def _slowest_shrinkage(objective: Objective) -> float:
+    """The wider the design, the more scores one information costs, and the longer it is put off."""
+    assert isinstance(objective.rows, MemoryBlocks)
+    width = len(objective.rows.items[0].matrices[MAIN].dense) if not objective.rows.steps else 0
+    return float(min(_FAST_SHRINKAGE ** (1 / max(width / _WIDE, 1)), _SLOW_SHRINKAGE))
 
 
 def is_worse(trial: Evaluation, current: Evaluation) -> bool:
