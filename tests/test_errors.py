@@ -40,6 +40,8 @@ CALLS = {
     "unseen": [lambda word: FIT.predict(unseen=word)],
     "interval method": [lambda word: FIT.conf_int(method=word)],
     "adjust": [lambda word: FIT.contrasts("party", adjust=word)],
+    "comparison": [lambda word: FIT.marginal_effects("age", comparison=word)],
+    "over": [lambda word: FIT.means("party", over=word)],
     "type": [FIT.anova],
     "loss": [FIT.loss],
 }
@@ -120,11 +122,14 @@ def test_a_hint_names_only_what_the_call_takes(kind):
     assert hinted >= len(VOCABULARY[kind]) * 0.8
 
 
+@pytest.mark.filterwarnings("ignore::glmkit.GlmkitWarning")
 @pytest.mark.parametrize("entry", VOCABULARY["attribute"], ids=lambda e: e.words.split()[0])
 def test_the_hint_for_an_attribute_runs(entry):
     scope = {"gk": gk, "fit": FIT, "data": DATA, "kind": "zero_one", "factor": "party"}
     scope |= {"hypothesis": "age = 0", "smaller": FIT.refit(". ~ age"), "larger": FIT}
     (hint,) = {attribute_hint(word) for word in entry.words.split()}
+    if "fit.random_" in hint:
+        scope["fit"] = gk.glm("age ~ (1 | education)", DATA)
     assert hint.startswith(" Use ") and hint.endswith(".")
     for code in re.findall(r"^ Use ((?:fit|gk)\..*)\.$", hint):
         result = eval(code, scope)

@@ -1,82 +1,61 @@
-"""Predictions along one variable, and pairwise contrasts of a factor's levels."""
+"""Predictions along one variable, their contrasts to one value, and those of a factor's levels."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations, product
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from glmkit._util import limits, progress
 from glmkit._util.arrays import Array
-from glmkit.data.columns import Columns
-from glmkit.errors import GlmkitError, LimitError, joined, quote, require_alpha, require_choice
+from glmkit.errors import GlmkitError, LimitError, joined, require_alpha, require_choice
 from glmkit.formula.design import Design
-from glmkit.formula.factors import find_level
-from glmkit.inference.coefficients import (
-    exponentiated,
-    level,
-    ratio_name,
-    wald_frame,
-    where_main_holds,
-)
+from glmkit.inference import grids
+from glmkit.inference.averages import Averages, cautions, unchanged
+from glmkit.inference.coefficients import exponentiated, level, ratio_name, where_main_holds
+from glmkit.inference.delta import Estimates, tested, whose_effects
+from glmkit.inference.grids import exposure_note, typical_exposure
 from glmkit.inference.reliability import examined
-from glmkit.inference.variables import Variable, as_floats, describe, grid, pick
-from glmkit.likelihoods.means import Linear
-from glmkit.linalg.rows import MAIN, scaled
+from glmkit.inference.variables import Variable, describe, grid, labelled_rows, pick, whole_if_so
+from glmkit.linalg.rows import MAIN
 from glmkit.model.model import Model
 from glmkit.model.predict import LIMITS, Predictor, Query, require_part
-from glmkit.model.roles import role_values
 from glmkit.model.state import FitState
 from glmkit.tables.table import Table, number
 
+__all__ = ["against_reference", "contrasts", "effect", "exposure_note", "typical_exposure"]
 
-def _spread_over(variable: Variable, points: int) -> Sequence[Any] | Array:
-    if variable.levels is not None:
-        return variable.levels
-    return np.linspace(variable.extent.low, variable.extent.high, points)
-
-
-def _by_values(variable: Variable) -> Sequence[Any]:
-    """Its levels; or for a number, its mean and the points halfway to each end."""
-    if variable.levels is not None:
-        return variable.levels
-    ends = (variable.extent.low, variable.typical, variable.extent.high)
-    if ends[0] == 0 and ends[2] == 1:
-        return [0.0, 1.0]
-    return [float(f"{(end + variable.typical) / 2:.6g}") for end in ends]
+_POINTS = 60
+# A balanced design's degrees of freedom differ only by rounding.
+_DF_DECIMALS = 4
+# This many give the quantiles of the studentized range to five digits.
+_QUANTILE_NODES = 6
 
 
-def typical_exposure(fit: FitState) -> float | None:
-    """The mean exposure, if the rate depends on it, as that of a truncated count does."""
-    model, roles = fit.model, fit.model.spec.roles
-    if "exposure" not in roles or model.mean_model.is_inverse_link:
-        return None
-    others = [np.zeros(2)] * (len(model.stack.predictors) - 1)
-    once, twice = model.mean_model.mean(Linear([np.log([1.0, 2.0]), *others]))
-    if np.allclose(twice, 2 * once):
-        return None
+def _varied(
+    fit: FitState, variables: Mapping[str, Variable], variable: Variable, by: str | None, at: Any
+) -> dict[str, Any]:
+    """The values of `by`, and then the variable's own."""
+    varied: dict[str, Any] = {}
+    if by is not None:
+        other = pick(fit, variables, by)
+        varied[other.name] = grids.by_values(other)
+    if variable.name in varied:
+        raise GlmkitError("by= must name another variable.")
+    if at is not None:
+        return {**varied, variable.name: variable.given(at, "at")}
+    spread = variable.levels or np.linspace(variable.extent.low, variable.extent.high, _POINTS)
+    return {**varied, variable.name: spread}
 
-    def total(columns: Columns) -> float:
-        copies = scaled(np.ones(len(columns)), role_values(roles, "freq_weights", columns))
-        return float(scaled(copies, role_values(roles, "exposure", columns)).sum())
 
-    return float(fit.rows().columns.sum(total) / fit.counts.nobs)
-
-
-def exposure_note(fit: FitState, varied: Collection[str] = ()) -> str:
-    """What the rates are, where `typical_exposure` has one."""
-    name = fit.model.spec.roles["exposure"]
-    at = (
-        "that exposure" if name in varied else f"the mean exposure, {number(typical_exposure(fit))}"
-    )
-    return (
-        f"This mean is not proportional to exposure, so each rate is the prediction at {at}, "
-        "divided by it."
-    )
+def _index(
+    model: Model, variables: Mapping[str, Variable], varied: grids.Varied, classes: Sequence[Any]
+) -> pd.Index:
+    keys = product(*(variables[name].shown(values) for name, values in varied.items()))
+    return labelled_rows(model, list(keys), list(varied), classes)
 
 
 def effect(
@@ -90,60 +69,136 @@ def effect(
     """Predictions with a band along one variable, the others typical."""
     model, variables = fit.model.at_zero, variables or describe(fit, "effect()")
     query = query if model.has_errors else replace(query, interval=None)
-    predictor, variable = Predictor(model, query), pick(fit, variables, name)
-    varied: dict[str, Any] = {}
-    if by is not None:
-        other = pick(fit, variables, by)
-        varied[other.name] = _by_values(other)
-    if variable.name in varied:
-        raise GlmkitError("by= must name another variable.")
-    varied[variable.name] = _spread_over(variable, 60) if at is None else _given(variable, at)
+    predictor = Predictor(model, query)
+    varied = _varied(fit, variables, pick(fit, variables, name), by, at)
     columns = grid(variables, varied)
-    roles = {role: column for role, column in model.spec.roles.items() if role == "offset"}
     matrices = model.spec.matrices(columns)[0]
-    offsets = replace(model.spec, roles=roles).offsets(columns)
     typical = typical_exposure(fit) if predictor.is_mean else None
-    exposure = np.ones(len(columns))
-    if typical is not None:
-        column = model.spec.roles["exposure"]
-        exposure *= as_floats(columns[column]) if column in variables else typical
-        offsets[MAIN] = offsets.get(MAIN, 0.0) + np.log(exposure)
+    offsets, exposure = grids.grid_offsets(model, columns, typical)
     linear = model.linear(matrices, offsets)
     values = np.stack(predictor.estimates(matrices, linear), axis=-1) / exposure[:, None, None]
     values[predictor.not_estimable(matrices, linear) | model.is_outside(linear)] = np.nan
-    shown = {
-        key: variables[key].column(x) if variables[key].is_date else x for key, x in varied.items()
-    }
-    if predictor.classes is not None:
-        shown["class" if "class" not in shown else "(class)"] = predictor.classes
-    index = pd.MultiIndex.from_product([list(x) for x in shown.values()], names=list(shown))
-    index = index if index.nlevels > 1 else index.get_level_values(0)
+    index = _index(model, variables, varied, predictor.classes or ())
     frame = pd.DataFrame(values.reshape(len(index), -1), index, LIMITS[: values.shape[-1]])
-    held = [
-        f"{key} = {number(other.typical)}" for key, other in variables.items() if key not in varied
-    ]
-    if "exposure" in model.spec.roles and typical is None:
-        held.append("one unit of exposure")
+    held = grids.held_at(model, variables, varied, typical is None)
     what = f"{level(query.alpha)} confidence band" if model.has_errors else "Predictions"
     notes = [what + (f", at {joined(held, 12)}." if held else ".")]
     if typical is not None:
         notes.append(exposure_note(fit, varied))
-    return fit.table(frame, notes)
+    return fit.table(
+        frame, notes + (whose_effects(fit.model) if query.part in (None, MAIN) else [])
+    )
 
 
-def _given(variable: Variable, at: Any) -> Sequence[Any] | Array:
-    try:
-        values = np.atleast_1d(at)
-        if isinstance(at, Mapping | set) or values.ndim > 1:
-            raise TypeError
-        if variable.levels is None:
-            return as_floats(pd.to_datetime(values).to_numpy() if variable.is_date else values)
-    except (TypeError, ValueError):
+def against_reference(
+    fit: FitState,
+    name: str,
+    by: str | None,
+    at: Any,
+    query: Query,
+    reference: Any,
+    exponentiate: bool,
+) -> Table:
+    """A dose-response curve: each value of a variable against one, within each group of `by`."""
+    model, variables = fit.model.at_zero, describe(fit, "effect()")
+    variable, part = pick(fit, variables, name), query.part or MAIN
+    require_part(model, part)
+    reference = variable.one(reference, "reference")
+    varied = _varied(fit, variables, variable, by, at)
+    if at is None and variable.levels is None:  # so that the band closes at the reference
+        varied[variable.name] = np.union1d(variable.choices or varied[variable.name], [reference])
+    base = {**varied, variable.name: [reference] * len(varied[variable.name])}
+    if query.scale == "link":
+        _require_in_part(fit.model, variable, part)
+        classes, typical = _predicted_classes(model, part), None
+        estimates = _link_contrasts(model, variables, varied, base, part)
+        what = ratio_name(model, part) if exponentiate else f"difference on {_scale(model, part)}"
+        notes = where_main_holds(model) if part == MAIN else []
+    else:
+        if query.part is not None:
+            raise GlmkitError(
+                "With reference=, a part is compared on the scale of its link. Leave out scale=, "
+                "or leave out part= to compare the overall mean."
+            )
+        classes = list(model.response.classes) if model.response.is_vector else []
+        typical = typical_exposure(fit)
+        estimates, notes = _mean_contrasts(model, variables, varied, base, typical, exponentiate)
+        notes += [] if typical is None else [exposure_note(fit, varied)]
+        what = "ratio of means" if exponentiate else "difference in means"
+    index = _index(model, variables, varied, classes)
+    frame = tested(model, estimates, query.alpha, index)
+    frame = (exponentiated(frame) if exponentiate else frame).filter(LIMITS)
+    against = f"{variable.name} = {number(whole_if_so(variable.shown([reference])[0]))}"
+    held = grids.held_at(model, variables, varied, typical is None and query.scale != "link")
+    note = f"The {what} against {against}"
+    note += f", in the {part} part" if model.has_parts and query.scale == "link" else ""
+    note += f", at {joined(held, 12)}" if held else ""
+    note += f"; {level(query.alpha)} pointwise intervals." if model.has_errors else "."
+    notes += whose_effects(fit.model) if part == MAIN else []
+    gradient = np.where(np.isfinite(estimates.values)[:, None], estimates.gradient, 0.0)
+    findings = examined(fit, gradient, [f"the contrast to {against}"] * len(index))
+    return fit.table(
+        frame,
+        [note, *notes],
+        findings,
+        scale=what,
+        is_ratio=exponentiate,
+        variable=variable.name,
+        is_number=variable.levels is None,
+        reference=variable.shown([reference])[0],
+    )
+
+
+def _link_contrasts(
+    model: Model,
+    variables: Mapping[str, Variable],
+    varied: grids.Varied,
+    base: grids.Varied,
+    part: str,
+) -> Estimates:
+    design, ends = model.spec.designs[part], [grid(variables, each) for each in (varied, base)]
+    after, before = (design.basis.to_sparse(design.matrix(each)) for each in ends)
+    offsets = [grids.grid_offsets(model, each)[0].get(part, 0.0) for each in ends]
+    each = [grids.combined(model, after - before, a) for a in model.stack.members[part]]
+    values = np.column_stack([found[0] + offsets[0] - offsets[1] for found in each])
+    gradient = np.stack([found[1] for found in each], axis=1)
+    return Estimates.fixed(values.ravel(), gradient.reshape(values.size, -1))
+
+
+def _mean_contrasts(
+    model: Model,
+    variables: Mapping[str, Variable],
+    varied: grids.Varied,
+    base: grids.Varied,
+    typical: float | None,
+    is_ratio: bool,
+) -> tuple[Estimates, list[str]]:
+    ends = [grid(variables, each) for each in (varied, base)]
+    both = [Averages(model, grids.as_population(model, x, len(x), typical)) for x in ends]
+    after, before = (each.mean(unchanged) for each in both)
+    notes = cautions(model, both[0].population, any(each.has_invalid for each in both))
+    return after.log_ratio(before) if is_ratio else after.less(before), notes
+
+
+def _require_in_part(model: Model, variable: Variable, part: str) -> None:
+    holders = [key for key, d in model.spec.designs.items() if variable.name in d.variables]
+    if not holders:
         raise GlmkitError(
-            f"at= takes values of {variable.name!r}, as a list, not {quote(at)}. To set other "
-            "variables, pass rows to predict()."
-        ) from None
-    return [find_level(value, variable.levels, variable.name) for value in values]
+            f"{variable.name!r} has only a random slope, so at a random effect of 0 it makes no "
+            "difference. Add it to the formula's fixed terms."
+        )
+    if part not in holders:
+        raise GlmkitError(f'{variable.name!r} is not in the {part} part. Pass part="{holders[0]}".')
+
+
+def _predicted_classes(model: Model, part: str) -> list[Any]:
+    """The classes that have a linear predictor in a part, if it has one for each."""
+    keys = [section.key for section in model.sections.each if section.part == part]
+    return keys if len(keys) > 1 or (model.mean_model.by_class and part == MAIN) else []
+
+
+def _scale(model: Model, part: str) -> str:
+    return f"the {model.mean_model.links[part].name} scale"
 
 
 def contrasts(
@@ -168,12 +223,8 @@ def contrasts(
             f"contrasts() compares the levels of a factor, by another variable. Write C({name}) "
             "in the formula, or use marginal_effects()."
         )
-    if factor.name not in model.spec.designs[part].variables:
-        elsewhere = next(
-            key for key, design in model.spec.designs.items() if factor.name in design.variables
-        )
-        raise GlmkitError(f'{name!r} is not in the {part} part. Pass part="{elsewhere}".')
-    groups = [None] if within is None else _by_values(within)
+    _require_in_part(model, factor, part)
+    groups = [None] if within is None else grids.by_values(within)
     if len(groups) * math.comb(len(factor.levels), 2) > limits.COMPARISONS:
         raise LimitError(
             f"{name!r} gives more than {limits.COMPARISONS:,} pairs, the limit. Pool its levels."
@@ -184,18 +235,13 @@ def contrasts(
         f"{factor.levels[b]} {'/' if exponentiate else '-'} {factor.levels[a]}"
         for a, b in zip(earlier, later, strict=True)
     ]
-    sections = [section for section in model.sections.each if section.part == part]
-    classes = (
-        [section.key for section in sections]
-        if len(sections) > 1 or (model.mean_model.by_class and part == MAIN)
-        else [None]
-    )
+    classes = _predicted_classes(model, part) or [None]
     frames, combinations_tested = [], []
     for a, rows in progress.counting("Contrasts", list(product(model.stack.members[part], means))):
         weights = np.zeros((len(labels), len(model.coef)))
         weights[:, model.stack.design.spans[a]] = rows[later] - rows[earlier]
         estimates, working = model.combine(weights)
-        frame = wald_frame(model, estimates, model.standard_errors(working), alpha, labels)
+        frame = tested(model, Estimates.fixed(estimates, working), alpha, labels)
         frames.append(_adjusted(model, frame, adjust, len(factor.levels), alpha))
         if fit.is_robust:
             combinations_tested.append(np.where(np.isfinite(estimates)[:, None], working, 0.0))
@@ -208,7 +254,7 @@ def contrasts(
     frame = pd.concat(frames)
     if keys:
         frame.index = pd.MultiIndex.from_product([*keys.values(), labels], names=[*keys, None])
-    scale = f"the {model.mean_model.links[part].name} scale"
+    scale = _scale(model, part)
     if exponentiate:
         scale, frame = f"the scale of the {ratio_name(model, part)}", exponentiated(frame)
     if model.has_parts:
@@ -220,7 +266,9 @@ def contrasts(
     notes = [
         f"On {scale}, with other factors weighted equally and numbers at their means. {method}"
     ]
-    return fit.table(frame, notes + (where_main_holds(model) if part == MAIN else []), findings)
+    if part == MAIN:
+        notes += [*whose_effects(model), *where_main_holds(model)]
+    return fit.table(frame, notes, findings)
 
 
 def _level_means(
@@ -229,19 +277,12 @@ def _level_means(
     """Design rows by group and level, averaged over the factors that the level meets."""
     inputs = [design.inputs(term) for term in design.terms]
     partners = {name for names in inputs if factor.name in names for name in names}
-    varied: dict[str, Any] = {} if within is None else {within.name: _by_values(within)}
+    varied: dict[str, Any] = {} if within is None else {within.name: grids.by_values(within)}
     varied[factor.name] = factor.levels
-    count = math.prod(map(len, varied.values()))
-    varied |= {
+    balanced = {
         n: v.levels for n, v in variables.items() if n in partners and v.levels and n not in varied
     }
-    if (size := math.prod(map(len, varied.values()))) > 2_000_000:
-        raise LimitError(
-            f"{factor.name!r} interacts with more than 2,000,000 cells of other factors, too many "
-            "to average."
-        )
-    averaging = sparse.kron(sparse.eye_array(count), np.full((1, size // count), count / size))
-    means = averaging @ design.basis.to_sparse(design.matrix(grid(variables, varied)))
+    means = grids.design_means(design, variables, varied, balanced)
     return np.asarray(means.toarray()).reshape(-1, len(factor.levels or ()), len(design.names))
 
 
@@ -256,14 +297,10 @@ def _adjusted(
     p, count = frame["p_value"].to_numpy()[known], int(known.sum())
     if count < 2:
         return frame
-    critical = model.critical(alpha / count)
+    df = frame["df"].to_numpy() if "df" in frame else np.full(len(frame), model.df)
+    critical = model.critical(alpha / count, df)
     if method == "tukey":
-        ranges = np.abs(frame["statistic"][known].to_numpy()) * np.sqrt(2)
-        batches = progress.counting("Tukey's adjustment", np.array_split(ranges, -(-count // 20)))
-        p = np.concatenate(
-            [stats.studentized_range.sf(batch, levels, model.df) for batch in batches]
-        )
-        critical = stats.studentized_range.isf(alpha, levels, model.df) / np.sqrt(2)
+        p, critical = _tukey(frame["statistic"].to_numpy(), df, known, levels, alpha)
     elif method == "holm":
         order = np.argsort(p)
         p = np.maximum.accumulate(p[order] * np.arange(count, 0, -1))[np.argsort(order)]
@@ -272,3 +309,33 @@ def _adjusted(
     frame.loc[known, "p_value"] = np.minimum(p, 1.0)
     margin = critical * frame["std_error"]
     return frame.assign(lower=frame["estimate"] - margin, upper=frame["estimate"] + margin)
+
+
+def _tukey(
+    statistics: Array, df: Array, known: Array, levels: int, alpha: float
+) -> tuple[Array, Array]:
+    """The p-values of the `known` contrasts, and the critical values of all."""
+    from scipy import stats
+
+    batches = np.array_split(np.flatnonzero(known), -(-int(known.sum()) // 20))
+    p = [
+        stats.studentized_range.sf(np.abs(statistics[at]) * np.sqrt(2), levels, df[at])
+        for at in progress.counting("Tukey's adjustment", batches)
+    ]
+    critical = np.full(len(df), np.nan)
+    critical[known] = _range_quantiles(alpha, levels, df[known]) / np.sqrt(2)
+    return np.concatenate(p), critical
+
+
+def _range_quantiles(alpha: float, levels: int, df: Array) -> Array:
+    """Each takes a tenth of a second, so many are interpolated: its log is smooth in 1/df."""
+    from scipy import stats
+
+    def logs(inverse_df: Array) -> Array:
+        return np.asarray(np.log(stats.studentized_range.isf(alpha, levels, 1 / inverse_df)))
+
+    distinct, places = np.unique(df.round(_DF_DECIMALS), return_inverse=True)
+    if len(distinct) <= _QUANTILE_NODES:
+        return np.asarray(stats.studentized_range.isf(alpha, levels, distinct)[places])
+    curve = np.polynomial.Chebyshev.interpolate(logs, _QUANTILE_NODES - 1, 1 / distinct[[-1, 0]])
+    return np.asarray(np.exp(curve(1 / df)))

@@ -3,140 +3,227 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from itertools import product
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from glmkit._util import progress
+from glmkit._util import limits, progress
 from glmkit._util.arrays import Array
-from glmkit.errors import DataError, joined
+from glmkit.errors import (
+    DataError,
+    GlmkitError,
+    LimitError,
+    joined,
+    listing,
+    nearest,
+    quote,
+    require_alpha,
+    require_choice,
+)
 from glmkit.formula.derivative import has_jumps, is_step
+from glmkit.formula.design import Design
 from glmkit.formula.factors import Factor
-from glmkit.inference.coefficients import level, wald_frame
+from glmkit.inference.averages import (
+    Averages,
+    Builder,
+    cautions,
+    unchanged,
+    with_factor,
+    with_value,
+)
+from glmkit.inference.coefficients import exponentiated, level
+from glmkit.inference.delta import Estimates, tested, whose_effects
+from glmkit.inference.population import Piece, population_of
 from glmkit.inference.reliability import examined
-from glmkit.inference.variables import Variable, describe, pick
-from glmkit.likelihoods.means import Linear
+from glmkit.inference.variables import Variable, as_floats, describe, labelled_rows, pick
 from glmkit.linalg.blocks import Blocks, Extent
 from glmkit.linalg.coded import CodedMatrix
 from glmkit.linalg.rows import Rows
-from glmkit.linalg.stack import Matrices
 from glmkit.model.findings import Finding, announce
 from glmkit.model.model import Model
-from glmkit.model.predict import not_estimable
 from glmkit.model.state import FitState
 from glmkit.tables.table import Table
 
-# Only the gradient takes a difference, and that in the linear predictor, where all is smooth.
-_DIFFERENCE = 1e-5
+
+@dataclass(frozen=True)
+class MarginOptions:
+    """Which rows an effect is averaged over, and how two means are compared."""
+
+    by: str | Sequence[str] | None = None
+    at: Mapping[str, Any] | None = None
+    data: Any = None
+    comparison: str = "difference"
+    random: bool = True
+    alpha: float = 0.05
+
+    def __post_init__(self) -> None:
+        require_choice("comparison", self.comparison, ("difference", "ratio"))
+        require_choice("random", self.random, (False, True))
+        require_alpha(self.alpha)
+
+    @property
+    def is_ratio(self) -> bool:
+        return self.comparison == "ratio"
 
 
-class Effect(NamedTuple):
-    """Sums over rows, with an entry for each class."""
-
-    total: Array
-    gradient: Array
-    #: How many rows needed a prediction that is not estimable.
-    doubtful: int
-
-    def less(self, base: "Effect") -> "Effect":
-        return Effect(
-            self.total - base.total, self.gradient - base.gradient, self.doubtful + base.doubtful
-        )
-
-
-def marginal_effects(fit: FitState, chosen: str | Sequence[str] | None, alpha: float) -> Table:
+def marginal_effects(
+    fit: FitState, chosen: str | Sequence[str] | None, options: MarginOptions
+) -> Table:
     """On the overall mean, through every term of every part that uses the variable."""
-    model, rows = fit.model, fit.rows("marginal_effects()").rows
     variables = describe(fit, "marginal_effects()")
-    names = [chosen] if isinstance(chosen, str) else chosen
-    names = model.mean_variables if names is None else names
-    averages = _Averages(model, rows, [])
-    effects: dict[str, Effect] = {}
+    model = fit.model if options.random else fit.model.at_zero
+    names = [chosen] if isinstance(chosen, str) else _on_mean(model) if chosen is None else chosen
+    picked = [pick(fit, variables, name) for name in names]
+    population = population_of(fit, model, variables, options.by, options.data)
+    fixed = _fixed_values(fit, variables, options.at, population.by, len(population.keys))
+    settings = [list(zip(fixed, values, strict=True)) for values in product(*fixed.values())]
+    averages = [Averages(model, population.setting(setting)) for setting in settings]
+
+    findings: list[Finding] = []
+    found: dict[str, dict[int, Estimates]] = {}
     owners: dict[str, str] = {}
-    for name in progress.counting("Marginal effects", list(names)):
-        found = averages.effects(pick(fit, variables, name))
-        effects |= found
-        owners |= dict.fromkeys(found, name)
-    announce(averages.findings)
-    count = rows.sum(lambda block: block.repeats.sum())
-    index: Any = list(effects)
-    if model.response.is_vector:
-        index = pd.MultiIndex.from_product([index, model.response.classes], names=[None, "class"])
-    estimates = (
-        np.ravel([e.total * np.nan if e.doubtful else e.total for e in effects.values()]) / count
-    )
-    gradients = np.reshape([e.gradient for e in effects.values()], (-1, model.stack.size)) / count
-    frame = wald_frame(model, estimates, model.standard_errors(gradients), alpha, index)
-    keys = [key[0] if isinstance(key, tuple) else key for key in index]
-    labels, terms = [f"the effect of {key}" for key in keys], [owners[key] for key in keys]
-    findings = [*averages.findings, *examined(fit, gradients, labels, terms)]
-    return fit.table(frame, _notes(model, rows, frame, alpha), findings)
+    for variable in progress.counting("Marginal effects", picked):
+        for at, each in enumerate(averages):
+            changes = _Changes(each, fit.rows().rows, options.is_ratio, findings)
+            for label, estimates in changes.of(variable).items():
+                found.setdefault(label, {})[at] = estimates
+                owners[label] = variable.name
+    announce(findings := list(dict.fromkeys(findings)))
 
-
-def _notes(model: Model, rows: Blocks[Rows], frame: pd.DataFrame, alpha: float) -> list[str]:
-    roles, response = model.spec.roles, model.response
-    units = "observations" if "freq_weights" in roles else "rows"
-    if model.mean_model.takes_trials and (
-        "trials" in roles or response.columns or response.weighted_shares
-    ):
-        units = "trials"
-    intervals = f"; {level(alpha)} intervals" if model.has_errors else ""
-    notes = [
-        f"Average change in the mean response, per unit or against the reference level{intervals}.",
-        f"The average is over the fitted {units}, each counted once.",
+    shown = [[v.shown([value])[0] for v, value in setting] for setting in settings]
+    keys = [
+        (label, *shown[at], *key)
+        for label in found
+        for at in found[label]
+        for key in population.keys
     ]
-    if model.spec.offset_parts:
-        notes.append("Each row's offset and exposure are held fixed.")
-    if model.is_separated and model.has_errors:
-        ends = model.mean_model.mean_range
-        notes.append(
-            "Rows that separation fits exactly add no uncertainty, so these errors are too small."
-            if rows.sum(lambda block: np.isin(model.fitted(block), ends).sum())
-            else "Part of the model is at its limit, and these errors take that limit as known."
-        )
+    index = labelled_rows(model, keys, [None, *(v.name for v in fixed), *population.by])
+    estimates = Estimates.stack([e for by in found.values() for e in by.values()], model.stack.size)
+    frame = tested(model, estimates, options.alpha, index)
+    labels = index.get_level_values(0)
+    named, terms = [f"the effect of {x}" for x in labels], [owners[x] for x in labels]
+    findings += examined(fit, estimates.gradient, named, terms)
+    notes = [
+        *_headline(model, options, [v for v in picked if v.name in found]),
+        *population.notes,
+        *whose_effects(fit.model, options.random),
+        *cautions(model, population, any(each.has_invalid for each in averages)),
+    ]
     if frame["estimate"].isna().any():
-        notes.append("An effect with no estimate needs predictions that are not estimable.")
+        why = ", or a ratio of means that are not positive" if options.is_ratio else ""
+        notes.append(f"An effect with no estimate needs predictions that are not estimable{why}.")
+    frame = exponentiated(frame) if options.is_ratio else frame
+    return fit.table(frame, notes, findings, scale=options.comparison)
+
+
+def _on_mean(model: Model) -> list[str]:
+    """The columns that bear on the mean, if only through a random slope."""
+    terms = (term for grouping in model.spec.groupings for term in grouping.terms)
+    random = (name for term in terms for name in term.design.variables)
+    return list(dict.fromkeys([*model.mean_variables, *random]))
+
+
+def _fixed_values(
+    fit: FitState, variables: Mapping[str, Variable], at: Any, by: Sequence[str], subgroups: int
+) -> dict[Variable, list[Any]]:
+    if at is None:
+        return {}
+    if not isinstance(at, Mapping):
+        raise GlmkitError(
+            f'at= maps variables to values, as in {{"age": [30, 60]}}, not {quote(at)}.'
+        )
+    known = dict(variables)
+    if (exposure := fit.model.spec.roles.get("exposure")) is not None:
+        known.setdefault(exposure, Variable(exposure, None, 1.0, Extent(0, np.inf)))
+    fixed = {}
+    for name, values in at.items():
+        if name not in known and name not in fit.model.spec.factors:
+            raise GlmkitError(
+                f"at= names {quote(name)}, which is not a variable of the model."
+                f"{nearest(name, known)} Its variables are {listing(known)}."
+            )
+        variable = known[name] if name in known else pick(fit, variables, name)
+        if variable.name in by:
+            raise GlmkitError(
+                f"{name!r} is in both by= and at=. by= splits the rows by the values that they "
+                "have, and at= gives every row the same value. Choose one."
+            )
+        fixed[variable] = list(dict.fromkeys(variable.given(values, "at")))
+    if (
+        subgroups * np.prod([len(values) for values in fixed.values()], dtype=float)
+        > limits.COMPARISONS
+    ):
+        raise LimitError(
+            f"at= and by= make more than {limits.COMPARISONS:,} combinations, the limit. "
+            "Give fewer values."
+        )
+    return fixed
+
+
+def _headline(model: Model, options: MarginOptions, numbers: Sequence[Variable]) -> list[str]:
+    what = "Average change in the mean response, per unit"
+    if options.is_ratio:
+        what = "Ratio of the average mean responses, for one unit more"
+    intervals = f"; {level(options.alpha)} intervals" if model.has_errors else ""
+    intervals += ", from the log scale" if intervals and options.is_ratio else ""
+    notes = [f"{what} or against the reference level{intervals}."]
+    if binary := [variable.name for variable in numbers if variable.is_binary]:
+        notes.append(f"For {joined(binary)}, it is for the change from 0 to 1.")
     return notes
 
 
 @dataclass(frozen=True)
-class _Averages:
-    model: Model
+class _Changes:
+    """What a change in a variable does to the averages."""
+
+    averages: Averages
+    #: The fitted rows, which decide where a step goes.
     rows: Blocks[Rows]
+    is_ratio: bool
     findings: list[Finding]
 
-    def effects(self, variable: Variable) -> dict[str, Effect]:
-        spec, name = self.model.spec, variable.name
+    def of(self, variable: Variable) -> dict[str, Estimates]:
+        spec, name = self.averages.model.spec, variable.name
         if variable.levels is not None:
-            return self._against_first(
-                name, variable.levels, partial(self._with_variable, variable)
-            )
+            return self._against_first(name, variable.levels, partial(with_value, variable))
         users = [f for f in spec.factors.values() if name in spec.scope.inputs(f.expression)]
         numeric = [factor for factor in users if factor.levels is None]
         steps = [f for f in numeric if is_step(spec.scope, f.expression, name)]
-        found = self._slope_of(name) if len(steps) < len(numeric) else {}
-        self._note_jumps(name, numeric)
+        # With no users, it has only a random slope, which is at 0.
+        found = self._per_unit(variable) if len(steps) < len(numeric) or not users else {}
+        if not (variable.is_binary or self.is_ratio):
+            self._note_jumps(name, numeric)
         for factor in users:  # a step such as I(age > 40) has a jump, not a slope
             if factor.levels is not None:
-                build = partial(self._with_level, factor)
+                build = partial(_with_level, factor)
                 found |= self._against_first(factor.name, factor.levels, build)
             elif factor in steps and factor.width == 1:
                 found[factor.name] = self._jump(factor)
         return found
 
-    def _slope_of(self, name: str) -> dict[str, Effect]:
+    def _compared(self, after: Estimates, before: Estimates) -> Estimates:
+        return after.log_ratio(before) if self.is_ratio else after.less(before)
+
+    def _between(self, before: Builder, after: Builder) -> Estimates:
+        return self._compared(self.averages.mean(after), self.averages.mean(before))
+
+    def _per_unit(self, variable: Variable) -> dict[str, Estimates]:
+        name = variable.name
+        if variable.is_binary:
+            return {name: self._between(with_value(variable, 0), with_value(variable, 1))}
         try:
-            return {name: self.rows.sum(partial(self._slope, name))}
+            if self.is_ratio:
+                return {name: self._between(unchanged, partial(_one_more, variable))}
+            return {name: self.averages.slope(name)}
         except DataError as error:
-            evidence = (
-                f"{name!r} has no marginal effect, since its slope is not defined on every row:"
-            )
+            what = "the mean at one unit more" if self.is_ratio else "its slope"
+            evidence = f"{name!r} has no marginal effect, since {what} is not defined on every row:"
             self.findings.append(Finding("no slope", "warning", evidence, str(error)))
             return {}
 
     def _note_jumps(self, name: str, factors: list[Factor]) -> None:
-        scope = self.model.spec.scope
+        scope = self.averages.model.spec.scope
 
         def jumps(rows: Rows) -> Array:
             return np.array(
@@ -155,94 +242,38 @@ class _Averages:
             self.findings.append(Finding("jumps", "note", evidence, remedy))
 
     def _against_first(
-        self, name: str, levels: Sequence[Any], build: Callable[[Any, Rows], Matrices]
-    ) -> dict[str, Effect]:
-        base, *others = (self._mean(partial(build, value)) for value in levels)
-        return {
-            f"{name}[T.{value}]": e.less(base) for value, e in zip(levels[1:], others, strict=True)
-        }
+        self, name: str, levels: Sequence[Any], build: Callable[[Any], Builder]
+    ) -> dict[str, Estimates]:
+        base, *others = (self.averages.mean(build(value)) for value in levels)
+        pairs = zip(levels[1:], others, strict=True)
+        return {f"{name}[T.{value}]": self._compared(mean, base) for value, mean in pairs}
 
-    def _jump(self, factor: Factor) -> Effect:
+    def _jump(self, factor: Factor) -> Estimates:
         """From the lower of two values to the higher; with more, from each row's to one above."""
+        scope = self.averages.model.spec.scope
 
-        def values(rows: Rows) -> Array:
-            return np.asarray(self.model.spec.scope.evaluate(factor.expression, rows.origin), float)
+        def values(columns: Any) -> Array:
+            return np.asarray(scope.evaluate(factor.expression, columns), float)
 
-        ends = self.rows.sum(lambda rows: Extent.of(values(rows)))
+        ends = self.rows.sum(lambda rows: Extent.of(values(rows.origin)))
         is_pair = not self.rows.sum(
-            lambda rows: (~np.isin(values(rows), [ends.low, ends.high])).sum()
+            lambda rows: (~np.isin(values(rows.origin), [ends.low, ends.high])).sum()
         )
 
-        def build(up: int, rows: Rows) -> Matrices:
-            moved = rows.ones() * (ends.low, ends.high)[up] if is_pair else values(rows) + up
-            return self._with_values({factor.name: moved}, rows)
+        def moved(up: int, piece: Piece) -> Array:
+            if is_pair:
+                return np.full(len(piece.weights), (ends.low, ends.high)[up])
+            return values(piece.columns) + up
 
-        return self._mean(partial(build, 1)).less(self._mean(partial(build, 0)))
+        return self._between(*(with_factor(factor.name, partial(moved, up)) for up in (0, 1)))
 
-    def _with_variable(self, variable: Variable, value: Any, rows: Rows) -> Matrices:
-        changed = rows.origin.setting({variable.name: variable.constant(value, len(rows))})
-        return self.model.spec.matrices(changed)[0]
 
-    def _with_level(self, factor: Factor, value: Any, rows: Rows) -> Matrices:
-        assert factor.levels is not None
-        return self._with_values(
-            {factor.name: np.full(len(rows), factor.levels.index(value))}, rows
-        )
+def _with_level(factor: Factor, value: Any) -> Builder:
+    assert factor.levels is not None
+    position = factor.levels.index(value)
+    return with_factor(factor.name, lambda piece: np.full(len(piece.weights), position))
 
-    def _with_values(self, changed: Mapping[str, Array], rows: Rows) -> Matrices:
-        return {
-            part: design.matrix(rows.origin, {**design.values(rows.origin), **changed})
-            for part, design in self.model.spec.designs.items()
-        }
 
-    def _mean(self, build: Callable[[Rows], Matrices]) -> Effect:
-        model = self.model
-
-        def block(rows: Rows) -> Effect:
-            matrices = build(rows)
-            linear = model.linear(matrices, rows.offsets)
-            total = np.atleast_1d(rows.repeats @ model.mean_model.mean(linear))
-            gradient = self._gradient(matrices, rows, model.mean_model.mean_jacobian(linear))
-            return Effect(total, gradient, self._doubtful(matrices, linear))
-
-        total: Effect = self.rows.sum(block)
-        return total
-
-    def _slope(self, name: str, rows: Rows) -> Effect:
-        """The chain rule, from the variable through the designs and the predictors to the mean."""
-        model, mean_jacobian = self.model, self.model.mean_model.mean_jacobian
-        still = CodedMatrix(np.zeros((1, len(rows))), np.zeros(1, dtype=np.intp), (), 1)
-        slopes = dict.fromkeys(model.stack.members, still)
-        slopes |= {
-            part: d.slope_matrix(rows.origin, name) for part, d in model.spec.designs.items()
-        }
-        linear, change = model.linear(rows.matrices, rows.offsets), model.linear(slopes, {})
-        jacobian = mean_jacobian(linear)
-        total = np.einsum("n,nja,an->j", rows.repeats, jacobian, np.array(change.values))
-        sizes = np.abs(change.values)
-        if not model.link.unitless:
-            sizes[0] /= np.where(linear.values[0] == 0, 1.0, np.abs(linear.values[0]))
-        step = _DIFFERENCE / np.where(sizes.any(axis=0), sizes.max(axis=0), 1.0)
-        up, down = (
-            mean_jacobian(
-                Linear(
-                    [v + side * c for v, c in zip(linear.values, change.values, strict=True)],
-                    linear.rates,
-                )
-            )
-            for side in (step, -step)
-        )
-        bend = (up - down) / (2 * step[:, None, None])
-        gradient = self._gradient(slopes, rows, jacobian) + self._gradient(
-            rows.matrices, rows, bend
-        )
-        return Effect(total, gradient, self._doubtful(slopes, linear))
-
-    def _doubtful(self, matrices: Matrices, linear: Linear) -> int:
-        parts = self.model.mean_model.mean_parts
-        return int(not_estimable(self.model, matrices, linear, parts).sum())
-
-    def _gradient(self, matrices: Matrices, rows: Rows, jacobian: Array) -> Array:
-        stack = self.model.stack
-        prepared, weighted = stack.prepare(matrices), jacobian.transpose(1, 2, 0) * rows.repeats
-        return np.array([stack.tdot(prepared, list(by_predictor)) for by_predictor in weighted])
+def _one_more(variable: Variable, piece: Piece, design: Design) -> CodedMatrix:
+    raised = variable.column(as_floats(piece.columns[variable.name]) + 1)
+    return design.matrix(piece.columns.setting({variable.name: raised}))

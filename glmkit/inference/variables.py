@@ -1,9 +1,10 @@
 """The model's input columns: their levels or typical values, and rows built to order from them."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,11 +16,15 @@ from glmkit.errors import GlmkitError, listing, nearest, quote
 from glmkit.formula.coding import reference_position
 from glmkit.formula.evaluation import AS_FACTOR, ON_DATES
 from glmkit.formula.expression import Call, Name, Node, walk
-from glmkit.formula.factors import level_positions
+from glmkit.formula.factors import find_level, level_positions
 from glmkit.linalg.blocks import Extent
 from glmkit.linalg.rows import scaled
+from glmkit.model.model import Model
 from glmkit.model.roles import role_values
 from glmkit.model.state import FitState
+
+#: The roles that say how much a row counts in an average. Precision weights do not.
+COUNTING_ROLES = ("freq_weights",)
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,51 @@ class Variable:
     typical: Any
     extent: Extent
     is_date: bool = False
+    #: Whether it is a number that takes just two values.
+    is_pair: bool = False
+
+    @property
+    def is_binary(self) -> bool:
+        """Whether it is a column of 0 and 1."""
+        return self.is_pair and not self.is_date and self.extent == Extent(0, 1)
+
+    @property
+    def choices(self) -> tuple[Level, ...] | None:
+        """Its levels, or a pair's two values."""
+        if not self.is_pair:
+            return self.levels
+        return whole_if_so(self.extent.low), whole_if_so(self.extent.high)
+
+    def given(self, values: Any, option: str) -> list[Any]:
+        """A user's value, or list of values, as levels or as numbers."""
+        try:
+            listed = np.atleast_1d(np.array(values, dtype=object))
+            if isinstance(values, Mapping | set) or listed.ndim > 1 or not len(listed):
+                raise TypeError
+            if self.levels is None:
+                array = np.atleast_1d(values)
+                numbers = as_floats(pd.to_datetime(array).to_numpy() if self.is_date else array)
+                if not np.isfinite(numbers).all():
+                    raise ValueError
+                return list(numbers.tolist())
+        except (TypeError, ValueError):
+            raise GlmkitError(
+                f"{option}= takes values of {self.name!r}, not {quote(values)}. To set other "
+                "variables, pass rows to predict()."
+            ) from None
+        return [find_level(value, self.levels, self.name) for value in listed]
+
+    def one(self, value: Any, option: str) -> Any:
+        """As `given`, where only one will do."""
+        if len(values := self.given(value, option)) > 1:
+            raise GlmkitError(f"{option}= takes one value of {self.name!r}, not {quote(value)}.")
+        return values[0]
+
+    def shown(self, values: Sequence[Any] | Array) -> list[Any]:
+        """As they label a table's rows."""
+        if self.is_date:
+            return list(pd.to_datetime(self.column(values)))
+        return list(values)
 
     def column(self, values: Sequence[Any] | Array) -> Value:
         """Values of this variable as the formula expects them."""
@@ -43,6 +93,19 @@ class Variable:
 
     def constant(self, value: Any, count: int) -> Value:
         return self.column([value])[np.zeros(count, dtype=np.intp)]
+
+
+def row_weights(roles: Mapping[str, str], columns: Columns) -> Array:
+    """How many of the population each row stands for, in every average and typical value."""
+    weights = np.ones(len(columns))
+    for role in COUNTING_ROLES:
+        weights = scaled(weights, role_values(roles, role, columns))
+    return weights
+
+
+def whole_if_so(value: Any) -> Any:
+    """A label, with 3.0 as 3."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def as_floats(values: Any) -> Array:
@@ -84,49 +147,58 @@ def describe(fit: FitState, purpose: str) -> dict[str, Variable]:
         )
     )
 
-    def summarise(columns: Columns) -> tuple[Any, ...]:
-        counts = scaled(np.ones(len(columns)), role_values(roles, "freq_weights", columns))
-        found: list[Any] = []
+    def summarise(columns: Columns) -> tuple[_Summary, ...]:
+        weights, found = row_weights(roles, columns), []
         for name in names:
             value = columns.as_written(name) if name in coded else columns[name]
             if name in coded or (
                 name not in dated and (isinstance(value, Labels) or value.dtype == bool)
             ):
-                labels = as_labels(value)
-                totals = np.bincount(labels.codes, counts, len(labels.levels))
-                found.append(
-                    (
-                        Counter(dict(zip(map(plain, labels.levels), totals, strict=True))),
-                        0.0,
-                        Extent(0, 0),
-                        False,
-                    )
-                )
+                found.append(_of_labels(as_labels(value), weights))
             else:
-                numbers = as_floats(value)
-                found.append(
-                    (
-                        Counter(),
-                        counts @ numbers,
-                        Extent.of(numbers),
-                        name in dated or np.asarray(value).dtype.kind in "Mm",
-                    )
-                )
+                is_date = name in dated or np.asarray(value).dtype.kind in "Mm"
+                found.append(_of_numbers(as_floats(value), weights, is_date))
         return tuple(found)
 
     variables = {}
-    for name, (tally, total, extent, is_date) in zip(
-        names, frame.columns.sum(summarise), strict=True
-    ):
-        if not (tally := +tally):
-            variables[name] = Variable(name, None, total / frame.counts.nobs, extent, bool(is_date))
+    for name, summary in zip(names, frame.columns.sum(summarise), strict=True):
+        if not (tally := +summary.tally):
+            mean, is_date = summary.total / summary.weight, bool(summary.dates)
+            is_pair = len(set(summary.ends or ())) == 2
+            variables[name] = Variable(name, None, mean, summary.extent, is_date, is_pair)
             continue
         levels = sort_levels(tally)
         if name in coded and set(order := coded[name].levels or ()) == set(levels):
             first = order[reference_position(coded[name]) or 0]
             levels = (first, *(level for level in order if level != first))
-        variables[name] = Variable(name, levels, max(levels, key=tally.__getitem__), extent)
+        variables[name] = Variable(name, levels, max(levels, key=tally.__getitem__), summary.extent)
     return variables
+
+
+class _Summary(NamedTuple):
+    """Of one column, on some rows."""
+
+    tally: Counter[Level]
+    total: float
+    weight: float
+    extent: Extent
+    dates: int
+    #: Each block's least and greatest number. None if there is one between them.
+    ends: list[float] | None
+
+
+def _of_labels(labels: Labels, weights: Array) -> _Summary:
+    totals = np.bincount(labels.codes, weights, len(labels.levels))
+    tally = Counter(dict(zip(map(plain, labels.levels), totals, strict=True)))
+    return _Summary(tally, 0.0, weights.sum(), Extent(0, 0), 0, None)
+
+
+def _of_numbers(numbers: Array, weights: Array, is_date: bool) -> _Summary:
+    extent = Extent.of(numbers)
+    has_more = ((numbers > extent.low) & (numbers < extent.high)).any()
+    ends = None if has_more else [extent.low, extent.high]
+    total = float(weights @ numbers)
+    return _Summary(Counter(), total, weights.sum(), extent, int(is_date), ends)
 
 
 def pick(fit: FitState, variables: Mapping[str, Variable], name: str) -> Variable:
@@ -139,6 +211,11 @@ def pick(fit: FitState, variables: Mapping[str, Variable], name: str) -> Variabl
         and len(inputs := spec.scope.inputs(spec.factors[name].expression)) == 1
     ):
         name = inputs[0]
+    if name not in spec.variables and name in spec.group_variables:
+        raise GlmkitError(
+            f"{name!r} is a group of random effects, not a predictor. random_effects() gives the "
+            "effect of each of its levels."
+        )
     if name not in spec.variables:
         raise GlmkitError(
             f"{name!r} is not a predictor of the model.{nearest(name, spec.variables)} "
@@ -149,11 +226,29 @@ def pick(fit: FitState, variables: Mapping[str, Variable], name: str) -> Variabl
 
 def grid(variables: Mapping[str, Variable], varied: Mapping[str, Sequence[Any] | Array]) -> Columns:
     """Every combination of the `varied` values, the last fastest, with all else typical."""
-    positions = np.indices([len(values) for values in varied.values()]).reshape(len(varied), -1)
-    count = positions.shape[1]
+    shape = [len(values) for values in varied.values()]
+    count = math.prod(shape)
+    positions = np.indices(shape).reshape(len(varied), count)
     values = {
         name: variable.constant(variable.typical, count) for name, variable in variables.items()
     }
     for (name, chosen), at in zip(varied.items(), positions, strict=True):
         values[name] = variables[name].column(chosen)[at]
     return Columns(values, {}, pd.RangeIndex(count), range(count))
+
+
+def labelled_rows(
+    model: Model,
+    keys: Sequence[tuple[Any, ...]],
+    names: Sequence[str | None],
+    classes: Sequence[Any] | None = None,
+) -> pd.Index:
+    """An index of these keys, each repeated for the `classes`, or for those of the mean."""
+    if classes is None and model.response.is_vector:
+        classes = model.response.classes
+    if classes:
+        keys = [(*key, label) for key in keys for label in classes]
+        names = [*names, "(class)" if "class" in names else "class"]
+    if len(names) == 1:
+        return pd.Index([key[0] for key in keys], name=names[0])
+    return pd.MultiIndex.from_tuples(keys, names=names)

@@ -1,6 +1,6 @@
 """The fit that users hold."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -20,12 +20,15 @@ from glmkit.inference import (
     collinearity,
     effects,
     margins,
+    means,
     quality,
     random_effects,
+    relativities,
     rowwise,
     smooths,
 )
 from glmkit.inference.check import check
+from glmkit.inference.rating_table import RatingTable
 from glmkit.inference.sandwich import with_covariance
 from glmkit.links import Link
 from glmkit.model.findings import announce
@@ -277,10 +280,63 @@ class Fit(WaldResults):
 
     @quiet
     def marginal_effects(
-        self, variables: str | Sequence[str] | None = None, *, alpha: float = 0.05
+        self,
+        variables: str | Sequence[str] | None = None,
+        *,
+        by: str | Sequence[str] | None = None,
+        at: Mapping[str, Any] | None = None,
+        data: Any = None,
+        comparison: str = "difference",
+        random: bool = True,
+        alpha: float = 0.05,
     ) -> Table:
-        """Each variable's average effect on the mean response, through every term that uses it."""
-        return margins.marginal_effects(self._state, variables, alpha)
+        """Each variable's average effect on the mean response, through every term that uses it.
+
+        A number has its slope, a 0/1 column the change from 0 to 1, and a factor each level
+        against the reference.
+
+        Parameters
+        ----------
+        variables : str or list of str, optional
+        by : str or list of str, optional
+            Columns of the data, in the model or not. Each subgroup gets its own average.
+        at : mapping, optional
+            A value or a list of values for some variables, which every row is given in turn.
+        data : optional
+            The rows to average over, in place of the fitted ones. They need no response.
+        comparison : {"difference", "ratio"}
+            A ratio is of two averaged means. For a number, it is for one unit more.
+        random : bool
+            Whether each row has its own group's random effects, or effects of 0.
+        alpha : float
+        """
+        options = margins.MarginOptions(by, at, data, comparison, random, alpha)
+        return margins.marginal_effects(self._state, variables, options)
+
+    @quiet
+    def means(
+        self,
+        factor: str,
+        by: str | Sequence[str] | None = None,
+        over: str = "grid",
+        *,
+        random: bool = True,
+        alpha: float = 0.05,
+    ) -> Table:
+        """The mean response at each level of a factor, with its interval.
+
+        Parameters
+        ----------
+        factor : str
+        by : str or list of str, optional
+        over : {"grid", "rows"}
+            "grid" weights the levels of other factors equally and holds numbers at their means,
+            as emmeans does. "rows" gives every fitted row the level, and averages the predictions.
+        random : bool
+            Over rows, whether each has its own group's random effects. A grid has effects of 0.
+        alpha : float
+        """
+        return means.means(self._state, factor, by, over, random, alpha)
 
     @quiet
     def contrasts(
@@ -303,14 +359,61 @@ class Fit(WaldResults):
         by: str | None = None,
         *,
         at: Any = None,
-        scale: str = "response",
+        reference: Any = None,
+        exponentiate: bool = False,
+        scale: str | None = None,
         alpha: float = 0.05,
         part: str | None = None,
     ) -> Table:
-        """Predictions with a band along one variable, the others at their mean or mode."""
-        return effects.effect(
-            self._state, variable, by, at, Query(scale, "confidence", alpha, part=part)
-        )
+        """Predictions with a band along one variable, the others at their mean or mode.
+
+        Parameters
+        ----------
+        variable, by : str
+        at : list, optional
+            The values of the variable.
+        reference : optional
+            A value of the variable. Each row is then the contrast to it: a dose-response curve.
+        exponentiate : bool
+            Whether those contrasts are ratios.
+        scale : {"response", "link"}, optional
+            By default, predictions are on the response's scale and contrasts on the link's.
+        alpha : float
+        part : str, optional
+        """
+        if scale is None:
+            scale = "response" if reference is None else "link"
+        query = Query(scale, "confidence", alpha, part=part)
+        if reference is not None:
+            return effects.against_reference(
+                self._state, variable, by, at, query, reference, exponentiate
+            )
+        if exponentiate:
+            raise GlmkitError(
+                f"exponentiate=True gives ratios, which need a value of {variable!r} to compare "
+                "with. Pass it as reference=."
+            )
+        return effects.effect(self._state, variable, by, at, query)
+
+    @quiet
+    def relativities(
+        self, base: Mapping[str, Any] | None = None, *, random: bool = True, alpha: float = 0.05
+    ) -> RatingTable:
+        """A rating table: a base rate, and the multiplier of each level of each variable.
+
+        Their product is the prediction for one unit of exposure. The link must be the log.
+
+        Parameters
+        ----------
+        base : mapping, optional
+            For some variables, the level or value whose relativity is 1. By default it is a
+            factor's reference level, 0 for a 0/1 column, and a number's most exposed value, or
+            its median if it has too many values to list.
+        random : bool
+            Whether the levels of a random intercept get rows too.
+        alpha : float
+        """
+        return relativities.relativities(self._state, base, random, alpha)
 
     # Diagnostics
 

@@ -1,0 +1,181 @@
+"""The mean response and its slopes, averaged over rows, with their gradients."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from glmkit._util.arrays import Array
+from glmkit.formula.design import Design
+from glmkit.inference.delta import Estimates
+from glmkit.inference.population import Key, Piece, Population
+from glmkit.inference.variables import Variable
+from glmkit.likelihoods.means import Linear
+from glmkit.linalg.blocks import add
+from glmkit.linalg.coded import CodedMatrix
+from glmkit.linalg.rows import GROUPED
+from glmkit.linalg.stack import Matrices
+from glmkit.model.model import Model
+from glmkit.model.predict import not_estimable
+
+# Only the gradient takes a difference, and that in the linear predictor, where all is smooth.
+_DIFFERENCE = 1e-5
+
+#: Makes one design's matrix for some rows, as they are or with something changed.
+Builder = Callable[[Piece, Design], CodedMatrix]
+
+
+class _Sum(NamedTuple):
+    """Over rows, with an entry for each class."""
+
+    total: Estimates
+    weight: float
+    #: How many rows needed a prediction that is not estimable, and how many had no valid mean.
+    doubtful: int
+    outside: int
+
+
+class _BySubgroup(dict[Key, _Sum]):
+    def merge(self, other: "_BySubgroup") -> "_BySubgroup":
+        merged = _BySubgroup(self)
+        for key, each in other.items():
+            merged[key] = add(self[key], each) if key in self else each
+        return merged
+
+
+def with_value(variable: Variable, value: Any) -> Builder:
+    """Every row with the variable at one value."""
+
+    def build(piece: Piece, design: Design) -> CodedMatrix:
+        constant = variable.constant(value, len(piece.weights))
+        return design.matrix(piece.columns.setting({variable.name: constant}))
+
+    return build
+
+
+def with_factor(name: str, values: Callable[[Piece], Array]) -> Builder:
+    """Every row with one factor of the formula set, whatever its columns say."""
+
+    def build(piece: Piece, design: Design) -> CodedMatrix:
+        return design.matrix(piece.columns, {**design.values(piece.columns), name: values(piece)})
+
+    return build
+
+
+def unchanged(piece: Piece, design: Design) -> CodedMatrix:
+    return design.matrix(piece.columns)
+
+
+@dataclass
+class Averages:
+    """Each result has an entry for every subgroup, and within it for every class."""
+
+    model: Model
+    population: Population
+    #: Whether any so far has drawn on a prediction that is not a valid mean.
+    has_invalid: bool = False
+
+    def mean(self, build: Builder) -> Estimates:
+        return self._average(partial(_mean, self.model, build))
+
+    def slope(self, name: str) -> Estimates:
+        return self._average(partial(_slope, self.model, name))
+
+    def _average(self, block: Callable[[Piece], _Sum]) -> Estimates:
+        sums = self.population.pieces.sum(lambda piece: _BySubgroup({piece.key: block(piece)}))
+        found = []
+        for total, weight, doubtful, outside in (sums[key] for key in self.population.keys):
+            self.has_invalid |= outside > 0
+            values = total.values * np.nan if doubtful else total.values / weight
+            found.append(total.through(values, np.full(len(values), 1 / weight)))
+        return Estimates.stack(found, self.model.stack.size)
+
+
+def cautions(model: Model, population: Population, has_invalid: bool) -> list[str]:
+    """What separation and invalid means do to an average."""
+    notes, ends = [], model.mean_model.mean_range
+
+    def exact(piece: Piece) -> int:
+        linear = model.linear(_as_they_are(model, piece), piece.offsets)
+        return int(np.isin(model.mean_model.mean(linear), ends).sum())
+
+    if model.is_separated and model.has_errors:
+        notes.append(
+            "Rows that separation fits exactly add no uncertainty, so these errors are too small."
+            if population.pieces.sum(exact)
+            else "Part of the model is at its limit, and these errors take that limit as known."
+        )
+    if has_invalid:
+        notes.append(
+            f"Some of the predictions behind this are not valid {model.mean_model.title} means: "
+            f"the {model.link.name} link does not hold that far from the fitted data."
+        )
+    return notes
+
+
+def _matrices(model: Model, build: Builder, piece: Piece) -> dict[str, CodedMatrix]:
+    matrices = {part: build(piece, design) for part, design in model.spec.designs.items()}
+    if model.random is not None:
+        matrices[GROUPED] = model.spec.grouped(piece.observed, partial(build, piece))
+    return matrices
+
+
+def _as_they_are(model: Model, piece: Piece) -> Matrices:
+    return piece.matrices or _matrices(model, unchanged, piece)
+
+
+def _mean(model: Model, build: Builder, piece: Piece) -> _Sum:
+    matrices = _matrices(model, build, piece)
+    linear = model.linear(matrices, piece.offsets)
+    weights = piece.weights / piece.per
+    total = np.atleast_1d(weights @ model.mean_model.mean(linear))
+    gradients = _gradients(model, matrices, weights, model.mean_model.mean_jacobian(linear))
+    return _summed(model, Estimates(total, *gradients), piece, matrices, linear)
+
+
+def _slope(model: Model, name: str, piece: Piece) -> _Sum:
+    """The chain rule, from the variable through the designs and the predictors to the mean."""
+    mean_jacobian, weights = model.mean_model.mean_jacobian, piece.weights
+    still = CodedMatrix(np.zeros((1, len(weights))), np.zeros(1, dtype=np.intp), (), 1)
+    slopes = dict.fromkeys(model.stack.members, still)
+    slopes |= _matrices(model, lambda piece, d: d.slope_matrix(piece.columns, name), piece)
+    matrices = _as_they_are(model, piece)
+    linear, change = model.linear(matrices, piece.offsets), model.linear(slopes, {})
+    jacobian = mean_jacobian(linear)
+    total = np.einsum("n,nja,an->j", weights, jacobian, np.array(change.values))
+    sizes = np.abs(change.values)
+    if not model.link.unitless:
+        sizes[0] /= np.where(linear.values[0] == 0, 1.0, np.abs(linear.values[0]))
+    step = _DIFFERENCE / np.where(sizes.any(axis=0), sizes.max(axis=0), 1.0)
+
+    def moved(by: Array) -> Array:
+        values = [v + by * c for v, c in zip(linear.values, change.values, strict=True)]
+        return mean_jacobian(Linear(values, linear.rates))
+
+    bend = (moved(step) - moved(-step)) / (2 * step[:, None, None])
+    gradients = add(
+        _gradients(model, slopes, weights, jacobian), _gradients(model, matrices, weights, bend)
+    )
+    return _summed(model, Estimates(total, *gradients), piece, slopes, linear)
+
+
+def _gradients(
+    model: Model, matrices: Mapping[str, CodedMatrix], weights: Array, jacobian: Array
+) -> tuple[Array, sparse.csr_array]:
+    """In the working coefficients, and in the random effects."""
+    prepared, weighted = model.stack.prepare(matrices), jacobian.transpose(1, 2, 0) * weights
+    gradient = np.array([model.stack.tdot(prepared, list(of_class)) for of_class in weighted])
+    if model.random is None:
+        return gradient, sparse.csr_array((len(gradient), 0))
+    return gradient, sparse.csr_array(matrices[GROUPED].tdot(weighted[:, 0].T).T)
+
+
+def _summed(
+    model: Model, total: Estimates, piece: Piece, matrices: Matrices, linear: Linear
+) -> _Sum:
+    doubtful = not_estimable(model, matrices, linear, model.mean_model.mean_parts).sum()
+    outside = model.is_outside(linear).sum() if model.mean_model.is_bounded else 0
+    return _Sum(total, float(piece.weights.sum()), int(doubtful), int(outside))

@@ -1,0 +1,127 @@
+"""Errors of functions of the coefficients and the random effects, by the delta method."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from glmkit._util.arrays import Array
+from glmkit.inference.coefficients import wald_frame
+from glmkit.linalg.bordered import Factored, times
+from glmkit.links import Identity
+from glmkit.model.model import Model, degrees_of_freedom
+from glmkit.model.random import RandomEffects
+
+
+class Estimates(NamedTuple):
+    """Each has a row of both gradients."""
+
+    values: Array
+    #: In the working coefficients.
+    gradient: Array
+    #: In the random effects. It has no columns if they play no part.
+    of_effects: sparse.csr_array
+
+    @classmethod
+    def fixed(cls, values: Array, gradient: Array) -> "Estimates":
+        """Those that draw on no random effect."""
+        return cls(values, gradient, sparse.csr_array((len(values), 0)))
+
+    @classmethod
+    def stack(cls, each: Sequence["Estimates"], size: int) -> "Estimates":
+        """One after another. `size` counts the working coefficients."""
+        if not each:
+            return cls.fixed(np.zeros(0), np.zeros((0, size)))
+        values, gradients, of_effects = zip(*each, strict=True)
+        stacked = sparse.csr_array(sparse.vstack(of_effects))
+        return cls(np.concatenate(values), np.concatenate(gradients), stacked)
+
+    def through(self, values: Array, slopes: Array) -> "Estimates":
+        """A function of each, given its values and its slopes."""
+        slopes = np.where(np.isfinite(slopes), slopes, 0.0)
+        of_effects = sparse.csr_array(sparse.diags_array(slopes) @ self.of_effects)
+        return Estimates(values, self.gradient * slopes[:, None], of_effects)
+
+    def less(self, base: "Estimates") -> "Estimates":
+        return Estimates(*(mine - theirs for mine, theirs in zip(self, base, strict=True)))
+
+    def log_ratio(self, base: "Estimates") -> "Estimates":
+        """NaN where either is negative."""
+        above, below = (x.through(np.log(x.values), 1 / x.values) for x in (self, base))
+        return above.less(below)
+
+
+def tested(model: Model, estimates: Estimates, alpha: float, index: Any) -> pd.DataFrame:
+    """With errors, tests and intervals, on Satterthwaite's degrees of freedom if there are any."""
+    if model.random is None or not estimates.of_effects.nnz:
+        errors = model.standard_errors(estimates.gradient)
+        df = model.satterthwaite(estimates.gradient)
+        return wald_frame(model, estimates.values, errors, alpha, index, df)
+    random = model.random
+    factor = random.information.factor(random.components, random.roots)
+    assert factor is not None
+    found = [
+        _prediction_error(model, random, factor, gradient, estimates.of_effects[[at]].toarray()[0])
+        for at, gradient in enumerate(estimates.gradient)
+    ]
+    variances, slopes = map(np.array, zip(*found, strict=True))
+    if model.covariance_slopes is None:
+        return wald_frame(model, estimates.values, np.sqrt(variances), alpha, index)
+    # No variance is better known than φ is.
+    df = np.minimum(degrees_of_freedom(variances, slopes.T, model.df), model.df)
+    return wald_frame(model, estimates.values, np.sqrt(variances), alpha, index, df)
+
+
+def _prediction_error(
+    model: Model, random: RandomEffects, factor: Factored, gradient: Array, of_effects: Array
+) -> tuple[float, Array]:
+    """The variance of a·(β̂ − β) + c·(b̂ − b), and its slopes in the variance parameters.
+
+    With A = ZᵀWZ, B = ZᵀWX and C = (A + G⁻¹)⁻¹, it is cᵀCc + hᵀΣh, where h = a − BᵀCc.
+    """
+    components, information = random.components, random.information
+
+    def covariance_times(vector: Array) -> Array:
+        inner = times(components, [root.T for root in random.roots], vector)
+        return times(components, random.roots, factor.solve(inner))
+
+    c = times(components, [whitening.T for whitening in random.whitenings], of_effects)
+    spread = covariance_times(c)
+    h = gradient - random.crossed.T @ spread
+    pull = model.covariance @ h
+    variance = abs(c @ spread + h @ pull)
+    if model.covariance_slopes is None:
+        return variance, np.zeros(0)
+
+    # G⁻¹C = I − AC, which holds where G is singular too.
+    carried = random.crossed @ pull
+    followed, explained = covariance_times(carried), information.dot(spread)
+    left = c - explained
+    right = left - 2 * (carried - information.dot(followed))
+    of_dispersion = (spread - 2 * followed) @ explained + 2 * carried @ spread
+    slopes = model.covariance_slopes @ h @ h + random.dispersion_slopes * of_dispersion
+    for component, whitening, of_g in zip(
+        components, random.whitenings, random.slopes, strict=True
+    ):
+        own = [np.linalg.solve(whitening.T, component.of(side)) for side in (left, right)]
+        slopes = slopes + np.einsum("kij,ij->k", of_g, own[0] @ own[1].T)
+    return variance, slopes
+
+
+def whose_effects(model: Model, is_own: bool = False) -> list[str]:
+    """A note on which random effects a result holds, if the model has any."""
+    if model.random is None:
+        return []
+    groups = " and ".join(grouping.name for grouping in model.spec.groupings)
+    if is_own:
+        return [
+            f"Each row has its own group's random effects, so the estimates and their errors are "
+            f"for these levels of {groups}, and not for others. random=False is at a random "
+            "effect of 0, and its errors allow for how levels differ."
+        ]
+    note = f"At a random effect of 0 for {groups}."
+    if not (isinstance(model.link, Identity) and model.mean_model.is_inverse_link):
+        note += " That is a typical group, and not the average over groups."
+    return [note]
