@@ -119,6 +119,9 @@ def _of_data(model: Model, by: list[str], data: Any) -> Population:
     source = spec.source(data, [*spec.columns, *by])
     source.require(by, "by= names")
     source.require(spec.group_variables, "an average needs unless random=False")
+    for role in SHIFTS:
+        if (name := spec.roles.get(role)) is not None:
+            source.require([name], f"holds each row's {role}")
     source, names, roles = spec.new_rows(source, SHIFTS, {})
     lacking = [name for name in (*sizes.values(), *tallies) if name not in source.names]
     roles |= {role: name for role, name in sizes.items() if name not in lacking}

@@ -57,10 +57,10 @@ def relativities(fit: FitState, base: Any, random: bool, alpha: float) -> Rating
                 tested_rows.append(sparse.csr_array(gradient * np.isfinite(values)[:, None]))
         names += [f"the relativity of {name} {label}" for label in labels]
         terms += [name] * len(labels)
-        frames.append(_rows(fit, name, labels, pd.concat(pieces), _locator(own)))
+        frames.append(_rows(fit, name, labels, pd.concat(pieces, ignore_index=True), _locator(own)))
     groupings = fit.model.spec.groupings if random else ()
     frames += [_of_groups(fit, grouping, axes, alpha) for grouping in groupings]
-    frame = pd.concat(frames)
+    frame = _indexed(pd.concat(frames))
     findings = (
         examined(fit, sparse.vstack(tested_rows).tocsr(), names, terms) if tested_rows else []
     )
@@ -213,8 +213,24 @@ def _rows(
 
     frame = exponentiated(logs.filter(LIMITS)).rename(columns={"estimate": "relativity"})
     frame["exposure"], frame["actual"] = fit.rows().rows.sum(totals)
-    levels = [pd.Index([name] * count), pd.Index(labels, dtype=object)]
-    return frame.set_axis(pd.MultiIndex.from_arrays(levels, names=["variable", "level"]))
+    return frame.assign(variable=name, level=pd.Series(labels, frame.index, object))
+
+
+def _indexed(frame: pd.DataFrame) -> pd.DataFrame:
+    """By variable and level, in the order given: levels of different types cannot be sorted."""
+    of_variable, variables = pd.factorize(frame.pop("variable"))
+    labels = frame.pop("level").tolist()
+    if any(label in (0, 1) and not isinstance(label, bool) for label in labels):
+        # To an index, True is 1, so it could not show both. Either finds the row.
+        labels = [int(label) if isinstance(label, bool) else label for label in labels]
+    of_level, levels = pd.factorize(np.array(labels, dtype=object))
+    return frame.set_axis(
+        pd.MultiIndex(
+            [variables, pd.Index(levels, dtype=object)],
+            [of_variable, of_level],
+            names=["variable", "level"],
+        )
+    )
 
 
 def _notes(

@@ -89,6 +89,14 @@ def test_at_can_set_the_exposure(data):
     assert_allclose(fit.marginal_effects("g", at={"z": 1}).estimate.iloc[0], rates[1] - rates[0])
 
 
+def test_other_rows_need_their_exposure(data):
+    fit = gk.glm("count ~ x", data, "poisson", exposure=data.z.to_numpy())
+    with pytest.raises(gk.DataError, match=r"no column '\(exposure\)'"):
+        fit.marginal_effects(data=data)
+    given = fit.marginal_effects(data=data.assign(**{"(exposure)": data.z}))
+    assert_allclose(given, fit.marginal_effects())
+
+
 def test_subgroups_keep_their_order_and_lost_rows_are_counted(data):
     size = pd.Categorical(data.k.map({1: "small", 2: "large"}), ["small", "large"])
     fit = gk.glm("yes ~ x", data.assign(size=size), "bernoulli")

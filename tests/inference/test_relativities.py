@@ -74,6 +74,13 @@ def test_a_number_has_bands_values_or_round_points(book):
     assert "exact only at those shown" in " ".join(table.notes)
 
 
+def test_levels_of_every_type_share_the_index(book):
+    rows = book.assign(b=book.h == "q", day=pd.to_datetime(book.id // 9, unit="D"))
+    table = (fit := gk.glm("count ~ b + days(day) + k + g", rows, "poisson")).relativities()
+    assert_allclose(rated(table, rows), fit.predict())
+    assert list(map(str, table.loc["k"].index)) == ["1", "2", "3"]
+
+
 @pytest.mark.filterwarnings("ignore::glmkit.GlmkitWarning")
 def test_an_empty_cell_alone_is_blank(book):
     table = gk.glm(
