@@ -41,11 +41,13 @@ def glm(formula: str, data: Any, family: Any = "gaussian", **options: Any) -> Fi
         A formula for the logit of a structural zero, or of any zero.
     weights, freq_weights, offset, exposure, trials, cluster : str, Series or array, optional
         A column's name, a value for each row, or a Series, which is aligned on the data's index
-        if it has one.
+        if it has one. A list of clusters, such as ["firm", "year"], gives multiway errors.
+    sampling_weights, strata : str, Series or array, optional
+        A survey's design, with `cluster` for its primary sampling units.
     event : label, optional
         Which of two labels is the success. By default True, or the second in order.
-    reference : mapping, optional
-        {column: level}.
+    reference : mapping or "largest", optional
+        {column: level}; or for each factor, the level with the most exposure, weight or rows.
     missing : {"drop", "raise"}
     cov : {"HC0", "HC1", "HC2", "HC3"}, optional
     firth : bool
@@ -56,7 +58,7 @@ def glm(formula: str, data: Any, family: Any = "gaussian", **options: Any) -> Fi
         With random effects: whether to use the restricted likelihood. By default a Gaussian model
         does, and the others do not.
     method : {"irls", "gradient", "sgd"}
-    step, batch_size, seed : optional
+    step, batch_size, shuffle, seed : optional
         For the gradient methods. `seed` also draws a penalty's folds.
     start, max_iter, tol : optional
     env : mapping, optional

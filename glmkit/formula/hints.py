@@ -7,7 +7,7 @@ from glmkit.formula.tokens import Token, error_at
 from glmkit.formula.transforms import TRANSFORMS
 
 _ADVICE = {
-    "rcs pspline lo": "For a restricted cubic spline, write ns(x, df=4).",
+    "pspline lo": "For a penalised smooth, write s(x).",
     "ti t2": "A smooth is of one variable. Write s(x) + s(z), or s(x, by=z).",
     "lspline lsp": "For a linear spline, write bs(x, knots=c(1, 2), degree=1).",
     "pol polym polynomial": "Write poly(x, 2).",
@@ -25,7 +25,10 @@ _ADVICE = {
     "if_else fifelse case_when where": "Write ifelse(test, yes, no).",
     "between": "Write I(a <= x & x <= b).",
     "isin": "Write I(x %in% c(1, 2)).",
-    "is.na isna isnull": "Rows with a missing value are dropped, so make a column first.",
+    "isna isnull": "Write is.na(x).",
+    "fillna coalesce replace_na": "Write impute(x) for its median, or impute(x, 0).",
+    "fct_explicit_na fct_na_value_to_level": "Write addNA(g).",
+    "fct_lump fct_lump_n fct_lump_min": "Write lump(g, 5), or lump(g, min=30).",
     "i as.character as_factor str Categorical catg": "Write factor(x).",
     "ordered as.ordered": "Write factor(x, ordered=TRUE).",
     "fct_relevel": 'Write relevel(x, ref="level").',
@@ -60,25 +63,22 @@ def function_hint(name: str, known: Collection[str]) -> str:
 
 
 def bar_error(formula: str, tokens: Sequence[Token], at: int) -> FormulaError:
-    """The error for the bar at this position among the tokens of a right side."""
+    """For a bar, at this position among the tokens of a right side, that absorbs no factors."""
     bar = tokens[at]
-    following = _up_to_next_bar(tokens[at + 1 :])
-    first = formula[: bar.start].strip()
-    second = "~ " + (formula[following[0].start : following[-1].end] if following else "z")
-    part = repr(second) if '"' in second else f'"{second}"'
+    advice = other_uses_of_bar(formula[: bar.start], formula[bar.end :])
     return error_at(
         formula,
         bar.span,
-        f"A formula has no second part after a bar. Keep {first} as the formula, and pass "
-        f"dispersion={part} for betareg's precision, or zero_inflation={part} or hurdle={part} "
-        "for pscl's zeros. A random effect goes in brackets, as in (1 | g).",
+        f"After a single bar come factors to absorb, as in y ~ x | firm + year. {advice} A random "
+        "effect goes in brackets, as in (1 | g).",
     )
 
 
-def _up_to_next_bar(tokens: Sequence[Token]) -> Sequence[Token]:
-    depth = 0
-    for at, token in enumerate(tokens):
-        depth += token.nesting
-        if depth < 0 or (depth == 0 and token.text in ("|", "||")):
-            return tokens[:at]
-    return tokens
+def other_uses_of_bar(before: str, after: str) -> str:
+    """What pscl and betareg mean by a bar, in glmkit's terms."""
+    second = f"~ {after.strip() or 'z'}"
+    part = repr(second) if '"' in second else f'"{second}"'
+    return (
+        f"For a second part, keep {before.strip()} as the formula, and pass dispersion={part} for "
+        f"betareg's precision, or zero_inflation={part} or hurdle={part} for pscl's zeros."
+    )

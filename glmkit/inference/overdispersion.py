@@ -1,15 +1,18 @@
 """Whether the responses vary more than the model says, by Pearson's residuals."""
 
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from glmkit._util.arrays import Array
+from glmkit.inference.leverage import Hat, observation_derivatives
 from glmkit.inference.quality import Outcomes
 from glmkit.likelihoods.dispersion import DISPERSION
 from glmkit.likelihoods.zeros import ZERO
-from glmkit.linalg.rows import MAIN
+from glmkit.linalg.rows import GROUPED, MAIN, Rows
 from glmkit.model.findings import Finding
 from glmkit.model.state import FitState
 
@@ -36,24 +39,52 @@ def overdispersion(fit: FitState, outcomes: Outcomes, chance: float) -> list[Fin
     model, response = fit.model, fit.model.response
     is_estimated = DISPERSION in model.stack.members
     if is_estimated and model.family.estimates_dispersion and fit.has_errors:
-        ratio, p = _test(_squares(outcomes), 1, 1.0)
+        is_mixed = model.spec.is_mixed
+        ratio, p = _test_mixed(fit, outcomes) if is_mixed else _test(_squares(outcomes), 1, 1.0)
         return [_unlike_pearson(fit, ratio)] if ratio > _UNLIKE_PEARSON and p < chance else []
     is_single = response.is_classifier and (outcomes.dispersion == 1).all()
     has_own_spread = model.family.shape_name and not response.is_discrete
     if is_estimated or model.likelihood.uses_pearson or is_single or has_own_spread:
         return None
-    squares, count = _squares(outcomes), max(len(response.classes) - 1, 1)
+    ratio, p = (_test_mixed if model.spec.is_mixed else _test_plain)(fit, outcomes)
+    if model.spec.is_mixed and np.isnan(ratio):
+        return None
+    return [_overdispersed(fit, ratio)] if ratio > _OVERDISPERSED and p < chance else []
+
+
+def _test_plain(fit: FitState, outcomes: Outcomes) -> tuple[float, float]:
+    model = fit.model
+    squares, count = _squares(outcomes), max(len(model.response.classes) - 1, 1)
     used = 1 - fit.df_resid / fit.counts.nobs
     if ZERO in model.stack.members:
         share = squares.frequency.sum() / outcomes.frequency.sum()
         used = min(used, model.stack.bases[MAIN].rank / fit.counts.nobs) / share
-    ratio, p = _test(squares, count, count - used)
-    return [_overdispersed(fit, ratio)] if ratio > _OVERDISPERSED and p < chance else []
+    return _test(squares, count, count - used)
+
+
+def _test_mixed(fit: FitState, outcomes: Outcomes) -> tuple[float, float]:
+    """Each row is due 1 less its leverage. One with an effect to itself shows only the prior."""
+    rows, frequency, first = outcomes.rows, outcomes.frequency, 0
+    for grouping in fit.model.spec.groupings:
+        sizes = fit.rows().rows.sum(partial(_level_sizes, first))
+        is_shared = sizes[rows.matrices[GROUPED].categorical[first].codes] > len(grouping.names)
+        frequency, first = frequency * is_shared, first + len(grouping.names)
+    squares = _squares(replace(outcomes, frequency=frequency))
+    if not squares.frequency.any():
+        return np.nan, np.nan
+    hat = Hat.of(fit, [MAIN]).matrices(rows, observation_derivatives(fit.model, rows))
+    return _test(squares, 1, 1 - frequency @ hat[:, 0, 0] / squares.frequency.sum())
+
+
+def _level_sizes(place: int, rows: Rows) -> Array:
+    levels = rows.matrices[GROUPED].categorical[place]
+    return np.bincount(levels.codes, rows.copies, len(levels.at) + 1)
 
 
 def _test(squares: _Squares, count: int, expected: float) -> tuple[float, float]:
     """Their ratio to what is `expected` of each, and its tail in a chi-square of like spread."""
     usable = np.isfinite(squares.values + squares.spread) & (squares.spread > 0)
+    usable &= squares.frequency > 0
     values, spread, frequency = (column[usable] for column in squares)
     if expected <= 0 or not usable.any():
         return np.nan, np.nan
@@ -101,14 +132,22 @@ def _overdispersed(fit: FitState, ratio: float) -> Finding:
     subject = "The positive counts" if ZERO in model.stack.members else "The residuals"
     evidence = f"{subject} vary {ratio:.2f} times as much as the {title} family allows"
     better = 'family="negative_binomial"' if model.has_parts else model.response.if_overdispersed
-    remedy = f"Look for a missing term, or use {better}"
+    missing = "a missing term"
+    if model.random is not None:  # they need a likelihood, which a quasi family lacks
+        better = "an effect for each row, (1 | row), from a column that numbers the rows"
+        if not model.response.is_classifier and model.family.shape_name is None:
+            better = f'family="negative_binomial" or {better}'
+    elif fit.has_errors and not (fit.is_robust or fit.options.firth or model.mean_model.by_class):
+        missing += ", such as a curve s(x) or groups (1 | g)"
+    remedy = f"Look for {missing}, or use {better}"
     if not fit.has_errors:
         return Finding("overdispersion", "note", f"{evidence}.", f"{remedy}.")
     if fit.is_robust:
         evidence += "; the robust errors allow for that."
         return Finding("overdispersion", "note", evidence, f"{remedy}.")
     evidence += f", so standard errors are about {np.sqrt(ratio):.1f} times too small."
-    return Finding("overdispersion", "serious", evidence, f'{remedy}, or cov="HC1".')
+    robust = "" if model.spec.is_mixed else ', or cov="HC1"'
+    return Finding("overdispersion", "serious", evidence, f"{remedy}{robust}.")
 
 
 def _unlike_pearson(fit: FitState, ratio: float) -> Finding:
@@ -122,5 +161,8 @@ def _unlike_pearson(fit: FitState, ratio: float) -> Finding:
     evidence += (
         f" that the standard errors use, so they are about {np.sqrt(ratio):.1f} times too small."
     )
-    remedy = 'The tails are longer than the family allows. Pass cov="HC1".'
+    advice = 'Pass cov="HC1".'
+    if fit.model.spec.is_mixed:
+        advice = "Look for outliers, and for a term that dispersion= lacks."
+    remedy = f"The tails are longer than the family allows. {advice}"
     return Finding("overdispersion", "serious", evidence, remedy)

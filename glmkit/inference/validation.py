@@ -15,6 +15,7 @@ from glmkit._util.silence import silenced
 from glmkit.data.columns import Columns, Level
 from glmkit.errors import DataError, GlmkitError, counted, joined, listing, quote, require_choice
 from glmkit.formula.factors import level_positions
+from glmkit.formula.terms import updated
 from glmkit.inference.scores import ORDER, Scores, score
 from glmkit.linalg.rows import MAIN, Rows
 from glmkit.model.findings import Finding, announce
@@ -49,7 +50,7 @@ def cross_validate(fit: FitState, refit: Refit, given: Any, seed: int, unseen: s
         try:
             with silenced():
                 trained = refit(formula, folds.rows(fold, held_out=False), options)
-                levels = _Levels(spec, trained.model.spec, present)
+                levels = _Levels(spec, trained.model.spec, present, unseen == "nan")
                 scores = _score_fold(trained, folds.rows(fold, held_out=True), levels, unseen)
         except _UnseenError as error:
             raise DataError(f"In fold {quote(label)}: {error}") from None
@@ -72,6 +73,11 @@ def cross_validate(fit: FitState, refit: Refit, given: Any, seed: int, unseen: s
     findings = [_once(stage, by_fold, count) for (stage, _), by_fold in found.items()]
     announce(findings)
     note = f"Each of the {count:,} folds is scored by a fit to the others."
+    if spec.groupings and not hasattr(given, "__len__"):
+        note += (
+            " Drawn folds split the groups, so these scores are for new rows of known groups. For "
+            "new groups, give folds= a label that is the same within each."
+        )
     return noted(frame, [note], map(str, findings))
 
 
@@ -110,7 +116,8 @@ class _Folds:
         elif column in source.index_names and column not in source.names:
             source = source.with_index_column(column)
         source.require([column], "folds= names")
-        labelled = bind(frame.spec, frame.mean_model, Subset(source, (column,), _every_row))
+        in_folds = Subset(source, (column,), _every_row, tolerated=frame.spec.tolerated - {column})
+        labelled = bind(frame.spec, frame.mean_model, in_folds)
         if lacking := frame.counts.used - labelled.counts.used:
             raise DataError(
                 f"The fold is missing for {counted(lacking, 'fitted row')} in {column!r}. Give "
@@ -123,7 +130,7 @@ class _Folds:
     def rows(self, fold: int, *, held_out: bool) -> Subset:
         chosen = partial(_is_chosen, self.fold_of, fold, held_out)
         needed = (*self.frame.spec.columns, *self.column)
-        return Subset(self.frame.source, needed, chosen, self.added)
+        return Subset(self.frame.source, needed, chosen, self.added, self.frame.spec.tolerated)
 
     def level_counts(self, rows: Rows) -> dict[str, Array]:
         """For each factor, its rows by fold and level."""
@@ -160,7 +167,7 @@ def _for_levels(spec: ModelSpec, options: Options, present: Present) -> tuple[st
     changes: dict[str, Any] = {role: spec.roles.get(role) for role in ROLES}
     if "cluster" not in spec.roles:
         changes["cov"] = None  # no score depends on it
-    reference = dict(options.reference or {})
+    reference = {} if isinstance(options.reference, str) else dict(options.reference or {})
     for name, has in present.items():
         factor = spec.factors[name]
         for key in {name, *spec.scope.inputs(factor.expression)[:1]} & reference.keys():
@@ -169,22 +176,25 @@ def _for_levels(spec: ModelSpec, options: Options, present: Present) -> tuple[st
                 del reference[key]
         if not has.all():
             changes["start"] = None
-    changes["reference"] = reference or None
+    if not isinstance(options.reference, str):
+        changes["reference"] = reference or None
 
     formula = spec.formula
     if constant := {name for name, has in present.items() if has.sum() < 2}:
         sides = {part: _spelt_without(spec, part, constant) for part in spec.designs}
-        formula = " ~ ".join(sides[MAIN])
+        formula = updated(sides[MAIN], ". ~ .")
         for option, part in FORMULAS.items():
             if getattr(options, option) is not None:
                 changes[option] = f"~ {sides[part][1]}"
     return formula, replace(options, **changes)
 
 
-def _spelt_without(spec: ModelSpec, part: str, constant: set[str]) -> tuple[str, str]:
+def _spelt_without(spec: ModelSpec, part: str, constant: set[str]) -> tuple[str, ...]:
     """A factor with one level is a column of ones, which multiplies nothing."""
     design = spec.designs[part]
     terms = [tuple(name for name in term if name not in constant) for term in design.terms]
+    if part != MAIN:
+        spec = replace(spec, groupings=(), absorbed=())
     return spec.with_design(MAIN, design.with_terms(list(dict.fromkeys(terms)))).spelt_out()
 
 
@@ -193,6 +203,8 @@ class _Levels:
     whole: ModelSpec
     trained: ModelSpec
     present: Present
+    #: Whether a new level of a group counts too. Otherwise it is scored with no random effect.
+    with_groups: bool
 
     def unseen(self, columns: Columns) -> dict[str, Array]:
         """For each factor, the rows with a level that the training rows lack."""
@@ -200,6 +212,10 @@ class _Levels:
         if dropped := [name for name in self.present if name not in self.trained.factors]:
             codes = _level_codes(self.whole, columns)
             masks |= {name: ~self.present[name][codes[name]] for name in dropped}
+        for grouping in self.trained.groupings if self.with_groups else ():
+            masks[grouping.name] = masks.get(grouping.name, False) | (
+                grouping.positions(columns) < 0
+            )
         return masks
 
     def is_known(self, columns: Columns) -> Array:
@@ -228,6 +244,8 @@ def _score_fold(trained: FitState, held_out: Subset, levels: _Levels, unseen: st
         raise _UnseenError(f'{evidence} Pool rare levels, or pass unseen="reference" or "nan".')
     fate = "Such rows were scored as the reference level, or with no effect if it is penalised."
     if unseen == "nan":
+        if count == judged.counts.used:
+            raise DataError(f'{evidence} That is every row, so leave out unseen="nan".')
         fate = "Such rows were left out of the scores."
         judged = trained.on(Subset(held_out, (), levels.is_known))
     values, findings = score(judged)

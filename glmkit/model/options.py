@@ -13,7 +13,7 @@ from glmkit.likelihoods.dispersion import DISPERSION
 from glmkit.likelihoods.zeros import ZERO
 from glmkit.links import CLogLog, Log, as_link
 from glmkit.model.penalty import ElasticNet, as_penalty
-from glmkit.model.roles import ROLES
+from glmkit.model.roles import ROLES, cluster_roles
 from glmkit.model.spec import ModelSpec
 from glmkit.solvers.stopping import Control
 
@@ -38,10 +38,12 @@ class Options:
     exposure: Any = None
     trials: Any = None
     event: Any = None
-    reference: Mapping[str, Any] | None = None
+    reference: Mapping[str, Any] | str | None = None
     missing: str = "drop"
     cov: str | None = None
     cluster: Any = None
+    sampling_weights: Any = None
+    strata: Any = None
     firth: bool = False
     penalty: Any = None
     reml: bool | None = None
@@ -52,6 +54,7 @@ class Options:
     tol: float | None = None
     step: float | None = None
     batch_size: int | None = None
+    shuffle: bool | None = None
     env: Mapping[str, Any] | None = field(default=None, repr=False)
     progress: bool | None = None
 
@@ -61,9 +64,16 @@ class Options:
         require_choice("reml", self.reml, (None, False, True))
         require_choice("method", self.method, _MAX_ITER)
         require_seed(self.seed)
-        for name, example in (("reference", "{'column': 'level'}"), ("env", "{'name': function}")):
-            if not isinstance(getattr(self, name), Mapping | None):
-                raise GlmkitError(f"{name} must be a mapping, such as {example}.")
+        is_largest = isinstance(self.reference, str) and self.reference == "largest"
+        if not (is_largest or isinstance(self.reference, Mapping | None)):
+            raise GlmkitError(
+                "reference must be a mapping, such as {'column': 'level'}, or \"largest\"."
+            )
+        if not isinstance(self.env, Mapping | None):
+            raise GlmkitError("env must be a mapping, such as {'name': function}.")
+        require_choice("shuffle", self.shuffle, (None, False, True))
+        if self.shuffle and self.method != "sgd":
+            raise GlmkitError('shuffle=True is for method="sgd". The others use all rows at once.')
         for name in ("max_iter", "batch_size", "tol", "step"):
             if (value := getattr(self, name)) is not None:
                 require_positive(name, value, whole=name in ("max_iter", "batch_size"))
@@ -71,6 +81,8 @@ class Options:
             raise GlmkitError('step= is for method="gradient" or "sgd", and batch_size= for "sgd".')
         if self.elastic_net is not None:
             self._check_penalty()
+        if self.is_survey:
+            self._check_survey()
         if self.cov is not None:
             require_choice("cov", self.cov, (*COVARIANCES, "cluster"))
             if (self.cluster is None) == (self.cov == "cluster"):
@@ -78,6 +90,19 @@ class Options:
                     "cluster= names the clusters and sets the covariance itself. Give it without "
                     "cov=."
                 )
+
+    def _check_survey(self) -> None:
+        name = "strata" if self.sampling_weights is None else "sampling_weights"
+        is_multiway = self.cluster is not None and len(cluster_roles(self.cluster)) > 1
+        clashes = {
+            "cov=": (self.cov is not None, "the survey's design sets the covariance"),
+            "freq_weights=": (self.freq_weights is not None, "a survey has a row for each unit"),
+            "firth=": (self.firth, "a weighted sample has no likelihood to penalise"),
+            "More than one cluster=": (is_multiway, "only the first stage of sampling counts"),
+        }
+        for option, (is_given, why) in clashes.items():
+            if is_given:
+                raise GlmkitError(f"{option} does not go with {name}=, since {why}. Leave it out.")
 
     def _check_penalty(self) -> None:
         clashes = {
@@ -112,12 +137,20 @@ class Options:
         return changed
 
     @property
+    def is_survey(self) -> bool:
+        return self.sampling_weights is not None or self.strata is not None
+
+    @property
     def covariance(self) -> str:
+        if self.is_survey:
+            return "survey"
         return "cluster" if self.cluster is not None else self.cov or "model"
 
     @property
     def roles(self) -> dict[str, Any]:
         roles = {role: getattr(self, role) for role in ROLES if getattr(self, role) is not None}
+        if self.cluster is not None:
+            roles |= cluster_roles(self.cluster)
         if (penalty := self.elastic_net) is not None and isinstance(penalty.folds, str):
             roles["folds"] = penalty.folds
         return roles
@@ -155,7 +188,8 @@ class Options:
     def control(self) -> Control:
         max_iter = self.max_iter or _MAX_ITER[self.method]
         tol = self.tol or Control.tol
-        return Control(self.method, max_iter, tol, self.step, self.batch_size, self.seed or 0)
+        seed = None if self.shuffle is False else self.seed or 0
+        return Control(self.method, max_iter, tol, self.step, self.batch_size, seed)
 
     def is_restricted(self, spec: ModelSpec, likelihood: Likelihood) -> bool:
         """Whether the main coefficients are integrated out of the likelihood, which is REML."""
