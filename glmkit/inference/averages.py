@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from glmkit._util.arrays import Array
+from glmkit.formula.absorbed import absorbed_matrix
 from glmkit.formula.design import Design
 from glmkit.inference.delta import Estimates
 from glmkit.inference.population import Key, Piece, Population
@@ -108,6 +109,8 @@ def cautions(model: Model, population: Population, has_invalid: bool) -> list[st
             if population.pieces.sum(exact)
             else "Part of the model is at its limit, and these errors take that limit as known."
         )
+    if model.absorbed and model.spec.group_variables and model.absorbed.tables is None:
+        notes.append("The errors leave out the noise of each absorbed level's own effect.")
     if has_invalid:
         notes.append(
             f"Some of the predictions behind this are not valid {model.mean_model.title} means: "
@@ -120,6 +123,9 @@ def _matrices(model: Model, build: Builder, piece: Piece) -> dict[str, CodedMatr
     matrices = {part: build(piece, design) for part, design in model.spec.designs.items()}
     if model.random is not None:
         matrices[GROUPED] = model.spec.grouped(piece.observed, partial(build, piece))
+    elif model.spec.group_variables:
+        spec = model.spec
+        matrices[GROUPED] = absorbed_matrix(spec.absorbed, spec.scope, piece.observed, "error")
     return matrices
 
 
@@ -142,6 +148,8 @@ def _slope(model: Model, name: str, piece: Piece) -> _Sum:
     still = CodedMatrix(np.zeros((1, len(weights))), np.zeros(1, dtype=np.intp), (), 1)
     slopes = dict.fromkeys(model.stack.members, still)
     slopes |= _matrices(model, lambda piece, d: d.slope_matrix(piece.columns, name), piece)
+    if model.absorbed is not None:  # absorbed effects do not move with the variable
+        slopes.pop(GROUPED, None)
     matrices = _as_they_are(model, piece)
     linear, change = model.linear(matrices, piece.offsets), model.linear(slopes, {})
     jacobian = mean_jacobian(linear)
@@ -165,11 +173,14 @@ def _slope(model: Model, name: str, piece: Piece) -> _Sum:
 def _gradients(
     model: Model, matrices: Mapping[str, CodedMatrix], weights: Array, jacobian: Array
 ) -> tuple[Array, sparse.csr_array]:
-    """In the working coefficients, and in the random effects."""
+    """In the working coefficients, and in the effects by group."""
     prepared, weighted = model.stack.prepare(matrices), jacobian.transpose(1, 2, 0) * weights
     gradient = np.array([model.stack.tdot(prepared, list(of_class)) for of_class in weighted])
-    if model.random is None:
+    if not model.spec.group_variables:
         return gradient, sparse.csr_array((len(gradient), 0))
+    if GROUPED not in matrices:
+        levels = sum(map(len, model.spec.absorbed))
+        return gradient, sparse.csr_array((len(gradient), levels))
     return gradient, sparse.csr_array(matrices[GROUPED].tdot(weighted[:, 0].T).T)
 
 

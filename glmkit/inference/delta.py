@@ -8,11 +8,18 @@ import pandas as pd
 from scipy import sparse
 
 from glmkit._util.arrays import Array
+from glmkit.errors import GlmkitError
 from glmkit.inference.coefficients import wald_frame
 from glmkit.linalg.bordered import Factored, times
+from glmkit.linalg.levels import LevelSystem
+from glmkit.linalg.rows import MAIN
 from glmkit.links import Identity
+from glmkit.model.absorbed import AbsorbedEffects
 from glmkit.model.model import Model, degrees_of_freedom
 from glmkit.model.random import RandomEffects
+
+# A solution that leaves this share of the sum of squares gives a variance to as many digits.
+_SOLVED = 1e-14
 
 
 class Estimates(NamedTuple):
@@ -21,7 +28,7 @@ class Estimates(NamedTuple):
     values: Array
     #: In the working coefficients.
     gradient: Array
-    #: In the random effects. It has no columns if they play no part.
+    #: In the random or absorbed effects. It has no columns if they play no part.
     of_effects: sparse.csr_array
 
     @classmethod
@@ -55,6 +62,9 @@ class Estimates(NamedTuple):
 
 def tested(model: Model, estimates: Estimates, alpha: float, index: Any) -> pd.DataFrame:
     """With errors, tests and intervals, on Satterthwaite's degrees of freedom if there are any."""
+    if model.absorbed is not None and estimates.of_effects.nnz:
+        errors = _absorbed_errors(model, model.absorbed, estimates)
+        return wald_frame(model, estimates.values, errors, alpha, index)
     if model.random is None or not estimates.of_effects.nnz:
         errors = model.standard_errors(estimates.gradient)
         df = model.satterthwaite(estimates.gradient)
@@ -72,6 +82,28 @@ def tested(model: Model, estimates: Estimates, alpha: float, index: Any) -> pd.D
     # No variance is better known than φ is.
     df = np.minimum(degrees_of_freedom(variances, slopes.T, model.df), model.df)
     return wald_frame(model, estimates.values, np.sqrt(variances), alpha, index, df)
+
+
+def _absorbed_errors(model: Model, absorbed: AbsorbedEffects, estimates: Estimates) -> Array:
+    """The effects follow the coefficients, and have a noise of their own, as in `Model.spread`."""
+    gradient, main = estimates.gradient.copy(), model.stack.span(MAIN)
+    gradient[:, main.start + 1 : main.stop] -= estimates.of_effects @ absorbed.regression
+    variances = np.square(model.standard_errors(gradient))
+    if absorbed.tables is not None:
+        system, lead = LevelSystem(absorbed.tables, absorbed.sizes), slice(absorbed.sizes[0])
+        for at in range(len(variances)):
+            right = estimates.of_effects[[at]].toarray().T
+            noise = np.vdot(right, system.solve(right, _SOLVED * system.energy(right)))
+            of_intercept = right[lead].sum() ** 2 / absorbed.tables.diagonal[lead].sum()
+            variances[at] += model.dispersion * max(noise - of_intercept, 0.0)
+    return np.asarray(np.sqrt(variances))
+
+
+def for_average(model: Model, random: bool) -> Model:
+    """With each row's own effects, or with random effects of 0."""
+    if model.absorbed is not None and not random:
+        raise GlmkitError("Absorbed effects are not random, so random=False has none to leave out.")
+    return model if random else model.at_zero
 
 
 def _prediction_error(
@@ -112,6 +144,8 @@ def _prediction_error(
 
 def whose_effects(model: Model, is_own: bool = False) -> list[str]:
     """A note on which random effects a result holds, if the model has any."""
+    if model.absorbed is not None and not is_own:
+        return ["The absorbed effects are at their average."]
     if model.random is None:
         return []
     groups = " and ".join(grouping.name for grouping in model.spec.groupings)

@@ -33,7 +33,7 @@ from glmkit.inference.averages import (
     with_value,
 )
 from glmkit.inference.coefficients import exponentiated, level
-from glmkit.inference.delta import Estimates, tested, whose_effects
+from glmkit.inference.delta import Estimates, for_average, tested, whose_effects
 from glmkit.inference.population import Piece, population_of
 from glmkit.inference.reliability import examined
 from glmkit.inference.variables import Variable, as_floats, describe, labelled_rows, pick
@@ -72,7 +72,7 @@ def marginal_effects(
 ) -> Table:
     """On the overall mean, through every term of every part that uses the variable."""
     variables = describe(fit, "marginal_effects()")
-    model = fit.model if options.random else fit.model.at_zero
+    model = for_average(fit.model, options.random)
     names = [chosen] if isinstance(chosen, str) else _on_mean(model) if chosen is None else chosen
     picked = [pick(fit, variables, name) for name in names]
     population = population_of(fit, model, variables, options.by, options.data)
@@ -275,5 +275,6 @@ def _with_level(factor: Factor, value: Any) -> Builder:
 
 
 def _one_more(variable: Variable, piece: Piece, design: Design) -> CodedMatrix:
-    raised = variable.column(as_floats(piece.columns[variable.name]) + 1)
+    values = as_floats(piece.columns[variable.name])
+    raised = variable.column(np.where(piece.columns.gaps([variable.name]), np.nan, values + 1))
     return design.matrix(piece.columns.setting({variable.name: raised}))

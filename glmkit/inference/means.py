@@ -13,7 +13,7 @@ from glmkit.errors import GlmkitError, LimitError, joined, require_alpha, requir
 from glmkit.inference import grids
 from glmkit.inference.averages import Averages, cautions, unchanged, with_value
 from glmkit.inference.coefficients import level
-from glmkit.inference.delta import Estimates, tested, whose_effects
+from glmkit.inference.delta import Estimates, for_average, tested, whose_effects
 from glmkit.inference.population import column_names, population_of
 from glmkit.inference.reliability import examined
 from glmkit.inference.variables import Variable, describe, labelled_rows, pick
@@ -53,7 +53,7 @@ def _over_rows(
     random: bool,
     alpha: float,
 ) -> Table:
-    model, levels = fit.model if random else fit.model.at_zero, factor.choices or ()
+    model, levels = for_average(fit.model, random), factor.choices or ()
     population = population_of(fit, model, variables, by)
     _require_another(factor, population.by)
     averages = Averages(model, population)

@@ -10,7 +10,7 @@ import numpy as np
 from glmkit._util.arrays import Array
 from glmkit.data.columns import Columns, Labels, Level, as_labels, plain, sort_levels
 from glmkit.errors import DataError, GlmkitError, LimitError, counted, joined, quote
-from glmkit.inference.variables import COUNTING_ROLES, Variable, row_weights
+from glmkit.inference.variables import COUNTING_ROLES, MISSING, Variable, row_weights
 from glmkit.linalg.blocks import Blocks
 from glmkit.linalg.rows import Rows, scaled
 from glmkit.linalg.stack import Matrices
@@ -93,12 +93,14 @@ def column_names(by: Any) -> list[str]:
 
 def _fitted(fit: FitState, model: Model, by: list[str]) -> Population:
     frame = fit.rows()
-    notes = [f"The average is over the fitted {_units(model.spec, model)}, each counted once."]
+    notes = [f"The average is over the fitted {_units(model.spec, model)}, {_counted(model.spec)}."]
     if others := [name for name in by if name not in frame.spec.columns]:
         frame.source.require(others, "by= names")
         # A column with a role is read, and the rows that lack it are left out.
         roles = {**frame.spec.roles, **{f"by {name}": name for name in others}}
         frame = bind(replace(frame.spec, roles=roles), frame.mean_model, frame.source)
+        if fit.counts.separated:  # the fit left out the rows that absorbed effects fit exactly
+            frame = frame.keeping(lambda rows: np.isfinite(model.linear(rows.matrices, {}).limit()))
         if lost := fit.counts.used - frame.counts.used:
             notes.append(f"It leaves out {counted(lost, 'row')} with no {' or '.join(others)}.")
 
@@ -118,7 +120,8 @@ def _of_data(model: Model, by: list[str], data: Any) -> Population:
     tallies = spec.scope.inputs(response.expression) if _has_tallies(spec, model) else []
     source = spec.source(data, [*spec.columns, *by])
     source.require(by, "by= names")
-    source.require(spec.group_variables, "an average needs unless random=False")
+    if spec.groupings:
+        source.require(spec.group_variables, "an average needs unless random=False")
     for role in SHIFTS:
         if (name := spec.roles.get(role)) is not None:
             source.require([name], f"holds each row's {role}")
@@ -131,7 +134,7 @@ def _of_data(model: Model, by: list[str], data: Any) -> Population:
 
     def pieces(columns: Columns) -> list[Piece]:
         found = []
-        for rows in columns.complete().cut(block_size(spec, model.mean_model)):
+        for rows in columns.complete(spec.tolerated).cut(block_size(spec, model.mean_model)):
             weights = scaled(row_weights(roles, rows), role_values(roles, "trials", rows))
             if tallies:
                 weights = weights * np.sum(
@@ -143,14 +146,18 @@ def _of_data(model: Model, by: list[str], data: Any) -> Population:
         return [piece for piece in found if len(piece.weights)]
 
     count, complete, used = supplied.sum(
-        lambda c: (len(c), len(c.complete()), sum(len(piece.weights) for piece in pieces(c)))
+        lambda c: (
+            len(c),
+            len(c.complete(spec.tolerated)),
+            sum(len(piece.weights) for piece in pieces(c)),
+        )
     )
     if not used:
         raise DataError(
             f"Of the {counted(count, 'row')} in data=, none is complete and has any weight. Fill "
             "in the model's columns."
         )
-    notes = [f"The average is over the {_units(spec, model)} of the given data, each counted once."]
+    notes = [f"The average is over the {_units(spec, model)} of the given data, {_counted(spec)}."]
     if lacking:
         notes = [f"The average is over the given data, which has no {joined(lacking)} to count by."]
     if count > complete:
@@ -170,18 +177,31 @@ def _units(spec: ModelSpec, model: Model) -> str:
     return "observations" if "freq_weights" in spec.roles else "rows"
 
 
+def _counted(spec: ModelSpec) -> str:
+    return "by their sampling weights" if "sampling_weights" in spec.roles else "each counted once"
+
+
 def _require_known_groups(spec: ModelSpec, columns: Columns) -> None:
-    for grouping in spec.groupings:
-        if (is_new := grouping.positions(columns) < 0).any():
+    for groups in spec.every_group:
+        if (is_new := groups.positions(spec.scope, columns) < 0).any():
+            otherwise = ", or pass random=False" if spec.groupings else ""
             raise DataError(
-                f"In data=, {columns.where(int(is_new.argmax()))} has a level of {grouping.name!r} "
-                "that the model never saw, so it has no effect of its own. Leave such rows out, "
-                "or pass random=False."
+                f"In data=, {columns.where(int(is_new.argmax()))} has a level of {groups.name!r} "
+                "that the model never saw, so it has no effect of its own. Leave such rows "
+                f"out{otherwise}."
             )
 
 
 def _labels(piece: Piece, names: Sequence[str]) -> list[Labels]:
-    return [as_labels(piece.columns.as_written(name)) for name in names]
+    """Where the formula models a column's missing values, they are a subgroup too."""
+    found = []
+    for name in names:
+        labels, gaps = as_labels(piece.columns.as_written(name)), piece.columns.gaps([name])
+        if gaps.any():
+            codes = np.where(gaps, len(labels.levels), labels.codes.astype(np.intp))
+            labels = replace(labels, codes=codes, levels=(*labels.levels, MISSING))
+        found.append(labels)
+    return found
 
 
 def _cells(labels: Sequence[Labels]) -> tuple[list[Key], Array]:

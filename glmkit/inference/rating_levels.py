@@ -1,7 +1,7 @@
 """The rows that a rating table gives each variable: its levels, its bands or its values."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -15,6 +15,7 @@ from glmkit.formula.coding import reference_position
 from glmkit.formula.design import Design
 from glmkit.formula.factors import Factor, find_level, level_positions
 from glmkit.inference.variables import (
+    MISSING,
     Variable,
     as_floats,
     describe,
@@ -82,7 +83,24 @@ def rating_axes(fit: FitState, base: Any) -> tuple[dict[str, Variable], dict[str
             axes[name] = _of_bands(fit, variable, factor, wanted)
         else:
             axes[name] = _of_values(fit, variable, wanted)
+        if name in fit.model.spec.tolerated and None not in axes[name].values:
+            axes[name] = _with_gaps(fit, axes[name])
     return variables, axes
+
+
+def _present(columns: Columns, name: str) -> Array:
+    return as_floats(columns[name])[~columns.gaps([name])]
+
+
+def _with_gaps(fit: FitState, axis: Axis) -> Axis:
+    """With a last row for the missing values that the formula models, if there are any."""
+    if not fit.rows().columns.sum(lambda columns: int(columns.gaps([axis.name]).sum())):
+        return axis
+
+    def locate(columns: Columns) -> Array:
+        return np.where(columns.gaps([axis.name]), len(axis.labels), axis.locate(columns))
+
+    return replace(axis, labels=[*axis.labels, MISSING], values=[*axis.values, None], locate=locate)
 
 
 def _of_levels(variable: Variable, base: Any) -> Axis:
@@ -113,16 +131,17 @@ def _of_bands(fit: FitState, variable: Variable, factor: Factor, base: Any) -> A
 
     def least(columns: Columns) -> list[Array]:
         found = np.full(len(bands), np.inf)
-        np.minimum.at(found, locate(columns), as_floats(columns[name]))
+        np.minimum.at(found, locate(columns)[~columns.gaps([name])], _present(columns, name))
         return [found]
 
-    values = np.min(fit.rows().columns.sum(least), axis=0)
+    least_values = np.min(fit.rows().columns.sum(least), axis=0).tolist()
+    values = [value if value < np.inf else None for value in least_values]  # a band of gaps alone
     at = reference_position(factor) or 0
     if isinstance(base, Real) and not isinstance(base, bool) and not variable.is_date:
         at = int(locate(grid({name: variable}, {name: [variable.one(base, "base")]}))[0])
     elif base is not None:
         at = bands.index(find_level(base, bands, name))
-    return Axis(name, bands, values.tolist(), at, locate)
+    return Axis(name, bands, values, at, locate)
 
 
 def _of_values(fit: FitState, variable: Variable, base: Any) -> Axis:
@@ -140,9 +159,12 @@ def _of_values(fit: FitState, variable: Variable, base: Any) -> Axis:
         at = 0
     else:
         shares, count = exposure_and_actual(fit), len(values)
-        exposure = fit.rows().rows.sum(
-            lambda rows: np.bincount(locate(rows.origin), shares(rows)[0], count)
-        )
+
+        def exposed(rows: Rows) -> Array:
+            known = shares(rows)[0] * ~rows.origin.gaps([name])
+            return np.bincount(locate(rows.origin), known, count)
+
+        exposure = fit.rows().rows.sum(exposed)
         middle = np.searchsorted(np.cumsum(exposure), exposure.sum() / 2)
         at = int(middle if is_sampled else exposure.argmax())
     labels = list(map(whole_if_so, variable.shown(values.tolist())))
@@ -161,14 +183,14 @@ def _distinct(blocks: Blocks[Columns], name: str) -> Array | None:
         most = _MOST_FRACTIONS if (values % 1).any() else _MOST_WHOLE
         return [values] if len(values) <= most else None
 
-    found = blocks.sum(lambda columns: few(as_floats(columns[name])))
+    found = blocks.sum(lambda columns: few(_present(columns, name)))
     found = found and few(np.concatenate(found))
     return found[0] if found else None
 
 
 def _round_quantiles(fit: FitState, variable: Variable) -> Array:
     """Round numbers that follow the data, and stay within its range."""
-    blocks = fit.at_hand.columns.sum(lambda columns: [as_floats(columns[variable.name])])
+    blocks = fit.at_hand.columns.sum(lambda columns: [_present(columns, variable.name)])
     low, high = variable.extent.low, variable.extent.high
     points = np.union1d(np.quantile(np.concatenate(blocks), _QUANTILES), [low, high])
     gaps = np.diff(points)

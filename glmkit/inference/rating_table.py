@@ -10,9 +10,9 @@ from typing import Any
 
 import pandas as pd
 
-from glmkit._util import atomic
 from glmkit.errors import GlmkitError, require_choice
 from glmkit.tables.table import Table, noted
+from glmkit.tables.targets import deliver_bytes
 
 #: The row of the base rate.
 BASE = ("base", "")
@@ -73,11 +73,7 @@ class RatingTable(Table):
             ) from None
         self._add_sheets(writer, sheet_name, options)
         writer.close()
-        if not is_path:
-            excel_writer.write(book.getvalue())
-            return
-        with atomic.replacing(excel_writer) as scratch:
-            scratch.write_bytes(book.getvalue())
+        deliver_bytes(excel_writer, book.getvalue())
 
     def _interactions(self) -> list[str]:
         """Those that still have rows here."""

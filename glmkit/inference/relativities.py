@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import combinations, product
 from typing import Any
 
@@ -13,8 +14,10 @@ from glmkit._util import limits, progress
 from glmkit._util.arrays import Array
 from glmkit.data.columns import Columns
 from glmkit.errors import GlmkitError, LimitError, joined, require_alpha, require_choice
+from glmkit.formula.groups import Groups
 from glmkit.formula.random import Grouping
 from glmkit.inference import grids
+from glmkit.inference.absorbed import fixed_effects
 from glmkit.inference.averages import Averages, unchanged
 from glmkit.inference.coefficients import exponentiated, level
 from glmkit.inference.delta import Estimates, tested, whose_effects
@@ -60,6 +63,7 @@ def relativities(fit: FitState, base: Any, random: bool, alpha: float) -> Rating
         frames.append(_rows(fit, name, labels, pd.concat(pieces, ignore_index=True), _locator(own)))
     groupings = fit.model.spec.groupings if random else ()
     frames += [_of_groups(fit, grouping, axes, alpha) for grouping in groupings]
+    frames += _of_absorbed(fit)
     frame = _indexed(pd.concat(frames))
     findings = (
         examined(fit, sparse.vstack(tested_rows).tocsr(), names, terms) if tested_rows else []
@@ -189,12 +193,31 @@ def _of_groups(
     frame = pd.DataFrame(
         np.column_stack([effects, effects - margin, effects + margin]), None, LIMITS
     )
-    index = grouping.groups.index()
-    labels = [cell_label(key) for key in index] if index.nlevels > 1 else index.tolist()
+    labels = _levels(grouping.groups)
     is_taken = all(name in axes for name in grouping.inputs)
     return _rows(
         fit, grouping.texts[0] if is_taken else grouping.name, labels, frame, grouping.positions
     )
+
+
+def _of_absorbed(fit: FitState) -> list[pd.DataFrame]:
+    """Each absorbed factor's levels, against their average. They have no intervals."""
+    spec, absorbed, frames = fit.model.spec, fit.model.absorbed, []
+    if absorbed is None:
+        return []
+    # fixed_effects() has the same limits and gaps, but other origins.
+    pairs = zip(fixed_effects(fit.model).items(), absorbed.split(absorbed.effects), strict=True)
+    for groups, ((name, shown), effects) in zip(spec.absorbed, pairs, strict=True):
+        logs = pd.DataFrame({"estimate": np.where(np.isfinite(shown), effects, shown)})
+        frames.append(
+            _rows(fit, name, _levels(groups), logs, partial(groups.positions, spec.scope))
+        )
+    return frames
+
+
+def _levels(groups: Groups) -> list[Any]:
+    index = groups.index()
+    return [cell_label(key) for key in index] if index.nlevels > 1 else list(index)
 
 
 def _rows(
@@ -263,6 +286,10 @@ def _notes(
             f"The relativities of {groups} are random effects, shrunk towards 1, and a new level "
             "has 1. Their intervals take the other estimates as known. The base is for a typical "
             "group, and not the average over groups."
+        )
+    elif model.absorbed is not None:
+        notes.append(
+            "An absorbed factor's relativities are against its average, with no intervals."
         )
     else:
         notes += whose_effects(model)

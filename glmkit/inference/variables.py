@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,8 +24,10 @@ from glmkit.model.model import Model
 from glmkit.model.roles import role_values
 from glmkit.model.state import FitState
 
+#: The label of the rows that miss a value.
+MISSING = "NA"
 #: The roles that say how much a row counts in an average. Precision weights do not.
-COUNTING_ROLES = ("freq_weights",)
+COUNTING_ROLES = ("freq_weights", "sampling_weights")
 
 
 @dataclass(frozen=True)
@@ -83,13 +86,15 @@ class Variable:
         return list(values)
 
     def column(self, values: Sequence[Any] | Array) -> Value:
-        """Values of this variable as the formula expects them."""
+        """Values of this variable as the formula expects them. None is a missing one."""
         if self.levels is None:
             numbers = np.asarray(values, dtype=float)
             return np.rint(numbers * 864e8).astype("datetime64[us]") if self.is_date else numbers
         if isinstance(self.levels[0], str):
-            return Labels(level_positions(list(values), self.levels), self.levels, ordered=True)
-        return np.array(values)
+            codes, is_known = np.full(len(values), -1), [value is not None for value in values]
+            codes[is_known] = level_positions(list(compress(values, is_known)), self.levels)
+            return Labels(codes, self.levels, ordered=True)
+        return np.array(values, float if any(value is None for value in values) else None)
 
     def constant(self, value: Any, count: int) -> Value:
         return self.column([value])[np.zeros(count, dtype=np.intp)]
@@ -148,9 +153,12 @@ def describe(fit: FitState, purpose: str) -> dict[str, Variable]:
     )
 
     def summarise(columns: Columns) -> tuple[_Summary, ...]:
-        weights, found = row_weights(roles, columns), []
+        every, found = row_weights(roles, columns), []
         for name in names:
-            value = columns.as_written(name) if name in coded else columns[name]
+            value, weights = columns.as_written(name) if name in coded else columns[name], every
+            if name in spec.tolerated:  # the formula models its gaps, so those rows are here
+                is_present = ~columns.gaps([name])
+                value, weights = value[is_present], every[is_present]
             if name in coded or (
                 name not in dated and (isinstance(value, Labels) or value.dtype == bool)
             ):
@@ -196,7 +204,7 @@ def _of_labels(labels: Labels, weights: Array) -> _Summary:
 def _of_numbers(numbers: Array, weights: Array, is_date: bool) -> _Summary:
     extent = Extent.of(numbers)
     has_more = ((numbers > extent.low) & (numbers < extent.high)).any()
-    ends = None if has_more else [extent.low, extent.high]
+    ends = None if has_more else [extent.low, extent.high] if len(numbers) else []
     total = float(weights @ numbers)
     return _Summary(Counter(), total, weights.sum(), extent, int(is_date), ends)
 
@@ -211,6 +219,11 @@ def pick(fit: FitState, variables: Mapping[str, Variable], name: str) -> Variabl
         and len(inputs := spec.scope.inputs(spec.factors[name].expression)) == 1
     ):
         name = inputs[0]
+    if name not in spec.variables and name in spec.group_variables and spec.absorbed:
+        raise GlmkitError(
+            f"{name!r} is absorbed, so it is not a predictor. fixed_effects() gives the effect of "
+            "each of its levels."
+        )
     if name not in spec.variables and name in spec.group_variables:
         raise GlmkitError(
             f"{name!r} is a group of random effects, not a predictor. random_effects() gives the "
@@ -234,7 +247,12 @@ def grid(variables: Mapping[str, Variable], varied: Mapping[str, Sequence[Any] |
     }
     for (name, chosen), at in zip(varied.items(), positions, strict=True):
         values[name] = variables[name].column(chosen)[at]
-    return Columns(values, {}, pd.RangeIndex(count), range(count))
+    gaps = {
+        name: np.array([value is None for value in chosen])[at]
+        for (name, chosen), at in zip(varied.items(), positions, strict=True)
+    }
+    missing = {name: mask for name, mask in gaps.items() if mask.any()}
+    return Columns(values, missing, pd.RangeIndex(count), range(count))
 
 
 def labelled_rows(

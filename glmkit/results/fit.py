@@ -275,9 +275,12 @@ class Fit(WaldResults):
         return self._predict(data, Query(unseen=unseen, random=random), label)
 
     @quiet
-    def simulate(self, n: int = 1, seed: int | None = None) -> Any:
-        """`n` new responses for each fitted row, drawn from the fitted model."""
-        return rowwise.simulate(self._model, self._state.rows("simulate()"), n, seed)
+    def simulate(self, n: int = 1, seed: int | None = None, *, random: bool = True) -> Any:
+        """`n` new responses for each fitted row, drawn from the fitted model.
+
+        They keep each group's estimated random effects. Without `random`, each draw has new ones.
+        """
+        return rowwise.simulate(self._model, self._state.rows("simulate()"), n, seed, random)
 
     # Tests and effects
 

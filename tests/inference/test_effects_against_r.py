@@ -151,3 +151,9 @@ def test_other_rows_need_known_groups_unless_the_effects_are_0():
     assert_allclose(at_zero, fit.marginal_effects(random=False))
     with pytest.raises(gk.GlmkitError, match=r"random_effects\(\)"):
         fit.means("site")
+
+
+def test_a_simulation_can_draw_new_groups():
+    fit = fitted("slopes")
+    own, new = (fit.simulate(200, 1, random=random).mean(axis=1) for random in (True, False))
+    assert (own - fit.predict()).std() < 0.15 and (new - fit.predict(random=False)).std() < 0.2

@@ -201,3 +201,36 @@ def test_means_of_opposite_signs_have_no_ratio(data):
 def test_what_has_no_meaning_is_refused(logit, call, words):
     with pytest.raises(gk.GlmkitError, match=words):
         call(logit)
+
+
+@pytest.mark.parametrize(("response", "family"), [("amount", "gaussian"), ("yes", "bernoulli")])
+def test_absorbed_effects_give_the_averages_of_their_dummies(data, response, family):
+    rows = data.assign(site=data.id // 5)
+    absorbed = gk.glm(f"{response} ~ x * g | site + k", rows, family)
+    dummies = gk.glm(f"{response} ~ x * g + C(site) + C(k)", rows, family)
+    for call in (
+        lambda fit: fit.marginal_effects(["x", "g"], by="h"),
+        lambda fit: fit.marginal_effects("g", data=rows[:50], comparison="ratio"),
+        lambda fit: fit.means("g", over="rows"),
+    ):
+        assert_allclose(call(absorbed), call(dummies), rtol=1e-5)
+
+
+def test_modelled_gaps_stay_in_the_average_and_out_of_typical_values(data):
+    rows = data.assign(k=data.k.astype("Int64").mask(data.z > 4), g=data.g.mask(data.x > 1))
+    fit = gk.glm("count ~ impute(k) + is.na(k) + addNA(g)", rows, "poisson")
+    ratio = fit.marginal_effects("k", comparison="ratio", data=rows).estimate["k"]
+    assert_allclose(ratio, fit.predict(rows.assign(k=rows.k + 1)).mean() / fit.predict().mean())
+    typical = pd.DataFrame({"g": list("abc"), "k": rows.k.mean()})
+    assert_allclose(fit.means("g").estimate, fit.predict(typical))
+    slopes = (fit.params["impute(k)"] * fit.predict() * rows.k.notna()).groupby(rows.g.fillna("z"))
+    assert_allclose(fit.marginal_effects("k", by="g").estimate["k"], slopes.mean())
+
+
+def test_a_surveys_averages_and_typical_values_are_weighted(data):
+    survey, repeated = (
+        gk.glm("yes ~ x + g", data, "bernoulli", **{role: "k"})
+        for role in ("sampling_weights", "freq_weights")
+    )
+    for over in ("grid", "rows"):
+        assert_allclose(*(fit.means("g", over=over).estimate for fit in (survey, repeated)))

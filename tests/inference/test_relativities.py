@@ -117,3 +117,11 @@ def test_a_workbook_has_the_rows_the_notes_and_each_two_way_table(book, tmp_path
     assert_allclose(sheets["g × h"].iloc[:, 1:], table.two_way("g:h"))
     cells = (cell for sheet in openpyxl.load_workbook(path) for row in sheet for cell in row)
     assert not any(cell.data_type == "f" for cell in cells)
+
+
+def test_absorbed_levels_and_modelled_gaps_have_rows(book):
+    gaps = {"k": book.k.mask(book.z > 4), "g": book.g.mask(book.x > 1), "site": book.id // 5}
+    fit = gk.glm("count ~ impute(k) + is.na(k) + addNA(g) | site", book.assign(**gaps), "poisson")
+    rows = pd.DataFrame(gaps).astype(object).fillna("NA")
+    assert_allclose(rated(table := fit.relativities(), rows), fit.predict())
+    assert table.exposure["k", "NA"] == (book.z > 4).sum()
