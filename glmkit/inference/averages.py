@@ -109,8 +109,6 @@ def cautions(model: Model, population: Population, has_invalid: bool) -> list[st
             if population.pieces.sum(exact)
             else "Part of the model is at its limit, and these errors take that limit as known."
         )
-    if model.absorbed and model.spec.group_variables and model.absorbed.tables is None:
-        notes.append("The errors leave out the noise of each absorbed level's own effect.")
     if has_invalid:
         notes.append(
             f"Some of the predictions behind this are not valid {model.mean_model.title} means: "

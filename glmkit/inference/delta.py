@@ -17,6 +17,7 @@ from glmkit.links import Identity
 from glmkit.model.absorbed import AbsorbedEffects
 from glmkit.model.model import Model, degrees_of_freedom
 from glmkit.model.random import RandomEffects
+from glmkit.model.state import FitState
 
 # A solution that leaves this share of the sum of squares gives a variance to as many digits.
 _SOLVED = 1e-14
@@ -97,6 +98,16 @@ def _absorbed_errors(model: Model, absorbed: AbsorbedEffects, estimates: Estimat
             of_intercept = right[lead].sum() ** 2 / absorbed.tables.diagonal[lead].sum()
             variances[at] += model.dispersion * max(noise - of_intercept, 0.0)
     return np.asarray(np.sqrt(variances))
+
+
+def absorbed_notes(fit: FitState, estimates: Estimates) -> list[str]:
+    """Where an error that draws on the absorbed effects is not what their dummies would give."""
+    if (absorbed := fit.model.absorbed) is None or not estimates.of_effects.nnz:
+        return []
+    if absorbed.tables is None:
+        return ["The errors leave out the noise of each absorbed level's own effect."]
+    note = "The share of these errors that comes from the absorbed effects is model-based."
+    return [note] if fit.is_robust else []
 
 
 def for_average(model: Model, random: bool) -> Model:

@@ -33,7 +33,7 @@ from glmkit.inference.averages import (
     with_value,
 )
 from glmkit.inference.coefficients import exponentiated, level
-from glmkit.inference.delta import Estimates, for_average, tested, whose_effects
+from glmkit.inference.delta import Estimates, absorbed_notes, for_average, tested, whose_effects
 from glmkit.inference.population import Piece, population_of
 from glmkit.inference.reliability import examined
 from glmkit.inference.variables import Variable, as_floats, describe, labelled_rows, pick
@@ -108,6 +108,7 @@ def marginal_effects(
         *_headline(model, options, [v for v in picked if v.name in found]),
         *population.notes,
         *whose_effects(fit.model, options.random),
+        *absorbed_notes(fit, estimates),
         *cautions(model, population, any(each.has_invalid for each in averages)),
     ]
     if frame["estimate"].isna().any():

@@ -13,7 +13,7 @@ from glmkit.errors import GlmkitError, LimitError, joined, require_alpha, requir
 from glmkit.inference import grids
 from glmkit.inference.averages import Averages, cautions, unchanged, with_value
 from glmkit.inference.coefficients import level
-from glmkit.inference.delta import Estimates, for_average, tested, whose_effects
+from glmkit.inference.delta import Estimates, absorbed_notes, for_average, tested, whose_effects
 from glmkit.inference.population import column_names, population_of
 from glmkit.inference.reliability import examined
 from glmkit.inference.variables import Variable, describe, labelled_rows, pick
@@ -67,6 +67,7 @@ def _over_rows(
         f"The mean response if every row had that level of {factor.name}.",
         *population.notes,
         *whose_effects(fit.model, random),
+        *absorbed_notes(fit, estimates),
         *cautions(model, population, averages.has_invalid),
     ]
     return _table(fit, model, *_within_range(model, estimates), index, alpha, notes)

@@ -214,6 +214,8 @@ def test_absorbed_effects_give_the_averages_of_their_dummies(data, response, fam
         lambda fit: fit.means("g", over="rows"),
     ):
         assert_allclose(call(absorbed), call(dummies), rtol=1e-5)
+    notes = " ".join(absorbed.refit(cov="HC1").marginal_effects("x").notes)
+    assert ("model-based" in notes) == (family == "bernoulli")
 
 
 def test_modelled_gaps_stay_in_the_average_and_out_of_typical_values(data):
