@@ -5,7 +5,7 @@ from typing import Any
 
 from glmkit._util.arrays import quiet
 from glmkit.errors import GlmkitError, require_choice
-from glmkit.inference import held_out, quality
+from glmkit.inference import held_out, quality, random_effects, rowwise
 from glmkit.inference.coefficients import exponentiated, ratio_name
 from glmkit.inference.variables import describe
 from glmkit.model.findings import announce
@@ -16,6 +16,7 @@ __all__ = [
     "actual_vs_expected",
     "boundary",
     "calibration",
+    "caterpillar",
     "coefficients",
     "confusion",
     "convergence",
@@ -29,6 +30,7 @@ __all__ = [
     "residuals",
     "roc",
     "rootogram",
+    "smooth",
 ]
 
 
@@ -102,7 +104,10 @@ def effect(
     labels: Mapping[str, str] | None = None,
     part: str | None = None,
 ) -> Any:
-    """Predictions with a 95% band along one variable, over its distribution."""
+    """Predictions with a 95% band along one variable, over its distribution.
+
+    Random effects are taken as 0.
+    """
     _require(fit, WaldResults, "effect")
     ax, charts, _ = _start(ax)
     return charts.effect(
@@ -117,6 +122,58 @@ def effect(
 
 
 @quiet
+def caterpillar(
+    fit: Fit,
+    group: str | None = None,
+    term: str | None = None,
+    ax: Any = None,
+    *,
+    labels: Mapping[str, str] | None = None,
+) -> Any:
+    """The random effects of a group's levels in rising order, with 95% intervals.
+
+    `term` is a column of `fit.random_effects(group)`, by default the first. Up to 40 levels are
+    named. Of more than 300, that many are drawn, evenly spaced in rank.
+    """
+    from glmkit.report import mixed, mixed_charts
+
+    _require(fit, Fit, "caterpillar")
+    model = state_of(fit).model
+    grouping = random_effects.find_grouping(model, group)
+    term = grouping.names[0] if term is None else term
+    require_choice("term", term, grouping.names)
+    at, errors = grouping.names.index(term), random_effects.require_random(model).errors()
+    return mixed_charts.caterpillar(
+        _start(ax)[0],
+        model,
+        mixed_charts.level_effects(model, grouping, errors)[at],
+        mixed.group_label(grouping, labels or {}),
+        mixed.effect_labels(grouping, labels or {})[at],
+    )
+
+
+@quiet
+def smooth(
+    fit: Fit,
+    term: str | None = None,
+    ax: Any = None,
+    *,
+    level: Any = None,
+    labels: Mapping[str, str] | None = None,
+) -> Any:
+    """A smooth's curve on the scale of the link, with a pointwise 95% band and a rug.
+
+    `term` is its name, such as "s(age)" or "s(age):sex", or its column. A model with one smooth
+    needs none. There is a line for each level of a factor in `by`, or for `level` alone.
+    """
+    from glmkit.report import mixed_charts
+
+    _require(fit, Fit, "smooth")
+    curves = mixed_charts.find_curves(state_of(fit).model, term, level)
+    return mixed_charts.smooth(_start(ax)[0], state_of(fit), curves, labels or {})
+
+
+@quiet
 def boundary(fit: Results, ax: Any = None, *, labels: Mapping[str, str] | None = None) -> Any:
     """The regions of any classifier with two numeric predictors, under its rows."""
     ax, charts, _ = _start(ax)
@@ -125,7 +182,7 @@ def boundary(fit: Results, ax: Any = None, *, labels: Mapping[str, str] | None =
 
 @quiet
 def convergence(*fits: Fit, ax: Any = None, names: Sequence[str] | None = None) -> Any:
-    """How the deviance of each fit falls, iteration by iteration."""
+    """How the deviance of each fit falls, or its marginal criterion, iteration by iteration."""
     for fit in fits or [None]:
         _require(fit, Fit, "convergence")
     ax, charts, _ = _start(ax)
@@ -177,7 +234,7 @@ def influence(fit: Fit, ax: Any = None) -> Any:
     """Residuals against leverage, with the most influential rows named."""
     _require(fit, Fit, "influence")
     ax, _, charts = _start(ax)
-    return charts.influence(ax, state_of(fit))
+    return charts.influence(ax, rowwise.influence(state_of(fit), state_of(fit).at_hand))
 
 
 @quiet
@@ -243,11 +300,18 @@ def double_lift(
 
 @quiet
 def actual_vs_expected(
-    fit: WaldResults, ax: Any = None, *, data: Any = None, unseen: str = "error"
+    fit: WaldResults,
+    ax: Any = None,
+    *,
+    by: str | None = None,
+    data: Any = None,
+    unseen: str = "error",
 ) -> Any:
-    """Each row's response against its prediction."""
+    """Each row's response against its prediction; or both as rates, `by` any column's groups."""
     _require(fit, WaldResults, "actual-against-expected")
     ax, _, charts = _start(ax)
+    if by is not None:
+        return charts.one_way(ax, state_of(fit).on(data, unseen), by, by)
     return charts.actual_vs_expected(ax, _outcomes(fit, data, unseen))
 
 

@@ -88,7 +88,7 @@ class _Labelled(Response):
 
 class Binary(_Labelled):
     losses = ("zero_one", "squared", "absolute", "logistic", "cross_entropy")
-    ratios: ClassVar[Mapping[type[Link], str]] = {
+    usual_ratios: ClassVar[Mapping[type[Link], str]] = {
         Log: "risk ratio",
         Logit: "odds ratio",
         CLogLog: "hazard ratio",
@@ -176,7 +176,7 @@ class Binary(_Labelled):
 class Classes(_Labelled):
     is_vector = True
     losses: ClassVar[tuple[str, ...]] = ("zero_one", "squared", "absolute", "cross_entropy")
-    ratios: ClassVar[Mapping[type[Link], str]] = {Softmax: "relative risk ratio"}
+    usual_ratios: ClassVar[Mapping[type[Link], str]] = {Softmax: "relative risk ratio"}
 
     def learned(self, evidence: Evidence) -> Self:
         if self.columns:
@@ -227,7 +227,7 @@ class Classes(_Labelled):
 
 
 class Ordered(Classes):
-    ratios: ClassVar[Mapping[type[Link], str]] = {Logit: "odds ratio of a higher class"}
+    usual_ratios: ClassVar[Mapping[type[Link], str]] = {Logit: "odds ratio of a higher class"}
 
     def learned(self, evidence: Evidence) -> Self:
         self._refuse_event(evidence)
@@ -290,7 +290,7 @@ class Shares(Classes):
     is_discrete = False
     is_classifier = False
     losses = Response.losses
-    ratios: ClassVar[Mapping[type[Link], str]] = {Softmax: "ratio of relative shares"}
+    usual_ratios: ClassVar[Mapping[type[Link], str]] = {Softmax: "ratio of relative shares"}
 
     def learned(self, evidence: Evidence) -> Self:
         return self._from_cbind(evidence)

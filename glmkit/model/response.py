@@ -1,7 +1,7 @@
 """The left side of a formula. Each kind of response learns, checks and words itself."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -14,11 +14,16 @@ from glmkit.errors import DataError, GlmkitError, listing
 from glmkit.families.support import Violation
 from glmkit.formula.expression import Call
 from glmkit.formula.scope import Scope
-from glmkit.formula.terms import Expression
+from glmkit.formula.terms import Expression, parse_formula
+from glmkit.likelihoods.base import Likelihood
 from glmkit.likelihoods.means import MeanModel
 from glmkit.linalg.blocks import Blocks
 from glmkit.linalg.rows import Rows
 from glmkit.links import Link, Log, Logit
+from glmkit.model.roles import SHIFTS
+
+# So many rows are enough to show that most counts are not just 0 or 1.
+_FIRST_ROWS = 200
 
 
 class Coded(NamedTuple):
@@ -49,6 +54,8 @@ class Response:
     labels: tuple[Level, ...] | None = None
     #: R's other form of binomial: shares, whose weights are their trials.
     weighted_shares: bool = False
+    #: What a family for counts was given, if not counts or rates: "indicator" or "amount".
+    holds: str | None = None
 
     #: Whether it counts events, and so has probabilities rather than a density.
     is_discrete: ClassVar[bool] = False
@@ -57,8 +64,7 @@ class Response:
     #: Whether y and its mean have a column for each class.
     is_vector: ClassVar[bool] = False
     losses: ClassVar[tuple[str, ...]] = ("squared", "absolute")
-    #: What exp(coefficient) means under each link.
-    ratios: ClassVar[Mapping[type[Link], str]] = {Log: "ratio of means"}
+    usual_ratios: ClassVar[Mapping[type[Link], str]] = {Log: "ratio of means"}
     if_overdispersed: ClassVar[str] = "a family with a dispersion"
 
     @property
@@ -83,6 +89,18 @@ class Response:
     def event(self) -> Level | None:
         """The label whose probability is modelled, if there is just one."""
         return None
+
+    @property
+    def is_indicator(self) -> bool:
+        """Whether it is 0 or 1 under a family for counts, whose mean is then a risk."""
+        return self.holds == "indicator"
+
+    @property
+    def ratios(self) -> Mapping[type[Link], str]:
+        """What exp(coefficient) means under each link."""
+        if self.holds is None:
+            return self.usual_ratios
+        return {Log: "risk ratio"} if self.is_indicator else Response.usual_ratios
 
     # Learning and checking
 
@@ -175,8 +193,35 @@ class Response:
 
 class Count(Response):
     is_discrete = True
-    ratios: ClassVar[Mapping[type[Link], str]] = {Log: "rate ratio"}
+    usual_ratios: ClassVar[Mapping[type[Link], str]] = {Log: "rate ratio"}
     if_overdispersed = 'family="negative_binomial" or "quasipoisson"'
+
+    def learned(self, evidence: Evidence) -> Self:
+        """With an exposure or an offset its ratios are of rates, whatever its values."""
+        super().learned(evidence)
+        is_shifted = not evidence.roles.keys().isdisjoint(SHIFTS)
+        if is_shifted or parse_formula(self.expression.source, ["."]).offsets:
+            return self
+
+        def has_others(columns: Columns) -> bool:
+            y = evidence.scope.evaluate(self.expression, columns)
+            return isinstance(y, Labels) or bool(((y != 0) & (y != 1)).any())
+
+        def others(columns: Columns) -> int:
+            return int(has_others(columns.take(slice(0, _FIRST_ROWS))) or has_others(columns))
+
+        if not evidence.blocks.sum(others):
+            return replace(self, holds="indicator")
+        is_quasi = isinstance(evidence.model, Likelihood) and not evidence.model.family.has_density
+        return replace(self, holds="amount") if is_quasi else self
+
+    def describe(self, name: str, roles: Mapping[str, str], centre: str) -> str:
+        if self.is_indicator:
+            return f"the risk that {name} = 1"
+        return super().describe(name, roles, centre)
+
+    def axis_label(self, name: str, roles: Mapping[str, str], centre: str) -> str:
+        return f"Risk of {name}" if self.is_indicator else super().axis_label(name, roles, centre)
 
     def grain(self, dispersion: Array) -> Array:
         return np.ones_like(dispersion)
@@ -186,4 +231,4 @@ class Count(Response):
 
 
 class Share(Response):
-    ratios: ClassVar[Mapping[type[Link], str]] = {Log: "ratio of means", Logit: "odds ratio"}
+    usual_ratios: ClassVar[Mapping[type[Link], str]] = {Log: "ratio of means", Logit: "odds ratio"}

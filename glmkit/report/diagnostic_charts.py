@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib import ticker
 from scipy import special
 
@@ -16,6 +17,7 @@ from glmkit.report import style
 from glmkit.report.style import BLUE, GREY, ORANGE, PALE
 
 _MOST_DISTRIBUTIONS = 20_000
+_BANDS = 10
 _GUIDE = {"color": GREY, "linewidth": 0.8, "linestyle": "--"}
 
 
@@ -66,25 +68,30 @@ def qq(ax: Any, values: Array, name: str) -> Any:
     return style.finish(ax, "Standard normal quantile", name)
 
 
-def influence(ax: Any, fit: FitState) -> Any:
-    table = rowwise.influence(fit, fit.at_hand)
+def most_influential(table: pd.DataFrame) -> pd.DataFrame:
+    """Up to three rows, of those whose Cook's distance is above the usual 4/n."""
+    worst = table.dropna().nlargest(3, "cooks_distance").sort_values("std_resid")
+    return worst[worst["cooks_distance"] > 4 / len(table)]
+
+
+def influence(ax: Any, table: pd.DataFrame) -> Any:
     ax.axhline(0, **_GUIDE)
     style.cloud(ax, table["leverage"].to_numpy(), table["std_resid"].to_numpy())
-    worst = table.dropna().nlargest(3, "cooks_distance").sort_values("std_resid")
-    for lift, (label, row) in zip((-10, -3, 4), worst.iterrows(), strict=False):
-        if row["cooks_distance"] > 4 / len(table):
-            spot = (row["leverage"], row["std_resid"])
-            ax.plot(*spot, "o", color=ORANGE, markersize=5)
-            ax.annotate(
-                style.short(label, 16),
-                spot,
-                (-5, lift),
-                textcoords="offset points",
-                ha="right",
-                fontsize=8.5,
-                **style.literal(),
-            )
-    ax.margins(0.08)
+    for lift, (label, row) in zip((-15, -3, 9), most_influential(table).iterrows(), strict=False):
+        spot = (row["leverage"], row["std_resid"])
+        ax.plot(*spot, "o", color=ORANGE, markersize=5)
+        is_left = row["leverage"] < table["leverage"].max() / 4
+        ax.annotate(
+            style.short(label, 16),
+            spot,
+            (14 if is_left else -14, lift),
+            textcoords="offset points",
+            ha="left" if is_left else "right",
+            fontsize=8.5,
+            arrowprops={"arrowstyle": "-", "color": GREY, "linewidth": 0.5, "shrinkA": 0},
+            **style.literal(),
+        )
+    ax.margins(0.08, 0.12)
     ax.xaxis.set_major_locator(ticker.MaxNLocator(5))
     return style.finish(ax, "Leverage", "Standardized residual")
 
@@ -153,6 +160,25 @@ def actual_vs_expected(ax: Any, outcomes: Outcomes) -> Any:
     style.cloud(ax, outcomes.mean.ravel(), outcomes.y.ravel())
     ax.axline((outcomes.mean.mean(),) * 2, slope=1, **_GUIDE)
     return style.finish(ax, "Expected", "Actual")
+
+
+def one_way(ax: Any, fit: FitState, by: str, label: str) -> Any:
+    """Actual and expected rates by one column's levels or bands, over their exposure."""
+    table = quality.actual_vs_expected(fit, by, _BANDS)
+    x, is_ordered = np.arange(len(table)), table.index.dtype.kind in "iuf"
+    names = list(table.index)
+    if is_banded := any(isinstance(name, pd.Interval) for name in names):
+        names = [name if pd.isna(name) else f"≤ {style.rounded(name.right)}" for name in names]
+    line = "-" if is_ordered or is_banded else ""
+    size = 1.0 if len(x) < 30 else 0.4
+    expected, actual = (table[name] / table["exposure"] for name in ("expected", "actual"))
+    look = {"markerfacecolor": "none", "markersize": 8 * size, "linewidth": 1}
+    ax.plot(x, expected, f"s{line * 2}", color=ORANGE, **look, **style.keyed("Expected"))
+    ax.plot(x, actual, f"o{line}", color=BLUE, markersize=4.5 * size, **style.keyed("Actual"))
+    style.level_ticks(ax, ["missing" if pd.isna(name) else name for name in names])
+    ax.set_xlim(-0.5, len(x) - 0.5)
+    style.floor_bars(ax, x, table["exposure"].to_numpy(), 0.6, fit.model.mean_model.mean_range[0])
+    return style.finish(ax, label, "Rate per unit of exposure" if fit.model.is_rate else "Mean", "")
 
 
 def confusion(ax: Any, model: Model, outcomes: Outcomes) -> Any:

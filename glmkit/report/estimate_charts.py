@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,18 +10,22 @@ import pandas as pd
 from matplotlib import ticker
 from matplotlib.colors import ListedColormap
 
-from glmkit.data.columns import as_labels
+from glmkit._util.arrays import Array
+from glmkit.data.columns import Columns, as_labels
 from glmkit.errors import GlmkitError, counted, joined
+from glmkit.formula.factors import level_positions
 from glmkit.inference import effects
 from glmkit.inference.quality import Outcomes
-from glmkit.inference.variables import Variable, as_floats, describe, grid
+from glmkit.inference.variables import Variable, as_floats, describe, grid, pick
 from glmkit.linalg.rows import MAIN
 from glmkit.model.predict import LIMITS, Query
 from glmkit.model.state import FitState
-from glmkit.report import style, words
+from glmkit.report import mixed, style, words
 from glmkit.report.style import GREY, PALE
 
 MOST_ROWS = 40
+LABEL_WIDTH = 36
+_POINTS = 60
 _MOST_CURVES = 24
 
 
@@ -67,7 +72,9 @@ def forest(ax: Any, tables: Mapping[str, pd.DataFrame], ratio: str | None, legen
             ax.plot(
                 estimate[estimate == end], y[estimate == end], arrow, color=colour, clip_on=False
             )
-    ax.set_yticks(range(len(names)), [style.short(name) for name in names], **style.literal())
+    ax.set_yticks(
+        range(len(names)), [style.folded(name, LABEL_WIDTH) for name in names], **style.literal()
+    )
     ax.set(xlim=(low, high), ylim=(max(len(names), 1) - 0.5, -0.5))
     ax.grid(axis="y", color=PALE, linewidth=0.4)
     style.finish(
@@ -88,20 +95,27 @@ def forest_series(
 ) -> dict[str, pd.DataFrame]:
     """One part's coefficients by class, in the formula's order, without the intercept.
 
-    With no `part`, every part and the columns of curves too, for a comparison.
+    With no `part`, every part and the columns of splines too, for a comparison. A smooth has no
+    coefficients to show.
     """
     model, series = fit.model, dict[str, list[pd.DataFrame]]()
+    table = mixed.by_coefficient(model, table)
     for section in model.sections.each:
         if (design := section.design) is None or part not in (None, section.part):
             continue
         prefix = "" if part or section.part == MAIN else f"{words.capital(section.part)}: "
         named = words.column_labels(design, labels, contrasted)
+        terms = [term for term in design.terms if not design.is_smooth(term)]
         plain = [
-            term for term in design.ordered_terms if not (part and words.is_curve(design, term))
+            term
+            for term in design.ordered_terms
+            if term in terms and not (part and words.is_curve(design, term))
         ]
-        spans = [design.layout.spans[term] for term in plain or design.terms]
+        if not plain and (part or not design.curves):
+            plain = terms
+        spans = [design.layout.spans[term] for term in plain]
         spans = [span for span in spans if section.rows_of(span)]
-        rows = pd.DataFrame(table).iloc[[row for span in spans for row in section.rows_of(span)]]
+        rows = table.iloc[[row for span in spans for row in section.rows_of(span)]]
         rows = rows.set_axis([prefix + named[at] for span in spans for at in span])
         key = str(section.key) if model.mean_model.by_class and section.part == MAIN else ""
         series.setdefault(key, []).append(rows)
@@ -131,9 +145,17 @@ def effect(
     labels: Mapping[str, str],
     part: str | None = None,
 ) -> Any:
-    table = effects.effect(fit, name, by, None, Query(interval="confidence", part=part), variables)
+    variable, along = pick(fit, variables, name), None
+    values = _values(fit, variable)
+    is_logged = False
+    if variable.levels is None and not variable.is_date:
+        if np.isin(values, (0, 1)).all():
+            along = np.array([0.0, 1.0])
+            variable = replace(variable, levels=(0, 1))
+        elif is_logged := words.is_logged(fit.model, variable.name) and variable.extent.low > 0:
+            along = np.geomspace(variable.extent.low, variable.extent.high, _POINTS)
+    table = effects.effect(fit, name, by, along, Query(interval="confidence", part=part), variables)
     frame, levels = pd.DataFrame(table).reindex(columns=LIMITS), list(table.index.names)
-    variable = variables[levels[by is not None]]
     others = [key for key in levels if key != variable.name]
     groups = (
         list(frame.groupby(level=others if others[1:] else others[0], sort=False))
@@ -141,7 +163,9 @@ def effect(
         else [("", frame)]
     )
     keys = [key if isinstance(key, tuple) else (key,) for key, _ in groups]
-    names = [", ".join(map(str, key)) for key in keys]
+    names = [", ".join(map(style.rounded, key)) for key in keys]
+    if len(set(names)) < len(names):
+        names = [", ".join(map(str, key)) for key in keys]
     looks = _looks(keys[:_MOST_CURVES])
     dodge, haze = min(0.12, 0.8 / len(looks)), min(0.15, 0.9 / len(looks))
     for at, (look, marker) in enumerate(looks):
@@ -169,7 +193,12 @@ def effect(
                 markersize=5 if len(x) < 30 else 2,
                 **tag,
             )
-    _distribution(ax, fit, variable)
+    across = labels.get(variable.name, variable.name)
+    if is_logged:
+        ax.set_xscale("log")
+        style.log_axis(ax.xaxis, variable.extent.low, variable.extent.high)
+        across += " (log scale)"
+    _distribution(ax, fit, variable, values)
     if len(names) > len(looks):
         _say_left_out(ax, names[len(looks) :])
     legend = (
@@ -178,7 +207,9 @@ def effect(
     quantity = words.predicted(fit, labels)
     if part not in (None, MAIN):
         quantity = words.capital(fit.model.mean_model.quantities[str(part)].name)
-    return style.finish(ax, labels.get(variable.name, variable.name), quantity, legend)
+    elif fit.model.random is not None:
+        quantity += f"\n{words.AT_ZERO}"
+    return style.finish(ax, across, quantity, legend)
 
 
 def _looks(keys: list[tuple[Any, ...]]) -> list[tuple[dict[str, Any], str]]:
@@ -213,51 +244,40 @@ def _say_left_out(ax: Any, names: list[str]) -> None:
     )
 
 
-def _distribution(ax: Any, fit: FitState, variable: Variable) -> None:
+def _values(fit: FitState, variable: Variable) -> Array:
+    """On the rows at hand: numbers, or positions among the levels."""
+
+    def block(columns: Columns) -> list[Array]:
+        if variable.levels is None:
+            return [as_floats(columns[variable.name])]
+        labels = as_labels(columns.as_written(variable.name))
+        return [level_positions(labels.levels, variable.levels)[labels.codes]]
+
+    return np.concatenate(fit.at_hand.columns.sum(block))
+
+
+def _distribution(ax: Any, fit: FitState, variable: Variable, values: Array) -> None:
     """Where the data lies, as grey bars along the bottom."""
-    blocks = fit.at_hand.columns.sum(
-        lambda columns: [
-            columns.as_written(variable.name) if variable.levels else columns[variable.name]
-        ]
-    )
-    if variable.levels is None:
-        values = np.concatenate([as_floats(block) for block in blocks])
+    x: Any
+    width: Any
+    if variable.levels is not None:
+        counts = np.bincount(values[values >= 0].astype(int), minlength=len(variable.levels))
+        x, width = np.arange(len(counts)), 0.5
+        style.level_ticks(ax, variable.levels)
+        ax.set_xlim(-0.5, len(counts) - 0.5)
+    elif ax.get_xscale() == "log":
+        counts, edges = np.histogram(np.log(values), 30)
+        edges = np.exp(edges)
+        x, width = (edges[1:] + edges[:-1]) / 2, 0.9 * np.diff(edges)
+    else:
         counts, edges = np.histogram(values, 30)
         x, width = variable.column((edges[1:] + edges[:-1]) / 2), 0.9 * (edges[1] - edges[0])
-    else:
-        labels = as_labels(blocks[0])
-        tally = dict(
-            zip(labels.levels, np.bincount(labels.codes, minlength=len(labels.levels)), strict=True)
-        )
-        counts, x, width = (
-            np.array([tally.get(level, 0) for level in variable.levels]),
-            np.arange(len(variable.levels)),
-            0.5,
-        )
-        names = [style.short(level, 20) for level in variable.levels]
-        shown = slice(None, None, -(-len(names) // 12))
-        tilt = (
-            {"rotation": 30, "ha": "right"} if len(names[shown]) * max(map(len, names)) > 44 else {}
-        )
-        ax.set_xticks(x[shown], names[shown], **tilt, **style.literal())
-    low, high = ax.get_ylim()
-    floor = low - 0.14 * (high - low)
-    ax.bar(
-        x,
-        0.12 * (high - low) * counts / counts.max(),
-        width,
-        floor,
-        color=PALE,
-        linewidth=0,
-        rasterized=len(counts) > 40,
-    )
-    least = max(low, min(fit.model.mean_model.mean_range[0], high))
-    ax.set_yticks([tick for tick in ax.get_yticks() if least <= tick <= high])
-    ax.set_ylim(floor, high)
+    style.floor_bars(ax, x, counts, width, fit.model.mean_model.mean_range[0])
 
 
 def convergence(ax: Any, fits: Sequence[FitState], names: Sequence[str]) -> Any:
-    histories = [fit.history()["deviance"].to_numpy() for fit in fits]
+    histories = [fit.history().iloc[:, 0].to_numpy() for fit in fits]
+    is_marginal = any(fit.model.spec.is_mixed for fit in fits)
     best = min(history.min() for history in histories)
     for at, (history, name) in enumerate(zip(histories, names, strict=True)):
         left = np.maximum(history - best, 1e-12 * (abs(best) or 1))
@@ -274,7 +294,7 @@ def convergence(ax: Any, fits: Sequence[FitState], names: Sequence[str]) -> Any:
     return style.finish(
         ax,
         "Iteration or epoch" if any(fit.method == "sgd" for fit in fits) else "Iteration",
-        "Deviance above the lowest",
+        f"{'Criterion' if is_marginal else 'Deviance'} above the lowest",
         "" if len(fits) > 1 else None,
     )
 
@@ -291,7 +311,7 @@ def boundary_axes(fit: FitState) -> list[Variable]:
 
 
 def boundary(ax: Any, fit: FitState, labels: Mapping[str, str]) -> Any:
-    model, axes = fit.model, boundary_axes(fit)
+    model, axes = fit.model.at_zero, boundary_axes(fit)
     lines = {v.name: np.linspace(v.extent.low, v.extent.high, 300) for v in axes}
     matrices = model.spec.matrices(grid({v.name: v for v in axes}, lines))[0]
     mean = model.mean_model.mean(model.linear(matrices, {}))
@@ -332,4 +352,6 @@ def boundary(ax: Any, fit: FitState, labels: Mapping[str, str]) -> Any:
             **style.keyed(label),
         )
     across, up, legend = (labels.get(name, name) for name in (*lines, response.name))
+    if fit.model.random is not None:
+        legend += f", {words.AT_ZERO}"
     return style.finish(ax, across, up, legend)

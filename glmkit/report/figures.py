@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 from glmkit._util import progress
 from glmkit._util.silence import silenced
 from glmkit.errors import GlmkitError, joined
+from glmkit.inference import rowwise
 from glmkit.inference.coefficients import ratio_if_any
 from glmkit.inference.effects import exposure_note, typical_exposure
 from glmkit.inference.quality import Outcomes
@@ -23,10 +24,14 @@ from glmkit.inference.variables import Variable, describe
 from glmkit.linalg.rows import MAIN
 from glmkit.model.state import FitState
 from glmkit.report import diagnostic_charts as charts
-from glmkit.report import estimate_charts, penalty_charts, words
+from glmkit.report import estimate_charts, mixed, mixed_charts, penalty_charts, style, words
 from glmkit.tables.table import number
 
 _MOST_EFFECTS = 10
+_MOST_ONE_WAYS = 6
+_MOST_PANELS = 12
+# With no more values than this, a scatter plot of the response is a few stripes.
+_STRIPES = 12
 # matplotlib's settings belong to the whole process.
 _DRAWING = threading.Lock()
 _DEFAULTS = {key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"}
@@ -89,7 +94,8 @@ def forests(
     """One for each part that has more than an intercept, as ratios where there are any."""
     pictures = []
     for part, design in fit.model.spec.designs.items():
-        if part == MAIN or design.ordered_terms:
+        is_plain = [not words.is_curve(design, term) for term in design.ordered_terms]
+        if any(is_plain) or (not design.curves and (part == MAIN or is_plain)):
             ratio = ratio_if_any(fit.model, part)
             values = np.exp(table.filter(["estimate", "lower", "upper"])) if ratio else table
             title = f"Estimates, {part} part" if len(fit.model.spec.designs) > 1 else "Estimates"
@@ -117,10 +123,64 @@ def forest(
     if shown < count:
         which = ", the largest first, without rows that are all 0" if is_penalized else ""
         caption += f" Only {shown} of the {count:,} are drawn{which}."
-    height = 0.9 + shown * (0.16 + 0.09 * len(series)) + 0.3 * (len(series) > 1)
+    names = estimate_charts.row_names(series)[:shown]
+    lines = max(style.folded(name, estimate_charts.LABEL_WIDTH).count("\n") + 1 for name in names)
+    row = max(0.16 + 0.09 * len(series), 0.06 + 0.15 * lines)
+    height = 0.9 + shown * row + 0.3 * (len(series) > 1)
     return list(
         gallery.draw(title, caption, estimate_charts.forest, series, ratio, size=(5.6, height))
     )
+
+
+def caterpillars(gallery: Gallery, fit: FitState, labels: Mapping[str, str]) -> list[Picture]:
+    """One for each random intercept or slope."""
+    model, pictures = fit.model, list[Picture]()
+    if model.random is None:
+        return []
+    errors = model.random.errors()
+    for grouping in model.spec.groupings:
+        group, count = mixed.group_label(grouping, labels), len(grouping.groups)
+        caption = (
+            "Each level's predicted effect, with a 95% interval given the other estimates. Look "
+            "for levels that stand apart from the rest."
+        )
+        if count > mixed_charts.MOST_DRAWN:
+            caption += (
+                f" Of the {count:,} levels, {mixed_charts.MOST_DRAWN} are drawn, evenly spaced in "
+                "rank from the lowest to the highest."
+            )
+        height = max(2.2, 0.9 + 0.16 * count) if count <= mixed_charts.MOST_NAMED else 3.2
+        tables = mixed_charts.level_effects(model, grouping, errors)
+        for name, table in zip(mixed.effect_labels(grouping, labels), tables, strict=True):
+            chart, title = mixed_charts.caterpillar, f"{group}: {name}"
+            if not table["estimate"].any():
+                gallery.omitted.append(f"{title} is not shown. Every level's effect is 0.")
+                continue
+            pictures += gallery.draw(
+                title, caption, chart, model, table, group, name, size=(4.6, height)
+            )
+    return pictures
+
+
+def smooths(gallery: Gallery, fit: FitState, labels: Mapping[str, str]) -> Iterator[Picture]:
+    """One for each smooth; or for each level of its `by`, if their bands would hide each other."""
+    design = fit.model.spec.design
+    edf = {c.name: s.effective_df for c, s in zip(design.curves, fit.model.smoothness, strict=True)}
+    for term in filter(design.is_smooth, design.ordered_terms):
+        curves = [curve for curve in design.curves if curve.term == term]
+        title = words.term_label(design, term, labels)
+        panels = {title: curves}
+        if len(curves) > mixed_charts.MOST_BANDS:
+            panels = {f"{title}: {curve.level}": [curve] for curve in curves[:_MOST_PANELS]}
+        if len(curves) > _MOST_PANELS:
+            gallery.omitted.append(
+                f"Only {_MOST_PANELS} of the {len(curves):,} curves of {title} are drawn. "
+                "gk.plot.smooth draws any of them."
+            )
+        for name, own in panels.items():
+            sizes = (f"{edf[c.name]:.1f}" + (f" for {c.level}" if own[1:] else "") for c in own)
+            caption = f"Effective degrees of freedom: {joined(sizes)}."
+            yield from gallery.draw(name, caption, mixed_charts.smooth, fit, own, labels)
 
 
 def effects(
@@ -148,14 +208,23 @@ def effects(
         12,
     )
     bands = " with 95% confidence bands" if fit.has_errors else ""
-    text = (
-        f"Predictions{bands}, as one variable changes and the others stay at "
-        f"their mean or commonest level: {held}. Grey bars show where the data lies."
+    others = (
+        f", as one variable changes and the others stay at their mean or commonest level: {held}"
     )
+    text = f"Predictions{bands}{others if len(variables) > 1 else ''}."
+    text += " Grey bars show where the data lies."
+    if fit.model.random is not None:
+        text += f" The predictions are {words.AT_ZERO}: for a typical group"
+        text += (
+            "." if fit.model.likelihood.is_linear else ", which is not the average of the groups."
+        )
     if (drawn := len({name for name, _ in shown})) < len(names):
         which = ", those with the largest standardised coefficients" if fit.path else ""
         text += f" Only {drawn} of the {len(names):,} variables are drawn{which}."
-    text += " Rates are per unit of exposure." * ("exposure" in fit.model.spec.roles)
+    if fit.model.spec.absorbed:
+        text += " The absorbed effects are at their mean."
+    if "exposure" in fit.model.spec.roles:
+        text += " Rates are per unit of exposure."
     if typical_exposure(fit) is not None:
         text += f" {exposure_note(fit)}"
     text = text if pictures else ""
@@ -176,9 +245,7 @@ def effects(
 def _effects_shown(fit: FitState) -> list[tuple[str, str | None]]:
     """Variables against the overall mean, then against each other part's own quantity."""
     spec = fit.model.spec
-    on_mean = fit.model.mean_variables
-    if fit.path is not None:
-        on_mean = [name for name in penalty_charts.variables_by_size(fit) if name in on_mean]
+    on_mean = _largest_first(fit, fit.model.mean_variables)
     shown: list[tuple[str, str | None]] = [(name, None) for name in on_mean[:_MOST_EFFECTS]]
     for part, design in spec.designs.items():
         if part != MAIN:
@@ -201,13 +268,15 @@ def _partner(fit: FitState, variables: Mapping[str, Variable], name: str) -> str
     return None
 
 
-def quality(gallery: Gallery, fit: FitState, outcomes: Outcomes) -> Iterator[Picture]:
-    model, response = fit.model, fit.model.response
+def quality(
+    gallery: Gallery, judged: FitState, outcomes: Outcomes, labels: Mapping[str, str]
+) -> Iterator[Picture]:
+    model, response = judged.model, judged.model.response
     if response.event is not None and model.has_likelihood:
         yield from gallery.draw(
             "Calibration",
-            "Good: the points, each a tenth of the data, lie on the diagonal within their 95% "
-            "intervals.",
+            "Each point is a tenth of the data, with its 95% interval. Look for intervals that "
+            "miss the diagonal, where the predicted probability is off.",
             charts.calibration,
             outcomes,
         )
@@ -221,35 +290,67 @@ def quality(gallery: Gallery, fit: FitState, outcomes: Outcomes) -> Iterator[Pic
     if response.is_classifier:
         yield from gallery.draw(
             "Confusion matrix",
-            "Each row of data goes to its likeliest class. Good: most counts lie on the diagonal.",
+            "Each row of data goes to its likeliest class. Look off the diagonal for the classes "
+            "that are mistaken for each other.",
             charts.confusion,
             model,
             outcomes,
         )
         return
-    if response.is_discrete and model.family.has_density and len(outcomes.y) >= 30:
+    is_counted = response.is_discrete and model.family.has_density and not response.is_indicator
+    if is_counted and len(outcomes.y) >= 30:
         yield from gallery.draw(
             "Rootogram",
-            "Bars of observed frequency hang from the expected curve. Good: they end near the "
-            "zero line.",
+            "Bars of observed frequency hang from the expected curve. Look for bars that end far "
+            "from the zero line: below it, the count is commoner than the model expects.",
             charts.rootogram,
             model,
             outcomes,
         )
+    size = "exposure" if model.is_rate else "size"
     if not response.is_vector and model.has_likelihood:
         yield from gallery.draw(
             "Lift",
-            "Groups of about equal size. Good: actual follows expected; a steeper rise means "
-            "sharper predictions.",
+            f"Groups of about equal {size}. Look for gaps between actual and expected. A steeper "
+            "rise means sharper predictions.",
             charts.lift,
             outcomes,
         )
+    if response.is_indicator:  # whose lift plot is one of calibration
+        return
+    if _suits_one_way(judged, outcomes):
+        caption = (
+            f"Grey bars show each group's {size}. Look for gaps between actual and expected where "
+            "the bar is tall. On the fitted rows, a factor's own levels match almost by design."
+        )
+        for name in _largest_first(judged, model.mean_variables)[:_MOST_ONE_WAYS]:
+            label = labels.get(name, name)
+            title = f"Actual against expected, by {label}"
+            yield from gallery.draw(title, caption, charts.one_way, judged, name, label)
+            caption = ""
+        return
     yield from gallery.draw(
         "Actual against expected",
-        "Good: the points scatter evenly about the diagonal.",
+        "Look for stretches where the points lie mostly on one side of the diagonal.",
         charts.actual_vs_expected,
         outcomes,
     )
+
+
+def _suits_one_way(judged: FitState, outcomes: Outcomes) -> bool:
+    """Whether totals say more than single rows: of rates, of a few values, or of mostly zeros."""
+    model, y = judged.model, outcomes.y
+    if model.response.is_vector or not model.has_likelihood or not model.mean_variables:
+        return False
+    is_striped = len(y) > 3 * _STRIPES and (len(np.unique(y)) <= _STRIPES or (y == 0).mean() > 0.5)
+    return bool(model.is_rate or is_striped) and judged.rows().source.in_memory
+
+
+def _largest_first(fit: FitState, names: list[str]) -> list[str]:
+    """Under a penalty, those that it kept, by their coefficients. Otherwise as they are."""
+    if fit.path is None:
+        return names
+    return [name for name in penalty_charts.variables_by_size(fit) if name in names]
 
 
 def residuals(gallery: Gallery, fit: FitState, outcomes: Outcomes) -> Iterator[Picture]:
@@ -257,28 +358,43 @@ def residuals(gallery: Gallery, fit: FitState, outcomes: Outcomes) -> Iterator[P
         return
     if not fit.model.mean_model.by_class:
         values, name = charts.best_residuals(fit)
-        if fit.solution is not None:
+        # A 0/1 outcome is not Poisson, and the estimates do not need it to be.
+        if fit.solution is not None and not fit.model.response.is_indicator:
             proviso = (
                 ""
                 if name.startswith("Quantile")
                 else " These residuals are only roughly normal, even under a right model."
             )
             caption = (
-                "Good: the points follow the diagonal, mostly inside the grey band. Ends that "
-                f"bend away mean tails that the family misses.{proviso}"
+                "Look for runs of points outside the grey band. Ends that bend away from the "
+                f"diagonal mean tails that the family misses.{proviso}"
             )
             yield from gallery.draw("Normal QQ plot", caption, charts.qq, values, name)
-        trend = " The orange line, their running median, should be flat." * (len(values) >= 60)
-        caption = f"Good: an even band about zero, with no curve or funnel.{trend}"
+        caption = "Look for a curve, which means a missing term, or a funnel: a wrong variance."
+        if len(values) >= 60:
+            caption += " The orange line is the running median."
         yield from gallery.draw(
             f"{name}s against fitted values", caption, charts.residuals, outcomes, values, name
         )
     if fit.solution is not None:
-        caption = (
-            "Good: no row has both high leverage and a large residual. The rows with the largest "
-            "Cook's distance are named."
+        yield from _influence(gallery, fit)
+
+
+def _influence(gallery: Gallery, fit: FitState) -> Iterator[Picture]:
+    try:
+        table = rowwise.influence(fit, fit.at_hand)
+    except GlmkitError as error:
+        gallery.omitted.append(f"Influence is not shown. {error}")
+        return
+    caption = "Look for rows with both high leverage and a large residual."
+    if count := len(charts.most_influential(table)):
+        rows = (
+            "row with the largest Cook's distance is"
+            if count == 1
+            else f"{count} rows with the largest Cook's distances are"
         )
-        yield from gallery.draw("Influence", caption, charts.influence, fit)
+        caption += f" The {rows} named."
+    yield from gallery.draw("Influence", caption, charts.influence, table)
 
 
 def penalty(gallery: Gallery, fit: FitState) -> Iterator[Picture]:

@@ -1,6 +1,6 @@
 """The coefficient table as a journal prints it: by term, with reference levels and counts."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,16 +15,20 @@ from glmkit.formula.terms import Term
 from glmkit.inference.anova import anova
 from glmkit.inference.coefficients import coefficient_table, ratio_if_any, where_main_holds
 from glmkit.inference.profile import why_no_profile
+from glmkit.inference.smooths import smooth_tests
+from glmkit.inference.variables import wraps_column
 from glmkit.linalg.rows import MAIN, Rows, scaled
 from glmkit.model.model import WHY_NO_ERRORS, Model
 from glmkit.model.sections import Section
 from glmkit.model.state import FitState
-from glmkit.report import words
+from glmkit.report import mixed, words
 from glmkit.tables.table import number
 
 FOLD_AFTER = 15
 _MOST_LINES = 1500
 _MOST_NAMED = 12
+# Rows × terms up to which a marginal likelihood is maximised again without each term.
+_MOST_MIXED_REFITS = 200_000
 _FIGURE_SPACE, _POINT_SPACE = "\u2007", "\u2008"
 
 
@@ -80,12 +84,17 @@ def journal(fit: FitState, labels: Mapping[str, str]) -> Journal:
     table, interval, notes = _estimates(fit)
     tests, records = _tests(fit, notes), table.to_dict("records")
     counts = {part: level_counts(fit, part) for part in model.spec.designs}
+    exposures = _by_level(fit, MAIN, _exposure) if words.has_exposure(model) else {}
     sections, columns, hidden = {}, {}, list[str]()
     for at, section in enumerate(model.sections.each):
         own = tests
         if tests is not None and model.has_parts:
             own = tests[tests.index.isin([section.part], 0)].droplevel(0)
-        blocks = _blocks(model, section, records, labels, counts.get(section.part, {}), at, own)
+        tallies = {
+            term: _tallies(tally, at, exposures.get(term) if section.part == MAIN else None)
+            for term, tally in counts.get(section.part, {}).items()
+        }
+        blocks = _blocks(model, section, records, labels, tallies, own)
         if words.hidden_zeros(fit):
             hidden += [block.head.label for block in blocks if block.is_zero]
             blocks = [block for block in blocks if not block.is_zero]
@@ -94,6 +103,14 @@ def journal(fit: FitState, labels: Mapping[str, str]) -> Journal:
     if hidden:
         names = joined(dict.fromkeys(hidden), _MOST_NAMED)
         notes.append(f"Terms are left out where their coefficients are all exactly 0: {names}.")
+    if model.smoothness:
+        notes.append(
+            "edf: a smooth's effective degrees of freedom. Its p is of an approximate "
+            f"{mixed.smooth_statistic(model)} test that the curve is flat."
+        )
+    notes += [*mixed.conditional_note(model), *words.elasticity_notes(model, labels)]
+    if ratio_if_any(model):
+        notes += _logged_ratios(model, labels)
     notes += where_main_holds(model)
     for part in model.sections.parts[1:]:
         notes.append(f"The {part} part models {model.mean_model.quantities[part].predictor}.")
@@ -102,12 +119,26 @@ def journal(fit: FitState, labels: Mapping[str, str]) -> Journal:
     )
 
 
+def _logged_ratios(model: Model, labels: Mapping[str, str]) -> list[str]:
+    """A step of 1 in a logarithm multiplies its column by the base."""
+    design, notes = model.spec.design, []
+    for term in design.ordered_terms:
+        if len(term) == 1 and (found := words.logarithm(design.factors[term[0]].expression.node)):
+            column, base = found
+            notes.append(
+                f"The ratio of {words.term_label(design, term, labels)} is for {base:.3g} times "
+                f"the {labels.get(column, column)}."
+            )
+    return notes
+
+
 def _columns(model: Model, part: str, blocks: list[TermBlock]) -> dict[str, str]:
     """The titles of those that these lines fill. It aligns their decimals too."""
     ratio = ratio_if_any(model, part)
     titles = {
         "rows": "Rows",
-        "events": "Events",
+        "events": words.total_name(model) if model.response.is_discrete else "",
+        "exposure": "Exposure",
         "estimate": "Estimate",
         "error": "SE",
         "ratio": words.capital(ratio or ""),
@@ -130,8 +161,7 @@ def _blocks(
     section: Section,
     records: list[dict[str, Any]],
     labels: Mapping[str, str],
-    counts: Mapping[Term, Array],
-    place: int,
+    tallies: Mapping[Term, list[dict[str, str]]],
     tests: pd.DataFrame | None,
 ) -> list[TermBlock]:
     design, ratio = section.design, ratio_if_any(model, section.part)
@@ -144,13 +174,16 @@ def _blocks(
         span = design.layout.spans[term]
         if not (rows_of_term := section.rows_of(span)):
             continue
+        if design.is_smooth(term):
+            blocks.append(_smooth_block(model, term, labels))
+            continue
         lines = [
             Line(parts[at], *_cells(records[row], ratio))
             for at, row in zip(span, rows_of_term, strict=True)
         ]
         for line in lines if ratio and words.is_curve(design, term) else ():
             line.cells |= {"ratio": "", "interval": ""}
-        lines = _with_levels(design, term, lines, counts.get(term), place)
+        lines = _with_levels(design, term, lines, tallies.get(term, []))
         head = Line(words.term_label(design, term, labels))
         if len(lines) == 1 and not lines[0].label:
             head, lines = Line(head.label, lines[0].cells, lines[0].remark), []
@@ -164,6 +197,19 @@ def _blocks(
     return blocks
 
 
+def _smooth_block(model: Model, term: Term, labels: Mapping[str, str]) -> TermBlock:
+    """One line, or one for each level of its `by`."""
+    design, tests, lines = model.spec.design, smooth_tests(model), []
+    label = words.term_label(design, term, labels)
+    for curve, test in zip(design.curves, tests.itertuples(), strict=True):
+        if curve.term == term:
+            name = label if curve.level is None else str(curve.level)
+            lines.append(Line(name, {"p": p_text(test.p_value)}, f"edf {test.edf:.2f}"))
+    if design.factors[term[-1]].levels is None:
+        return TermBlock(lines[0], [])
+    return TermBlock(Line(label), lines)
+
+
 def _estimates(fit: FitState) -> tuple[pd.DataFrame, str, list[str]]:
     if fit.covariance == "none":
         note = (
@@ -174,6 +220,7 @@ def _estimates(fit: FitState) -> tuple[pd.DataFrame, str, list[str]]:
             note = f"The fit is penalised. {WHY_NO_ERRORS}"
         return pd.DataFrame({"estimate": fit.model.estimates}), "", [note, *words.unreferenced(fit)]
     possible = fit.solution is not None and why_no_profile(fit) is None
+    possible &= not fit.model.spec.is_mixed  # whose Wald intervals match its tests
     cheap = (
         fit.n_coef <= 30
         and fit.counts.used * fit.n_coef * len(fit.model.stack.predictors) <= 150_000
@@ -188,11 +235,10 @@ def _estimates(fit: FitState) -> tuple[pd.DataFrame, str, list[str]]:
         f"CI: {interval} confidence interval{why}. SE: standard error, {fit.errors_in_words}. p: "
         "Wald test."
     ]
-    return (
-        pd.DataFrame(coefficient_table(fit, False, "profile" if profile else "wald", 0.05)),
-        interval,
-        notes,
-    )
+    if fit.model.coefficient_df is not None:
+        notes.append("Both use t on Satterthwaite's degrees of freedom.")
+    table = coefficient_table(fit, False, "profile" if profile else "wald", 0.05)
+    return mixed.by_coefficient(fit.model, table), interval, notes
 
 
 def _tests(fit: FitState, notes: list[str]) -> pd.DataFrame | None:
@@ -201,9 +247,11 @@ def _tests(fit: FitState, notes: list[str]) -> pd.DataFrame | None:
         sum(len(design.terms) for design in designs),
         len(fit.model.stack.predictors),
     )
-    if fit.covariance == "none" or not any(design.ordered_terms for design in designs):
+    has_plain = any(not d.is_smooth(term) for d in designs for term in d.ordered_terms)
+    if fit.covariance == "none" or not has_plain:
         return None
     dear = fit.counts.used * terms * max(fit.n_coef, 100) * predictors > 4e9 or terms > 60
+    dear |= fit.model.spec.is_mixed and fit.counts.used * terms > _MOST_MIXED_REFITS
     refits = fit.solution is not None and fit.rows().source.in_memory and not dear
     tests = anova(fit, 2, by_wald=not refits)
     why = (
@@ -236,47 +284,79 @@ def _cells(row: dict[str, Any], ratio: str | None) -> tuple[dict[str, str], str]
 
 
 def level_counts(fit: FitState, part: str) -> dict[Term, Array]:
-    """For each factor on its own: the part's rows by level, then events by level for each class."""
-    model, design = fit.model, fit.model.spec.designs[part]
-    terms = [term for term in design.terms if len(term) == 1 and design.factors[term[0]].levels]
+    """For each lone factor or 0/1 column: the part's rows by level, then each class's events."""
+    model = fit.model
     has_events = part == MAIN and model.response.is_discrete and not model.mean_model.intercept_part
-    design = design.with_terms(terms)
+
+    def measures(rows: Rows) -> list[Array]:
+        used = model.likelihood.informative(part, rows) if model.has_likelihood else rows.ones()
+        if not has_events:
+            return [used * rows.copies]
+        events = scaled(rows.y, rows.repeats)
+        by_class = events.T[-len(model.stack.members[MAIN]) :] if events.ndim > 1 else [events]
+        return [used * rows.copies, *by_class]
+
+    return _by_level(fit, part, measures)
+
+
+def _exposure(rows: Rows) -> list[Array]:
+    return [rows.repeats * np.exp(rows.offset(MAIN))]
+
+
+def _by_level(
+    fit: FitState, part: str, measures: Callable[[Rows], list[Array]]
+) -> dict[Term, Array]:
+    """The totals of some measures of the rows, with axes (measure, level)."""
+    design = fit.model.spec.designs[part]
+    lone = [design.factors[term[0]] for term in design.terms if len(term) == 1]
+    factors = [f for f in lone if f.levels or (f.width == 1 and wraps_column(f.expression.node))]
+    if not factors or fit.frame is None:
+        return {}
+    design = design.with_terms([(factor.name,) for factor in factors])
 
     def tally(rows: Rows) -> tuple[Array, ...]:
-        used = model.likelihood.informative(part, rows) if model.has_likelihood else rows.ones()
-        columns, values = [used * rows.copies], design.values(rows.origin)
-        if has_events:
-            events = scaled(rows.y, rows.repeats)
-            columns += list(
-                events.T[-len(model.stack.members[MAIN]) :] if events.ndim > 1 else [events]
-            )
-        return tuple(
-            np.array(
-                [
-                    np.bincount(values[name], c, len(design.factors[name].levels or ()))
-                    for c in columns
-                ]
-            )
-            for (name,) in terms
-        )
+        columns, values, found = [rows.ones(), *measures(rows)], design.values(rows.origin), []
+        for factor in factors:
+            codes, count = values[factor.name], len(factor.levels or ())
+            if not factor.levels:  # 0, 1, and anything else
+                codes, count = np.where(codes == 0, 0, np.where(codes == 1, 1, 2)), 3
+            found.append(np.array([np.bincount(codes, each, count) for each in columns]))
+        return tuple(found)
 
-    return dict(zip(terms, fit.rows().rows.sum(tally), strict=True)) if terms and fit.frame else {}
+    totals: dict[Term, Array] = {}
+    for factor, total in zip(factors, fit.rows().rows.sum(tally), strict=True):
+        if factor.levels:
+            totals[factor.name,] = total[1:]
+        elif total[0, :2].all() and not total[0, 2]:
+            totals[factor.name,] = total[1:, :2]
+    return totals
+
+
+def _tallies(counts: Array, section: int, exposures: Array | None) -> list[dict[str, str]]:
+    """Each level's cells."""
+    columns = {"rows": [f"{count:,.0f}" for count in counts[0]]}
+    if len(counts) > 1:
+        columns["events"] = [f"{count:,.0f}" for count in counts[section + 1]]
+    if exposures is not None:
+        columns["exposure"] = list(map(words.total, exposures[0]))
+    return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
 
 
 def _with_levels(
-    design: Design, term: Term, lines: list[Line], counts: Array | None, a: int
+    design: Design, term: Term, lines: list[Line], tallies: list[dict[str, str]]
 ) -> list[Line]:
-    """Put in the reference level, and each level's counts."""
-    factor = design.factors[term[0]] if len(term) == 1 else None
-    if factor is None or factor.levels is None or (reference := reference_position(factor)) is None:
+    """Put in the reference level, and each level's counts. A 0/1 column is a factor here."""
+    if len(term) != 1:
         return lines
-    if len(lines) < len(factor.levels):
+    factor = design.factors[term[0]]
+    if factor.levels is None and tallies:
+        lines = [Line("0", remark="reference"), Line("1", lines[0].cells, lines[0].remark)]
+    elif factor.levels is None or (reference := reference_position(factor)) is None:
+        return lines
+    elif len(lines) < len(factor.levels):
         lines.insert(reference, Line(str(factor.levels[reference]), remark="reference"))
-    for at, line in enumerate(lines if counts is not None else ()):
-        assert counts is not None
-        line.cells["rows"] = f"{counts[0, at]:,.0f}"
-        if len(counts) > 1:
-            line.cells["events"] = f"{counts[a + 1, at]:,.0f}"
+    for line, cells in zip(lines, tallies, strict=False):
+        line.cells |= cells
     return lines
 
 

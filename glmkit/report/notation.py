@@ -6,6 +6,8 @@ from glmkit import families
 from glmkit.likelihoods.hurdle import Hurdle
 from glmkit.likelihoods.inflation import ZeroInflated
 from glmkit.likelihoods.zeros import ZERO
+from glmkit.linalg.rows import MAIN
+from glmkit.links import Identity
 from glmkit.model.model import Model
 
 
@@ -49,6 +51,10 @@ _WITH_ZEROS: dict[type, list[str]] = {
     ZeroInflated: ["P(0) = π + (1 − π)·p(0)", "P(y) = (1 − π)·p(y), for y > 0"],
     Hurdle: ["P(0) = π", "P(y) = (1 − π)·p(y) / (1 − p(0)), for y > 0"],
 }
+#: A softmax with no reference class. Adding one number to every η changes no probability.
+_EVERY_CLASS = Pieces(
+    "m! / ∏ (m·yₖ)!", "(y₁, …, yₖ)", "log μₖ + c, with one c for all classes", "log Σ exp(ηₖ)"
+)
 _AMOUNTS_WITH_ZEROS = ["P(0) = π", "The density is (1 − π)·p(y), for y > 0"]
 
 
@@ -57,17 +63,39 @@ def notation_of(model: Model) -> Notation | None:
     family, likelihood = model.family, model.likelihood
     if not (family.is_standard and family.has_density):
         return None
+    predictor, added = _predictor(model)
     if likelihood.intercept_part is not None:
         symbols = {
             "F": f"the inverse of the {model.link.name} link",
             "τₖ": "the threshold between class k and the next",
-            "x·β": "the linear predictor, with no intercept",
+            "x·β": f"the {'plain terms' if added else 'linear predictor'}, with no intercept",
         }
-        return Notation(["P(y ≤ k) = F(τₖ − x·β)"], symbols)
+        return Notation([f"P(y ≤ k) = F(τₖ − {predictor.replace('+', '−')})"], symbols | added)
     pieces = next(_PIECES[kind] for kind in type(family).__mro__ if kind in _PIECES)
+    if model.has_every_class:
+        pieces = _EVERY_CLASS
     symbols = dict(zip(["b(y)", "T(y)", "η", "a(η)"], pieces, strict=True))
     lines = ["p(y) = b(y)·exp((η·T(y) − a(η)) / φ)"]
     if zeros := _WITH_ZEROS.get(type(likelihood)):
         lines = [*(zeros if model.response.is_discrete else _AMOUNTS_WITH_ZEROS), *lines]
         symbols = {"π": f"the {likelihood.quantities[ZERO].name}", **symbols}
-    return Notation(lines, symbols)
+    if added:
+        mean = "μ" if isinstance(model.link, Identity) else f"{model.link.name}(μ)"
+        offset = " + offset" if MAIN in model.spec.offset_parts else ""
+        lines.append(f"{mean} = {predictor}{offset}")
+    if model.random is not None:
+        lines.append("p(y) and its mean μ are given u, which the likelihood integrates out.")
+    return Notation(lines, symbols | added)
+
+
+def _predictor(model: Model) -> tuple[str, dict[str, str]]:
+    """The main linear predictor, and the symbols that smooths and random effects add to it."""
+    text, symbols = "x·β", {}
+    if model.smoothness:
+        text += " + Σ fⱼ"
+        symbols["fⱼ"] = "a smooth term: a cubic spline with the penalty λⱼ·∫f″²"
+    if model.random is not None:
+        text += " + z·u"
+        symbols["u"] = "the random effects of the row's levels, normal with mean 0"
+        symbols["z"] = "1 for a random intercept, and the predictor for a random slope"
+    return text, symbols

@@ -16,8 +16,9 @@ from glmkit.errors import GlmkitError, counted, joined, nearest
 from glmkit.inference import check, quality
 from glmkit.inference.coefficients import coefficient_table
 from glmkit.inference.scores import dropped_rows, score
+from glmkit.linalg.rows import MAIN, Rows
 from glmkit.model.state import FitState
-from glmkit.report import estimate_charts, figures, methods, words
+from glmkit.report import estimate_charts, figures, methods, mixed, words
 from glmkit.report.comparison_charts import SCORE_TITLES, double_lifts
 from glmkit.report.journal import FOLD_AFTER, figure, journal, p_text
 from glmkit.report.notation import notation_of
@@ -35,7 +36,7 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(number=number, p=p_text, thousands="{:,.0f}".format)
+    environment.filters.update(number=number, figure=figure, p=p_text, thousands="{:,.0f}".format)
     return environment
 
 
@@ -46,6 +47,7 @@ def _checked_labels(labels: Mapping[str, str], fits: list[FitState]) -> dict[str
     known = {name for fit in fits for name in fit.model.spec.columns}
     designs = (design for fit in fits for design in fit.model.spec.designs.values())
     known |= {":".join(term) for design in designs for term in design.terms}
+    known |= {grouping.name for fit in fits for grouping in fit.model.spec.groupings}
     present = {name for fit in fits if fit.frame is not None for name in fit.frame.source.names}
     for name in labels:
         if present and name not in known | present and (hint := nearest(name, known)):
@@ -79,7 +81,9 @@ def _contents(
     table = journal(fit, labels)
     effects, effects_text = figures.effects(gallery, fit, labels)
     response = model.response.name
-    held_out, doubts = ({}, []) if judged is fit else _held_out_scores(judged)
+    is_scored = judged is not fit or (has_rows and model.is_rate and model.has_likelihood)
+    further, doubts = _further_scores(judged, judged is not fit) if is_scored else ({}, [])
+    random_rows, random_notes = mixed.random_rows(fit, labels)
     return {
         "title": title or f"{words.kind(fit)} of {labels.get(response, response)}",
         "sentence": _sentence(fit, labels),
@@ -98,14 +102,22 @@ def _contents(
         "fold_after": FOLD_AFTER,
         "warnings": list(map(str, fit.findings)),
         "forest": figures.forests(gallery, fit, table.estimates, labels),
+        "random_rows": random_rows,
+        "random_notes": random_notes,
+        "has_correlations": any(row.name.startswith("cor(") for row in random_rows),
+        "has_icc": any(not np.isnan(row.icc) for row in random_rows),
+        "caterpillars": figures.caterpillars(gallery, fit, labels),
+        "smooths": list(figures.smooths(gallery, fit, labels)),
         "penalty": list(figures.penalty(gallery, fit)),
         "effects": effects,
         "effects_text": effects_text,
         "statistics": words.statistics(fit),
         "held_out": judged is not fit,
-        "scores": {} if outcomes is None else _scores(judged, outcomes) | held_out,
+        "scores": {} if outcomes is None else _scores(judged, outcomes) | further,
         "doubts": doubts,
-        "quality": [] if outcomes is None else list(figures.quality(gallery, fit, outcomes)),
+        "quality": []
+        if outcomes is None
+        else list(figures.quality(gallery, judged, outcomes, labels)),
         "residuals": [] if own is None else list(figures.residuals(gallery, fit, own)),
         "history": list(figures.history(gallery, fit)),
         "notation": notation_of(model) if model.has_likelihood else None,
@@ -149,9 +161,24 @@ def _data(fit: FitState, labels: Mapping[str, str]) -> dict[str, str]:
                 for label, n in zip(model.response.classes[:20], events, strict=False)
             }
         else:
-            lines["Events"] = f"{events:,.0f}"
+            name = words.total_name(model)
+            if name != "Events":
+                name += f" of {labels.get(model.response.name, model.response.name)}"
+            lines[name] = f"{events:,.0f}"
+    if fit.frame is not None and words.has_exposure(model):
+        actual, exposure = fit.frame.rows.sum(_actual_and_exposure)
+        lines |= {
+            "Total exposure": words.total(exposure),
+            "Overall rate": figure(actual / exposure),
+        }
+    for groups in (*(grouping.groups for grouping in model.spec.groupings), *model.spec.absorbed):
+        lines[f"Levels of {words.group_label(groups, labels)}"] = f"{len(groups):,}"
     lines |= {"Clusters": f"{fit.clusters:,}"} if fit.clusters else {}
     return lines | {role: labels.get(column, column) for role, column in words.roles(fit).items()}
+
+
+def _actual_and_exposure(rows: Rows) -> tuple[float, float]:
+    return float(rows.repeats @ rows.y), float(rows.repeats @ np.exp(rows.offset(MAIN)))
 
 
 def _scores(judged: FitState, outcomes: quality.Outcomes) -> dict[str, str]:
@@ -176,13 +203,14 @@ def _scores(judged: FitState, outcomes: quality.Outcomes) -> dict[str, str]:
     return scores
 
 
-def _held_out_scores(judged: FitState) -> tuple[dict[str, str], list[str]]:
+def _further_scores(judged: FitState, is_held_out: bool) -> tuple[dict[str, str], list[str]]:
     """Those of `score` that the figures beside the plots lack, and what a reader must know."""
     values, findings = score(judged)
     wanted = ("deviance", "d2", "brier" if judged.model.response.is_classifier else "gini")
     known = values.filter(wanted).dropna()
     shown = {SCORE_TITLES[name]: number(value).replace("inf", "∞") for name, value in known.items()}
-    return shown, list(map(str, [*dropped_rows(judged.rows()), *findings]))
+    dropped = dropped_rows(judged.rows()) if is_held_out else []
+    return shown, list(map(str, [*dropped, *findings]))
 
 
 @quiet
@@ -218,7 +246,12 @@ def write_comparison(
         name: pd.Series([cell(row) for row in part.itertuples()], part.index, object)
         for name, part in series.items()
     }
-    cells, notes = _shortened(pd.concat(columns, axis=1, sort=False).fillna(""), fits.values())
+    cells = pd.concat(columns, axis=1, sort=False)
+    for rows_of in (_smooth_rows, _random_rows, _explained_rows):
+        rows = {name: pd.Series(rows_of(fit, labels), dtype=object) for name, fit in fits.items()}
+        if len(further := pd.concat(rows, axis=1, sort=False)):
+            cells = pd.concat([cells, further])
+    cells, notes = _shortened(cells.fillna(""), fits.values())
     is_penalized = any(fit.path is not None for fit in fits.values())
     first = next(iter(fits.values()))
     page = (
@@ -233,7 +266,7 @@ def write_comparison(
             models={
                 name: (
                     words.formulas_in_line(fit),
-                    "; ".join([words.family(fit), *words.penalty(fit).values()]),
+                    _described(fit),
                     fit.has_errors and fit.errors_in_words,
                 )
                 for name, fit in fits.items()
@@ -251,6 +284,32 @@ def write_comparison(
         )
     )
     atomic.write_text(path, page)
+
+
+def _described(fit: FitState) -> str:
+    fitted = [f"fitted by {words.estimation(fit)}"] if fit.model.spec.is_mixed else []
+    return "; ".join([words.family(fit), *words.penalty(fit).values(), *fitted])
+
+
+def _smooth_rows(fit: FitState, labels: Mapping[str, str]) -> dict[str, str]:
+    design, rows = fit.model.spec.design, {}
+    for curve, smoothness in zip(design.curves, fit.model.smoothness, strict=True):
+        name = words.term_label(design, curve.term, labels)
+        name += "" if curve.level is None else f": {curve.level}"
+        rows[name] = f"edf {smoothness.effective_df:.2f}"
+    return rows
+
+
+def _random_rows(fit: FitState, labels: Mapping[str, str]) -> dict[str, str]:
+    rows, group = {}, ""
+    for row in mixed.random_rows(fit, labels)[0]:
+        group = row.group or group
+        rows[f"{group}: {row.name}"] = figure(row.estimate)
+    return rows
+
+
+def _explained_rows(fit: FitState, labels: Mapping[str, str]) -> dict[str, str]:
+    return {label: figure(value) for label, value in words.explained(fit).items()}
 
 
 def _shortened(cells: pd.DataFrame, fits: Collection[FitState]) -> tuple[pd.DataFrame, list[str]]:

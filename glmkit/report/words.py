@@ -11,10 +11,14 @@ import numpy as np
 from glmkit.errors import counted, joined
 from glmkit.formula.coding import Coding
 from glmkit.formula.design import Design
-from glmkit.formula.terms import Term
+from glmkit.formula.expression import Call, Name, Node, walk
+from glmkit.formula.factors import Factor
+from glmkit.formula.groups import Groups
+from glmkit.formula.terms import Expression, Term
+from glmkit.inference.r_squared import r_squared
 from glmkit.inference.variables import wraps_column
 from glmkit.linalg.rows import MAIN
-from glmkit.links import Identity, Logit
+from glmkit.links import Identity, Log, Logit
 from glmkit.model.model import Model
 from glmkit.model.options import FORMULAS
 from glmkit.model.roles import GROUPS
@@ -31,6 +35,8 @@ LINEAR = {
 }
 _METHODS = {"irls": "IRLS", "gradient": "gradient ascent", "sgd": "stochastic gradient ascent"}
 _LONG = 40
+AT_ZERO = "at a random effect of 0"
+_LOG_BASES = {"log": np.e, "log2": 2.0, "log10": 10.0}
 
 
 def capital(text: str) -> str:
@@ -59,15 +65,47 @@ def kind(fit: FitState) -> str:
     model = fit.model
     if fit.method in LINEAR:
         return LINEAR[fit.method]
+    kinds = {"additive": model.spec.design.curves, "mixed": model.spec.groupings}
+    noun = "regression"
+    if model.spec.is_mixed:
+        noun = " ".join([*(word for word, terms in kinds.items() if terms), "model"])
     if (
         model.response.event is not None
         and model.family.has_density
         and isinstance(model.link, Logit)
     ):
-        return "Logistic regression"
+        return f"Logistic {noun}"
     if isinstance(model.link, Identity) and model.family.canonical_link == model.link:
-        return "Linear regression"
-    return f"{capital(model.mean_model.title)} regression"
+        return capital(noun) if model.spec.design.curves else f"Linear {noun}"
+    return f"{capital(model.mean_model.title)} {noun}"
+
+
+def estimation(fit: FitState) -> str:
+    """The criterion of a model with random effects or smooths."""
+    name = "REML" if fit.is_restricted else "maximum likelihood"
+    return name if fit.model.likelihood.is_linear else f"{name} with the Laplace approximation"
+
+
+def total_name(model: Model) -> str:
+    """What a discrete response adds up to. A quasi-Poisson one may be money or tonnes."""
+    response = model.response
+    is_counted = response.is_classifier or response.is_indicator or model.family.has_density
+    return "Events" if is_counted else "Total"
+
+
+def has_exposure(model: Model) -> bool:
+    """Whether exp(offset) is an exposure. Any offset but a logarithm may be another model's fit."""
+    spec = model.spec
+    offsets = [each.node for each in spec.design.offsets]
+    is_logged = all(
+        isinstance(n, Call) and n.function.removeprefix("np.") == "log" for n in offsets
+    )
+    return model.is_rate and is_logged and "offset" not in spec.roles
+
+
+def total(value: float) -> str:
+    """A sum, such as an exposure: whole, unless it is small."""
+    return f"{value:,.0f}" if value >= 100 or value % 1 == 0 else number(float(value), 3)
 
 
 def family(fit: FitState) -> str:
@@ -130,6 +168,17 @@ def formulas(fit: FitState) -> dict[str, str]:
     return {"Formula": fit.model.spec.formula, **given}
 
 
+def group_label(groups: Groups, labels: Mapping[str, str]) -> str:
+    names = (labels.get(each.name, each.name) for each in groups.expressions)
+    return labels.get(groups.name, ":".join(names))
+
+
+def absorbed(model: Model, labels: Mapping[str, str]) -> dict[str, str]:
+    """The absorbed factors with their sizes, by label; nothing, if there are none."""
+    texts = [f"{group_label(g, labels)} ({counted(len(g), 'level')})" for g in model.spec.absorbed]
+    return {"Absorbed": joined(texts, len(texts))} if texts else {}
+
+
 def formulas_in_line(fit: FitState) -> str:
     """The formula, and then each other part's."""
     main, *others = formulas(fit).items()
@@ -157,11 +206,115 @@ def predicted(fit: FitState, labels: Mapping[str, str]) -> str:
 
 
 def term_label(design: Design, term: Term, labels: Mapping[str, str]) -> str:
-    def factor(name: str) -> str:
-        column = wraps_column(design.factors[name].expression.node)
-        return labels.get(name, labels.get(column or name, name))
+    factors = [factor_label(design, name, labels) for name in term]
+    is_by_level = design.is_smooth(term) and design.factors[term[-1]].levels
+    link = ", by " if is_by_level else " × "
+    return labels.get(":".join(term)) or link.join(factors) or "Intercept"
 
-    return labels.get(":".join(term)) or " × ".join(map(factor, term)) or "Intercept"
+
+def factor_label(design: Design, name: str, labels: Mapping[str, str]) -> str:
+    """Its own label, or that of its column, which shows through a spline or another call."""
+    factor = design.factors[name]
+    node = factor.expression.node
+    if name in labels:
+        return labels[name]
+    if (column := wraps_column(node)) is not None:
+        return labels.get(column, column)
+    if labels.keys().isdisjoint(factor.expression.names):
+        return name
+    if factor.width > 1 and isinstance(node, Call) and len(design.inputs((name,))) == 1:
+        return f"{_labelled(factor.expression.source, node.args[0], labels)}, {curve_name(factor)}"
+    return _labelled(factor.expression.source, node, labels)
+
+
+def curve_name(factor: Factor) -> str:
+    """Of a factor that has several columns of numbers."""
+    node = factor.expression.node
+    if isinstance(node, Call) and node.function == "poly":
+        return "polynomial"
+    return "smooth" if factor.wiggles else "spline"
+
+
+def _labelled(source: str, node: Node, labels: Mapping[str, str]) -> str:
+    """An expression as it was typed, with labels in place of its columns."""
+    start, stop = node.span
+    text = source[start:stop]
+    named = (each for each in walk(node) if isinstance(each, Name) and each.name in labels)
+    for each in sorted(named, key=lambda each: each.span, reverse=True):
+        text = text[: each.span[0] - start] + labels[each.name] + text[each.span[1] - start :]
+    return text
+
+
+def smooth_state(design: Design, name: str) -> Any:
+    """What a smooth learned from the rows, its knots among it."""
+    return design.scope.states[design.factors[name].expression.node.key]
+
+
+def smooth_argument(design: Design, name: str) -> Expression:
+    """The x of s(x)."""
+    smooth = design.factors[name].expression
+    assert isinstance(smooth.node, Call)
+    return Expression.parse(smooth.source[slice(*smooth.node.args[0].span)])
+
+
+def smoothed_label(design: Design, name: str, labels: Mapping[str, str]) -> str:
+    argument = smooth_argument(design, name)
+    return _labelled(argument.source, argument.node, labels)
+
+
+def logarithm(node: Node) -> tuple[str, float] | None:
+    """The column and the base, if an expression is just the logarithm of a column."""
+    if isinstance(node, Call) and len(node.children) == len(node.args) == 1:
+        base, column = _LOG_BASES.get(node.function.removeprefix("np.")), node.args[0]
+        if base and isinstance(column, Name):
+            return column.name, base
+    return None
+
+
+def natural_log_of(node: Node) -> str | None:
+    """The column, if an expression is just its natural logarithm."""
+    column, base = logarithm(node) or (None, None)
+    return column if base == np.e else None
+
+
+def is_logged(model: Model, column: str) -> bool:
+    """Whether some term of the model reads the column through its logarithm."""
+    nodes = (node for f in model.spec.factors.values() for node in walk(f.expression.node))
+    return any(found[0] == column for found in map(logarithm, nodes) if found)
+
+
+def elasticities(model: Model) -> dict[Term, str]:
+    """The terms log(x) whose coefficient is d log(y) / d log(x), with their columns."""
+    if model.has_parts or model.response.is_vector:
+        return {}
+    is_log_linear = natural_log_of(model.response.expression.node) is not None
+    if not isinstance(model.link, Identity if is_log_linear else Log):
+        return {}
+    design, found = model.spec.design, dict[Term, str]()
+    uses = [name for term in design.terms for name in design.inputs(term)]
+    uses += [*model.spec.offset_variables, *model.spec.roles.values()]
+    for term in design.terms:
+        column = natural_log_of(design.factors[term[0]].expression.node) if term else None
+        if len(term) == 1 and column and uses.count(column) == 1:
+            found[term] = column
+    return found
+
+
+def elasticity_notes(model: Model, labels: Mapping[str, str]) -> list[str]:
+    notes, design = [], model.spec.design
+    name = natural_log_of(model.response.expression.node) or model.response.name
+    is_risk = model.response.is_classifier or model.response.is_indicator
+    outcome = "the risk" if is_risk else labels.get(name, name)
+    for term, column in elasticities(model).items():
+        (row,) = model.sections.each[0].rows_of(design.layout.spans[term])
+        value = float(model.estimates[row])
+        if np.isfinite(value) and value:
+            notes.append(
+                f"The coefficient of {term_label(design, term, labels)} is an elasticity: where "
+                f"{labels.get(column, column)} is 1% higher, {outcome} is about "
+                f"{number(abs(value), 3)}% {'higher' if value > 0 else 'lower'}."
+            )
+    return notes
 
 
 def column_parts(design: Design, contrasted: Collection[str] = ()) -> list[str]:
@@ -231,11 +384,15 @@ def progress(fit: FitState) -> str:
     if fit.path is not None:
         return "Converged: the optimality conditions hold" if fit.converged else ending
     steps = counted(len(fit.losses) - 1, "epoch" if fit.method == "sgd" else "iteration")
+    if fit.converged and len(fit.losses) < 2 and fit.model.spec.absorbed:
+        return ending
+    if fit.model.spec.is_mixed:
+        return f"{ending} in {steps}, by {estimation(fit)}"
     return f"{ending} in {steps} of {_METHODS[fit.method]}{firth}"
 
 
 def roles(fit: FitState) -> dict[str, str]:
-    names = {"freq_weights": "Frequency weights"}
+    names = {"freq_weights": "Frequency weights", "sampling_weights": "Sampling weights"}
     given = fit.model.spec.roles.items()
     return {
         names.get(r, capital(r)): "given as values" if c == f"({r})" else c
@@ -257,13 +414,37 @@ def statistics(fit: FitState) -> dict[str, Any]:
         "Deviance": f"{number(fit.statistic('deviance'), 6)} on {round(fit.df_resid, 1):,.10g} df",
         "Null deviance": number(fit.statistic("null_deviance"), 6),
     }
-    if model.has_parts:  # then they only repeat the log-likelihood
+    # With parts they only repeat the log-likelihood, and they take random effects as known.
+    if model.has_parts or model.random is not None:
         found = {}
-    if fit.path is not None:
+    if fit.path is not None or (model.smoothness and model.random is None):
         found["Effective df"] = f"{fit.counts.nobs - fit.df_resid:,.4g}"
-    if model.family.estimates_dispersion:
+    has_residual_row = model.random is not None and model.likelihood.is_linear
+    if model.family.estimates_dispersion and not has_residual_row:
         found["Dispersion"] = number(model.scale)
+    found |= {label: number(value) for label, value in explained(fit).items()}
+    if fit.is_restricted:
+        found["REML criterion"] = number(fit.statistic("criterion"), 6)
     if not np.isnan(llf := fit.statistic("llf")):
         aic, bic = fit.information_criteria()
-        found |= {"Log-likelihood": number(llf, 6), "AIC": number(aic, 6), "BIC": number(bic, 6)}
+        found |= {
+            likelihood_name(fit): number(llf, 6),
+            "AIC": number(aic, 6),
+            "BIC": number(bic, 6),
+        }
     return {label: text for label, text in found.items() if text}
+
+
+def likelihood_name(fit: FitState) -> str:
+    """With smooths, `llf` is at the estimated curves, though REML chose them."""
+    is_restricted = fit.is_restricted and not fit.model.smoothness
+    return "Restricted log-likelihood" if is_restricted else "Log-likelihood"
+
+
+def explained(fit: FitState) -> dict[str, float]:
+    """R² and adjusted R² by label, where the model has them."""
+    if (found := r_squared(fit)) is None:
+        return {}
+    about = "" if found.is_centred else " (uncentred)"
+    values = {f"R²{about}": found.plain, f"Adjusted R²{about}": found.adjusted}
+    return {label: value for label, value in values.items() if not np.isnan(value)}

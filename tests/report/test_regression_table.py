@@ -59,9 +59,13 @@ def test_errors_go_below_with_stars_and_r_squared(mixed):
 @pytest.mark.parametrize("right", ["x + g", "0 + x + g", "0 + x + z"])
 def test_r_squared_with_and_without_a_constant(mixed, right):
     table = cells(gk.glm(f"amount ~ {right}", mixed[:30], weights="k"))["Estimate"]
-    theirs = smf.wls(f"amount ~ {right}", mixed[:30], weights=mixed.k[:30]).fit()
+    # As in R, a factor's columns do not count as an intercept.
+    has_intercept = not right.startswith("0")
+    options = {"weights": mixed.k[:30], "hasconst": has_intercept}
+    theirs = smf.wls(f"amount ~ {right}", mixed[:30], **options).fit()
+    about = "" if has_intercept else " (uncentred)"
     expected = [f"{theirs.rsquared:.3f}", f"{theirs.rsquared_adj:.3f}"]
-    assert table[["R²", "Adjusted R²"]].tolist() == expected
+    assert table[[f"R²{about}", f"Adjusted R²{about}"]].tolist() == expected
 
 
 @every_family
@@ -73,11 +77,11 @@ def test_every_model_shows_its_estimates_in_words_even_from_a_file(mixed, family
     shown = table.to_frame()["Estimate"]
     numbers = [value(text) for text in shown if re.fullmatch(r"−?[\d,]+\.\d{6}", text)]
     estimates = fit.table().estimate
-    is_curve = [bool(re.search(r"(poly|ns|bs)\(", str(name))) for name in estimates.index]
+    is_curve = [bool(re.search(r"\b(poly|ns|bs|s)\(", str(name))) for name in estimates.index]
     np.testing.assert_allclose(sorted(numbers), sorted(estimates[~np.array(is_curve)]), atol=1e-6)
     fit.save(tmp_path / "model.json")
     loaded = cells(gk.load(tmp_path / "model.json"), digits=6)["Estimate"]
-    assert loaded.equals(shown.drop(["Events", "Trials", "Exposure"], errors="ignore"))
+    assert loaded.equals(shown.drop(["Events", "Total", "Trials", "Exposure"], errors="ignore"))
 
 
 def test_models_with_no_likelihood_or_no_errors_stand_beside_the_others(mixed):

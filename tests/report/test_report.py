@@ -12,6 +12,7 @@ import pytest
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 from models_of_mixed import every_family, fit_to
+from pages import page_of, text_of
 
 import glmkit as gk
 
@@ -25,15 +26,6 @@ HOSTILE = [
     "_under",
     r"$\bad{$",
 ]
-
-
-def page_of(fit, tmp_path, **options):
-    fit.report(tmp_path / "report.html", **options)
-    return (tmp_path / "report.html").read_text(encoding="utf-8")
-
-
-def text_of(page):
-    return " ".join(html.unescape(re.sub(r"<[^>]+>", " ", page)).split())
 
 
 @pytest.fixture
@@ -55,8 +47,8 @@ def test_the_report_gives_the_fits_numbers_and_a_call_that_reproduces_it(doctors
     fit = gk.glm("deaths ~ smoker + age", doctors, "poisson", exposure="person_years")
     page = page_of(fit, tmp_path, labels={"smoker": "Smokes"}, test=doctors.head(6))
     assert (
-        "Smokes <0.001 no 5 101 reference yes 5 630 0.355 0.107 1.43 1.16 to 1.77 <0.001"
-        in text_of(page)
+        "Smokes <0.001 no 5 101 39,220 reference "
+        "yes 5 630 142,247 0.355 0.107 1.43 1.16 to 1.77 <0.001" in text_of(page)
     )
     assert "statsmodels agrees" in page and "held-out" in page and "in-sample" not in page
     scope = {"data": doctors}
@@ -80,7 +72,7 @@ def test_the_report_gives_the_fits_numbers_and_a_call_that_reproduces_it(doctors
         (lambda d: gk.glm("I(2 * x) ~ x", d), "Linear regression"),
         (lambda d: gk.glm("yes ~ 1", d, "bernoulli"), "Intercept"),
         (lambda d: gk.glm("yes ~ x", d, "bernoulli", firth=True), "Not cross-checked"),
-        (lambda d: gk.glm("amount ~ C(id)", d), "Every level of C(id)"),
+        (lambda d: gk.glm("amount ~ C(id)", d), "Every level of id"),
         (lambda d: gk.lad("amount ~ x + g", d), "the median of amount"),
         (lambda d: gk.linear_separator("h ~ x + z", d, soft=True), "Decision boundary"),
         (lambda d: gk.perceptron("h ~ x + g", d, max_updates=50), "DID NOT CONVERGE"),
@@ -126,11 +118,14 @@ def test_plots_draw_on_the_given_axes_and_leave_matplotlib_alone(mixed, tmp_path
         gk.glm("count ~ x * g", mixed, "poisson"),
     )
     lasso = binary.refit(penalty="lasso")
+    additive = gk.glm("I(amount + id / 9) ~ s(x, k=4) + (1 | id)", mixed)
     for name in gk.plot.__all__:
         ax = Figure().add_subplot()
         arguments = {
             "effect": (counts, "x", "g"),
             "rootogram": (counts,),
+            "caterpillar": (additive,),
+            "smooth": (additive,),
             "path": (lasso,),
             "cross_validation": (lasso,),
             "double_lift": (counts, counts.refit(". ~ x")),

@@ -21,6 +21,8 @@ def test_a_plot_on_one_panel_leaves_every_panel_its_room(name, mixed):
     arguments["double_lift"] = (counts, counts.refit(". ~ x"))
     if name in ("path", "cross_validation"):
         arguments[name] = (binary.refit(penalty="lasso"),)
+    if name in ("caterpillar", "smooth"):
+        arguments[name] = (gk.glm("I(amount + id / 9) ~ s(x, k=4) + (1 | id)", mixed),)
     plot = getattr(gk.plot, name)
     sizes = panel_sizes(lambda ax: plot(*arguments.get(name, (binary,)), ax=ax))
     assert all(min(size) > 0.3 for size in sizes)

@@ -13,11 +13,12 @@ from glmkit.formula.coding import reference_position
 from glmkit.formula.design import Design
 from glmkit.formula.terms import Term
 from glmkit.inference.coefficients import coefficient_table, ratio_if_any, tail, wald
+from glmkit.inference.smooths import smooth_tests
 from glmkit.linalg.rows import MAIN
 from glmkit.model.model import Model
 from glmkit.model.sections import Section
 from glmkit.model.state import FitState
-from glmkit.report import words
+from glmkit.report import mixed, words
 from glmkit.report.journal import level_counts, p_text
 from glmkit.report.regression import terms
 from glmkit.report.regression.style import Style
@@ -76,7 +77,7 @@ def blocks(fit: FitState, exponentiate: bool, style: Style) -> dict[Place, Block
     table = pd.DataFrame({"estimate": model.estimates})
     if fit.has_errors:
         ci = style.ci if style.uncertainty == "interval" else "wald"
-        table = coefficient_table(fit, False, ci, style.alpha)
+        table = mixed.by_coefficient(model, coefficient_table(fit, False, ci, style.alpha))
     records = table.to_dict("records")
     counts = {part: level_counts(fit, part) for part in model.spec.designs if style.counts}
     for at, section in enumerate(model.sections.each):
@@ -95,13 +96,15 @@ def blocks(fit: FitState, exponentiate: bool, style: Style) -> dict[Place, Block
             label = terms.term_label(design, term, style.labels)
             block = Block(label, terms.term_names(design, term), name, is_baseline=not term)
             block.is_zero = fit.path is not None and not model.estimates[rows].any()
-            if is_one_row(design, term, style):
+            if design.is_smooth(term):
+                _fill_smooth(block, model, term, style)
+            elif is_one_row(design, term, style):
                 block.head = {"estimate": cells[rows[0]]["estimate"] if block.is_zero else INCLUDED}
             else:
                 tally = counts.get(section.part, {}).get(term)
                 _fill(block, design, term, [cells[row] for row in rows], style)
                 _add_counts(block, tally, at)
-            is_whole = style.p_values == "term" and block.lines
+            is_whole = style.p_values == "term" and block.lines and not design.is_smooth(term)
             if fit.has_errors and (is_whole or block.head.get("estimate") == INCLUDED):
                 _test_as_a_whole(block, model, rows)
             if (place := Place(title, terms.term_key(design, term, style.labels))) in found:
@@ -160,6 +163,22 @@ def _fill(block: Block, design: Design, term: Term, cells: list[Cells], style: S
                 "a label of its own."
             )
         block.lines[level.key] = Line(level.label, level.in_full, own)
+
+
+def _fill_smooth(block: Block, model: Model, term: Term, style: Style) -> None:
+    """Its effective degrees of freedom and its test: beside its label, or by level of its `by`."""
+    design = model.spec.design
+    for curve, test in zip(design.curves, smooth_tests(model).itertuples(), strict=True):
+        if curve.term != term:
+            continue
+        cells = {"estimate": Cell(f"edf {test.edf:.2f}{style.mark(test.p_value)}")}
+        if not np.isnan(test.p_value):
+            cells["p"] = Cell(p_text(test.p_value), test.p_value)
+        if curve.level is None:
+            block.head = cells
+        else:
+            label = terms.level_label(design.factors[term[1]], curve.level, style.labels)
+            block.lines[label] = Line(label, label, cells)
 
 
 def _add_counts(block: Block, tally: Array | None, section: int) -> None:

@@ -7,22 +7,22 @@ import numpy as np
 from glmkit.errors import counted
 from glmkit.inference.coefficients import level, where_main_holds
 from glmkit.inference.quality import pseudo_r2
-from glmkit.links import Identity
+from glmkit.inference.random_effects import why_no_intraclass
 from glmkit.model.roles import role_values
 from glmkit.model.state import FitState
-from glmkit.report import words
+from glmkit.report import mixed, words
 from glmkit.report.journal import figure
 from glmkit.report.regression.style import Style
 from glmkit.report.regression.terms import Labels, expression_label, in_words
 
 
-def foot_rows(fit: FitState) -> dict[str, str]:
+def foot_rows(fit: FitState, labels: Labels) -> dict[str, str]:
     """The rows that every table shows under the estimates, by label."""
     model, roles = fit.model, fit.model.spec.roles
     rows = {"N": f"{fit.counts.nobs:,}"}
     if fit.frame is not None and model.response.is_discrete and not model.response.is_vector:
         blocks = fit.rows().rows
-        rows["Events"] = f"{blocks.sum(lambda block: block.repeats @ block.y):,.0f}"
+        rows[words.total_name(model)] = f"{blocks.sum(lambda block: block.repeats @ block.y):,.0f}"
         if (trials := blocks.sum(lambda block: block.repeats.sum())) != fit.counts.nobs:
             rows["Trials"] = f"{trials:,.0f}"
     if fit.frame is not None and "exposure" in roles:
@@ -32,22 +32,22 @@ def foot_rows(fit: FitState) -> dict[str, str]:
         rows["Clusters"] = f"{fit.clusters:,}"
     if model.has_likelihood and model.family.shape_value is not None:
         rows[words.capital(str(model.family.shape_name))] = figure(model.family.shape_value)
-    return rows | _r_squared(fit)
+    for groups in model.spec.absorbed:
+        rows[f"{words.group_label(groups, labels)}: absorbed levels"] = f"{len(groups):,}"
+    explained = {label: _fixed(value, 3) for label, value in words.explained(fit).items()}
+    return rows | _random_rows(fit, labels) | explained
 
 
-def _r_squared(fit: FitState) -> dict[str, str]:
-    model = fit.model
-    if not model.has_likelihood or model.has_parts:
-        return {}
-    if not (isinstance(model.link, Identity) and model.family.canonical_link == model.link):
-        return {}
-    unexplained = np.divide(fit.statistic("deviance"), fit.statistic("null_deviance"))
-    rows = {"R²": _fixed(1 - unexplained, 3)}
-    # Only the rows can show whether a design with no intercept spans a constant.
-    is_known = fit.solution is not None or model.spec.design.has_intercept
-    if fit.path is None and fit.df_resid > 0 and is_known:
-        df_null = fit.counts.nobs - (fit.solution is None or fit.solution.spans_constant)
-        rows["Adjusted R²"] = _fixed(1 - unexplained * df_null / fit.df_resid, 3)
+def _random_rows(fit: FitState, labels: Labels) -> dict[str, str]:
+    """Each group's levels, standard deviations, correlations and intraclass correlation."""
+    rows, group = {}, ""
+    for row in mixed.random_rows(fit, labels)[0]:
+        group = row.group or group
+        if row.levels is not None:
+            rows[f"{group}: levels"] = f"{row.levels:,}"
+        rows[f"{group}: {row.name}"] = figure(row.estimate)
+        if not np.isnan(row.icc):
+            rows[f"{group}: ICC"] = _fixed(row.icc, 3)
     return rows
 
 
@@ -67,7 +67,8 @@ STATISTICS: dict[str, tuple[str, int, Callable[[FitState], float]]] = {
 
 def requested_rows(fit: FitState, style: Style) -> dict[str, str]:
     chosen = [STATISTICS[name] for name in style.statistics if fit.model.has_likelihood]
-    return {label: _fixed(value(fit), decimals) for label, decimals, value in chosen}
+    names = {STATISTICS["llf"][0]: words.likelihood_name(fit)}
+    return {names.get(label, label): _fixed(value(fit), places) for label, places, value in chosen}
 
 
 def outcome(fit: FitState, labels: Labels) -> str:
@@ -77,7 +78,7 @@ def outcome(fit: FitState, labels: Labels) -> str:
 def description(fit: FitState, labels: Labels) -> str:
     """The kind of model, and what it models."""
     model, kind = fit.model, words.kind(fit)
-    if kind.endswith(f"{model.mean_model.title[1:]} regression") and model.has_likelihood:
+    if kind[1:].startswith(f"{model.mean_model.title[1:]} ") and model.has_likelihood:
         kind += f" ({model.link.name} link)"
     return f"{kind} for {model.describe({**labels, model.response.name: outcome(fit, labels)})}."
 
@@ -95,6 +96,16 @@ def method_notes(fit: FitState, exponentiate: bool, style: Style) -> list[str]:
         if part in model.spec.designs or style.intercept:
             notes.append(f"The {part} part models {model.mean_model.quantities[part].predictor}.")
     notes += [f"{note.partition('. ')[0]}." for note in where_main_holds(model)]
+    if model.spec.is_mixed:
+        notes += [f"Fitted by {words.estimation(fit)}.", *mixed.conditional_note(model)]
+    if model.random is not None:
+        notes.append(_random_legend(fit))
+    if model.smoothness:
+        notes.append(
+            "edf: a smooth's effective degrees of freedom. Its test is Wood's approximate "
+            f"{mixed.smooth_statistic(model)} test."
+        )
+    notes += words.elasticity_notes(model, labels) if not exponentiate else []
     if fit.options.firth:
         notes.append("Estimates have Firth's bias reduction.")
     for text in words.penalty(fit).values():
@@ -113,6 +124,17 @@ def method_notes(fit: FitState, exponentiate: bool, style: Style) -> list[str]:
     return notes
 
 
+def _random_legend(fit: FitState) -> str:
+    model = fit.model
+    scale = "" if model.likelihood.is_linear else f", on the {model.link.name} scale"
+    text = f"sd: standard deviation of a random effect{scale}."
+    if any(block.stop - block.start > 1 for g in model.spec.groupings for block in g.blocks):
+        text += " cor: correlation."
+    if why_no_intraclass(model) is None:
+        text += f" ICC: {'' if model.likelihood.is_linear else 'latent '}intraclass correlation."
+    return text
+
+
 def _uncertainty(fit: FitState, exponentiate: bool, style: Style) -> list[str]:
     errors = fit.errors_in_words
     if column := fit.model.spec.roles.get("cluster"):
@@ -125,6 +147,8 @@ def _uncertainty(fit: FitState, exponentiate: bool, style: Style) -> list[str]:
         notes.append("The errors of ratios are by the delta method.")
     if style.p_values or style.stars:
         notes.append("P-values are from Wald tests.")
+    if fit.model.coefficient_df is not None:
+        notes.append("Degrees of freedom are Satterthwaite's.")
     return notes
 
 

@@ -145,10 +145,11 @@ def _slots(panels: list[Panel], lines: list[_Line], style: Style) -> list[_Slot]
         len({tuple(map(own.get, _COUNTS)) for own in line.cells if own}) <= 1 for line in lines
     )
     is_shared &= len({panel.foot["N"] for panel in panels}) == 1
-    slots = [_Slot(Column("", t, "right"), k, everyone) for k, t in _COUNTS.items() if is_shared]
+    shared = _count_titles(panels) if is_shared else {}
+    slots = [_Slot(Column("", title, "right"), key, everyone) for key, title in shared.items()]
     has_ratios = any(panel.measure != "Estimate" for panel in panels)
     for at, panel in enumerate(panels):
-        titles = {} if is_shared else dict(_COUNTS)
+        titles = {} if is_shared else _count_titles([panel])
         is_bare = style.uncertainty == "error" and not (
             has_ratios or style.p_values or style.counts
         )
@@ -162,6 +163,12 @@ def _slots(panels: list[Panel], lines: list[_Line], style: Style) -> list[_Slot]
             column = Column(panel.name, title, "center" if is_centred else "right")
             slots.append(_Slot(column, key, [at]))
     return [slot for slot in slots if any(_cell(line, slot, slot.key).text for line in lines)]
+
+
+def _count_titles(panels: list[Panel]) -> dict[str, str]:
+    models = [fit.model for panel in panels for fit in panel.fits]
+    names = {words.total_name(model) for model in models if model.response.is_discrete}
+    return _COUNTS | ({"events": "Total"} if "Total" in names else {})
 
 
 def _cell(line: _Line, slot: _Slot, key: str) -> Cell:

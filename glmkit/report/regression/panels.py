@@ -32,7 +32,7 @@ def panel(name: str, fits: list[FitState], exponentiate: bool, style: Style) -> 
             f"Another is: {kinds[1]} Give each its own column, as in regression_table(a, b)."
         )
     each = [blocks(fit, exponentiate, style) for fit in fits]
-    feet = [foot.foot_rows(fit) | foot.requested_rows(fit, style) for fit in fits]
+    feet = [foot.foot_rows(fit, style.labels) | foot.requested_rows(fit, style) for fit in fits]
     notes = [note for fit in fits for note in foot.method_notes(fit, exponentiate, style)]
     notes += foot.dropped_note(fits)
     warnings = [foot.warnings(fit, style.labels) for fit in fits]

@@ -15,6 +15,7 @@ from glmkit.formula.factors import Factor
 from glmkit.formula.terms import Expression, Term
 from glmkit.inference.variables import wraps_column
 from glmkit.model.model import Model
+from glmkit.report.words import curve_name
 
 Labels = Mapping[Any, str]
 INTERCEPT = "Intercept"
@@ -71,7 +72,7 @@ def factor_label(design: Design, name: str, labels: Labels) -> str:
     inputs = [expression_label(arg, labels) for arg in inner if design.scope.inputs(arg)]
     if not inputs or node.function in design.scope.env:
         return expression_label(factor.expression, labels)
-    return f"{', '.join(inputs)}, {'polynomial' if node.function == 'poly' else 'spline'}"
+    return f"{', '.join(inputs)}, {curve_name(factor)}"
 
 
 def term_label(design: Design, term: Term, labels: Labels) -> str:
@@ -92,7 +93,7 @@ def term_names(design: Design, term: Term) -> set[str]:
     columns = [wraps_column(design.factors[name].expression.node) or name for name in term]
     spellings = (term, term[::-1], columns, columns[::-1])
     typed = ":".join(design.factors[name].expression.text for name in term)
-    return {typed, *map(":".join, spellings), *term, *design.inputs(term)}
+    return {typed, design.text(term), *map(":".join, spellings), *term, *design.inputs(term)}
 
 
 def level_label(factor: Factor, level: Any, labels: Labels) -> str:
