@@ -77,7 +77,9 @@ def most_influential(table: pd.DataFrame) -> pd.DataFrame:
 def influence(ax: Any, table: pd.DataFrame) -> Any:
     ax.axhline(0, **_GUIDE)
     style.cloud(ax, table["leverage"].to_numpy(), table["std_resid"].to_numpy())
-    for lift, (label, row) in zip((-15, -3, 9), most_influential(table).iterrows(), strict=False):
+    worst = most_influential(table)
+    for at, (label, row) in enumerate(worst.iterrows()):
+        lift = 12 * (at - (len(worst) - 1) / 2) - 3  # a line apart, for points that are close
         spot = (row["leverage"], row["std_resid"])
         ax.plot(*spot, "o", color=ORANGE, markersize=5)
         is_left = row["leverage"] < table["leverage"].max() / 4

@@ -119,6 +119,8 @@ def paragraph(fit: FitState, table: Journal, labels: Mapping[str, str], confirme
             sentences.append(f"{predictor} was {f'linear in {terms}' if terms else 'constant'}.")
         elif terms:
             sentences.append(f"The {'fixed ' if model.random else ''}terms were {terms}.")
+    if offsets := words.offset_labels(model.spec.design, labels):
+        sentences.append(f"The offset was {' + '.join(offsets)}.")
     for factors in words.absorbed(model, labels).values():
         sentences.append(f"Fixed effects of {factors} were absorbed.")
     if model.smoothness:

@@ -96,11 +96,21 @@ def total_name(model: Model) -> str:
 def has_exposure(model: Model) -> bool:
     """Whether exp(offset) is an exposure. Any offset but a logarithm may be another model's fit."""
     spec = model.spec
-    offsets = [each.node for each in spec.design.offsets]
+    offsets = [_inside_offset(each) for each in spec.design.offsets]
     is_logged = all(
         isinstance(n, Call) and n.function.removeprefix("np.") == "log" for n in offsets
     )
     return model.is_rate and is_logged and "offset" not in spec.roles
+
+
+def _inside_offset(offset: Expression) -> Node:
+    node = offset.node
+    return node.args[0] if isinstance(node, Call) and node.function == "offset" else node
+
+
+def offset_labels(design: Design, labels: Mapping[str, str]) -> list[str]:
+    """Of the formula's offset() terms."""
+    return [_labelled(each.source, _inside_offset(each), labels) for each in design.offsets]
 
 
 def total(value: float) -> str:

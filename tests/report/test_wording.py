@@ -97,8 +97,9 @@ def test_an_interactions_label_is_folded_and_not_cut(mixed):
 
 
 def test_a_rate_model_shows_exposure_and_one_way_plots(doctors, tmp_path):
-    fit = gk.glm("deaths ~ smoker", doctors, "poisson", exposure="person_years")
+    fit = gk.glm("deaths ~ smoker + offset(log(person_years))", doctors, "poisson")
     text = text_of(page_of(fit, tmp_path))
+    assert "The offset was log(person_years)." in text
     assert f"Total exposure {doctors.person_years.sum():,}" in text
     by_smoker = doctors.groupby("smoker")[["deaths", "person_years"]].sum()
     assert "yes 5 {:,} {:,}".format(*by_smoker.loc["yes"]) in text
