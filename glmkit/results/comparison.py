@@ -59,6 +59,7 @@ class Comparison:
                 "formula": words.formulas_in_line(fit),
                 "family": words.family(fit),
                 "penalty": words.penalty(fit).get("Penalty", "none"),
+                **words.explained(fit),
             }
             for name, fit in self._fits.items()
         }

@@ -158,7 +158,10 @@ def _spec(saved: Saved, model: MeanModel, options: Options) -> ModelSpec:
     }
     left = design["response"]
     response = RESPONSES[model.response_kind](
-        expression(left), labels(left["labels"]), left["weighted_shares"]
+        expression(left),
+        labels(left["labels"]),
+        left["weighted_shares"],
+        _typed(left.get("holds"), str | None),
     )
     offsets = {part["part"]: tuple(map(expression, part["offsets"])) for part in saved["parts"]}
     groups = [random.decode_groups(each["groups"], expression) for each in design["groupings"]]

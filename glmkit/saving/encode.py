@@ -101,6 +101,7 @@ def _spec(spec: ModelSpec) -> dict[str, Any]:
             **_expression(response.expression),
             "labels": response.labels,
             "weighted_shares": response.weighted_shares,
+            "holds": response.holds,
         },
         "factors": [
             {

@@ -122,3 +122,14 @@ def test_a_penalised_softmax_is_written_with_every_class(mixed):
     penalized = plain.refit(penalty=gk.ElasticNet(0.01))
     assert notation_of(state_of(plain).model).symbols["a(η)"] == "log(1 + Σ exp(ηₖ))"
     assert notation_of(state_of(penalized).model).symbols["a(η)"] == "log Σ exp(ηₖ)"
+
+
+def test_a_saved_model_still_gives_risk_ratios(mixed, tmp_path):
+    gk.glm("yes ~ x", mixed, "poisson").save(tmp_path / "model.json")
+    assert gk.load(tmp_path / "model.json").table(exponentiate=True).attrs["scale"] == "risk ratio"
+
+
+def test_a_comparison_of_linear_models_prints_r_squared(mixed):
+    small = gk.glm("amount ~ x", mixed)
+    printed = repr(gk.compare(small, small.refit(". ~ . + z")))
+    assert "Adjusted R²" in printed and f"{mixed.amount.corr(mixed.x) ** 2:#.4g}" in printed
