@@ -21,12 +21,16 @@ __all__ = [
     "confusion",
     "convergence",
     "cross_validation",
+    "dose_response",
     "double_lift",
     "effect",
     "influence",
     "lift",
+    "marginal_effects",
+    "means",
     "path",
     "qq",
+    "relativities",
     "residuals",
     "roc",
     "rootogram",
@@ -322,3 +326,73 @@ def confusion(fit: Results, ax: Any = None, *, data: Any = None, unseen: str = "
         raise GlmkitError("A confusion matrix is for a classifier.")
     ax, _, charts = _start(ax)
     return charts.confusion(ax, state_of(fit).model, _outcomes(fit, data, unseen))
+
+
+@quiet
+def means(
+    fit: Fit,
+    factor: str,
+    by: Any = None,
+    ax: Any = None,
+    *,
+    labels: Mapping[str, str] | None = None,
+    **options: Any,
+) -> Any:
+    """The mean response at each level, with its interval. The options are `Fit.means`'."""
+    from glmkit.report import effect_charts
+
+    _require(fit, Fit, "means")
+    table = fit.means(factor, by, **options)
+    return effect_charts.means(_start(ax)[0], state_of(fit), table, labels or {})
+
+
+@quiet
+def marginal_effects(
+    fit: Fit,
+    variables: Any = None,
+    ax: Any = None,
+    *,
+    labels: Mapping[str, str] | None = None,
+    **options: Any,
+) -> Any:
+    """A forest plot of average effects. The options are `Fit.marginal_effects`'."""
+    from glmkit.report import effect_charts
+
+    _require(fit, Fit, "marginal-effects")
+    table = fit.marginal_effects(variables, **options)
+    return effect_charts.marginal_effects(_start(ax)[0], state_of(fit), table, labels or {})
+
+
+@quiet
+def dose_response(
+    fit: Fit,
+    variable: str,
+    reference: Any,
+    ax: Any = None,
+    *,
+    labels: Mapping[str, str] | None = None,
+    **options: Any,
+) -> Any:
+    """Each value of a variable against the reference. The options are `Fit.effect`'s."""
+    from glmkit.report import effect_charts
+
+    _require(fit, Fit, "dose-response")
+    table = fit.effect(variable, reference=reference, **options)
+    return effect_charts.dose_response(_start(ax)[0], table, labels or {})
+
+
+@quiet
+def relativities(
+    fit: Fit,
+    variable: str,
+    ax: Any = None,
+    *,
+    labels: Mapping[str, str] | None = None,
+    **options: Any,
+) -> Any:
+    """One variable's or interaction's relativities, over its exposure."""
+    from glmkit.report import effect_charts
+
+    _require(fit, Fit, "relativities")
+    table = fit.relativities(**options)
+    return effect_charts.relativities(_start(ax)[0], table, variable, labels or {})

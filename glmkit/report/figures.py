@@ -18,13 +18,22 @@ from glmkit._util.silence import silenced
 from glmkit.errors import GlmkitError, joined
 from glmkit.inference import rowwise
 from glmkit.inference.coefficients import ratio_if_any
-from glmkit.inference.effects import exposure_note, typical_exposure
+from glmkit.inference.grids import exposure_note, typical_exposure
 from glmkit.inference.quality import Outcomes
+from glmkit.inference.relativities import relativities as rating_table
 from glmkit.inference.variables import Variable, describe
 from glmkit.linalg.rows import MAIN
 from glmkit.model.state import FitState
 from glmkit.report import diagnostic_charts as charts
-from glmkit.report import estimate_charts, mixed, mixed_charts, penalty_charts, style, words
+from glmkit.report import (
+    effect_charts,
+    estimate_charts,
+    mixed,
+    mixed_charts,
+    penalty_charts,
+    style,
+    words,
+)
 from glmkit.tables.table import number
 
 _MOST_EFFECTS = 10
@@ -240,6 +249,25 @@ def effects(
             "Decision boundary", caption, estimate_charts.boundary, fit, labels
         )
     return pictures, text
+
+
+def relativities(
+    gallery: Gallery, fit: FitState, labels: Mapping[str, str]
+) -> tuple[list[Picture], str]:
+    """A picture for each variable of a rate model, and how to read them."""
+    if fit.frame is None or not fit.model.is_rate:
+        return [], ""
+    try:
+        table = rating_table(fit, None, False, 0.05)
+    except GlmkitError as error:
+        gallery.omitted.append(f"Relativities are not shown. {error}")
+        return [], ""
+    pictures: list[Picture] = []
+    for name in effect_charts.rated(table)[:_MOST_EFFECTS]:
+        title = " × ".join(labels.get(each, each) for each in name.split(":"))
+        pictures += gallery.draw(title, "", effect_charts.relativities, table, name, labels)
+    base = f"The base rate is {number(table['relativity'].iloc[0])}."
+    return pictures, " ".join([base, *table.attrs["notes"]])
 
 
 def _effects_shown(fit: FitState) -> list[tuple[str, str | None]]:

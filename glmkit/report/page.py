@@ -111,6 +111,7 @@ def _contents(
         "penalty": list(figures.penalty(gallery, fit)),
         "effects": effects,
         "effects_text": effects_text,
+        "relativities": figures.relativities(gallery, fit, labels),
         "statistics": words.statistics(fit),
         "held_out": judged is not fit,
         "scores": {} if outcomes is None else _scores(judged, outcomes) | further,

@@ -415,11 +415,12 @@ def statistics(fit: FitState) -> dict[str, Any]:
     """The figures under the table, by label."""
     model = fit.model
     if fit.method in LINEAR:
-        return {
+        errors = {
             capital(name.replace("_", " ")): number(fit.statistics[name])
             for name in ("training_error", "mean_absolute_error")
             if name in fit.statistics
         }
+        return errors | _mistake_bound(fit)
     found = {
         "Deviance": f"{number(fit.statistic('deviance'), 6)} on {round(fit.df_resid, 1):,.10g} df",
         "Null deviance": number(fit.statistic("null_deviance"), 6),
@@ -443,6 +444,17 @@ def statistics(fit: FitState) -> dict[str, Any]:
             "BIC": number(bic, 6),
         }
     return {label: text for label, text in found.items() if text}
+
+
+def _mistake_bound(fit: FitState) -> dict[str, str]:
+    """Of a perceptron. Rows that are not separable have no B and no bound."""
+    if not (radius := fit.statistics.get("radius")):
+        return {}
+    found = {"R, the longest row": number(radius)}
+    if (bound := fit.statistics["mistake_bound"]) == np.inf:
+        return found | {"Mistake bound": "none, as the rows are not separable"}
+    found["B, the shortest separator"] = number(np.sqrt(bound) / radius)
+    return found | {"Mistake bound (R·B)²": number(bound)}
 
 
 def likelihood_name(fit: FitState) -> str:
