@@ -184,7 +184,8 @@ class Response:
     def describe(self, name: str, roles: Mapping[str, str], centre: str) -> str:
         """What is modelled. `centre` is "mean", "median" or "side"."""
         if "exposure" in roles:
-            return f"the rate of {name} per unit of {roles['exposure'].replace('(exposure)', 'exposure')}"
+            unit = "exposure" if roles["exposure"] == "(exposure)" else roles["exposure"]
+            return f"the rate of {name} per unit of {unit}"
         return f"the {centre} of {name}"
 
     def axis_label(self, name: str, roles: Mapping[str, str], centre: str) -> str:
