@@ -83,4 +83,9 @@ def mixed():
         passed=(eta + strictness + rng.logistic(size=n) > 0).astype(int),
         nests=kept * rng.poisson(np.exp(1.5 + eta) * rng.gamma(3, 1 / 3, n)),
         rating=np.digitize(2 * eta + rng.logistic(size=n), [-1, 0, 1.5]),
+        region=np.arange(n) // 60,
+        batch=np.arange(n) % 40,
+        patchy=np.where(np.arange(n) % 7 == 3, np.nan, rng.normal(size=n)),
+        answer=rng.choice(["no", "yes", None], n),
+        make=rng.choice(list("jklmn"), n, p=[0.4, 0.3, 0.1, 0.1, 0.1]),
     )

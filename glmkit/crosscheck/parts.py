@@ -156,7 +156,7 @@ def maximised(
     robust = None
     if kind != "model":
         row, undo = copies(rows.frequencies), np.linalg.inv(change)
-        clusters = None if rows.clusters is None else rows.clusters[row]
+        clusters = [way[row] for way in rows.clusters]
         scores = model.score_obs(params)[row] @ undo
         robust = robust_errors(
             scores, undo.T @ information @ undo, clusters, kind, int(shown.sum())

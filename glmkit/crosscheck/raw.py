@@ -10,6 +10,7 @@ import patsy
 
 from glmkit._util.arrays import Array
 from glmkit.crosscheck.curves import curve_columns, roughness
+from glmkit.crosscheck.dummies import independent_dummies, outside_extreme_levels
 from glmkit.crosscheck.translate import Translator, Untranslatable
 from glmkit.data.columns import Columns, Labels
 from glmkit.formula.coding import reference_position
@@ -17,8 +18,10 @@ from glmkit.formula.design import Curve, Design
 from glmkit.formula.evaluation import AS_FACTOR
 from glmkit.formula.expression import Call, Name
 from glmkit.formula.factors import Factor, find_level
+from glmkit.formula.groups import Groups
 from glmkit.formula.terms import Expression
 from glmkit.linalg.rows import MAIN
+from glmkit.model.roles import CLUSTERS
 from glmkit.model.state import FitState
 
 
@@ -46,15 +49,20 @@ class RawRows:
     matrices: dict[str, Array]
     offsets: dict[str, Array]
     weights: Array
+    #: Or a survey's weights, with a mean of 1.
     frequencies: Array
     trials: Array
-    clusters: Array | None
+    #: The codes of each way of clustering.
+    clusters: Sequence[Array]
     #: "patsy", or "glmkit" if patsy could not build the matrices.
     design: str
     #: The calls that patsy lacks, whose columns it was handed.
     handed: list[str]
     random: Sequence[RandomColumns] = ()
     wiggles: Sequence[Wiggles] = ()
+    #: The codes of each absorbed factor, and how many of the main matrix's last columns are theirs.
+    absorbed: Sequence[Array] = ()
+    dummies: int = 0
 
     @property
     def free_columns(self) -> Array:
@@ -91,15 +99,16 @@ def raw_rows(fit: FitState) -> RawRows:
     """The fit's rows must be in memory."""
     spec = fit.model.spec
     (columns,) = fit.rows().source.columns(spec.columns).sum(lambda block: [block])
-    complete = np.ones(len(columns), dtype=bool)
-    for gaps in columns.missing.values():
-        complete &= ~gaps
-    columns = columns.take(complete)
+    columns = columns.take(~columns.gaps(set(spec.columns) - spec.tolerated))
     builder = _Builder(fit, columns)
-    sizes = [builder.role(role, 1.0) for role in ("weights", "freq_weights", "trials")]
+    roles = ("weights", "freq_weights", "sampling_weights", "trials")
+    sizes = [builder.role(role, 1.0) for role in roles]
     if spec.response.columns and fit.model.mean_model.takes_trials:
         sizes.append(builder.numbers(spec.response.expression).sum(axis=1))
-    builder = _Builder(fit, columns.take(np.prod(np.sign(sizes), axis=0) > 0))
+    columns = columns.take(np.prod(np.sign(sizes), axis=0) > 0)
+    builder = _Builder(fit, columns, _Builder(fit, columns).role("sampling_weights", 1.0).mean())
+    if spec.absorbed:
+        return builder.without_extreme_levels().with_dummies()
     random = list(builder.random())
     return replace(builder.rows(), random=random, wiggles=list(builder.wiggles()))
 
@@ -108,6 +117,7 @@ def raw_rows(fit: FitState) -> RawRows:
 class _Builder:
     fit: FitState
     columns: Columns
+    mean_sampling_weight: float = 1.0
     handed: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -140,18 +150,35 @@ class _Builder:
             offsets[MAIN] + self.role("offset", 0.0) + np.log(self.role("exposure", 1.0))
         )
         y, trials, weights = self._response()
-        clusters = None
-        if "cluster" in spec.roles:
-            labels = self.columns.as_written(spec.roles["cluster"])
-            clusters = pd.factorize(labels.codes if isinstance(labels, Labels) else labels)[0]
-        frequencies = self.role("freq_weights", 1.0)
+        ways = (Expression.column(spec.roles[role]) for role in CLUSTERS if role in spec.roles)
+        clusters = [pd.factorize(self._key(way))[0] for way in ways]
+        sampled = self.role("sampling_weights", 1.0) / self.mean_sampling_weight
+        frequencies = self.role("freq_weights", 1.0) * sampled
         handed = list(dict.fromkeys(self.handed))
         return RawRows(y, matrices, offsets, weights, frequencies, trials, clusters, design, handed)
 
+    def without_extreme_levels(self) -> "_Builder":
+        """An absorbed level with only zeros, say, has an infinite effect and no information."""
+        model, y = self.fit.model, self._response()[0]
+        ends = np.array(model.family.mean_range, dtype=float)
+        extremes = [y == end for end in ends[np.isinf(model.link(ends))]]
+        kept = outside_extreme_levels(list(map(self._codes, self.spec.absorbed)), extremes)
+        return replace(self, columns=self.columns.take(kept))
+
+    def with_dummies(self) -> RawRows:
+        """They take the intercept's place."""
+        rows, factors = self.rows(), list(map(self._codes, self.spec.absorbed))
+        dummies = independent_dummies(factors)
+        matrix = np.hstack([rows.matrices[MAIN][:, 1:], dummies])
+        return replace(rows, matrices={MAIN: matrix}, absorbed=factors, dummies=dummies.shape[1])
+
+    def _codes(self, groups: Groups) -> Array:
+        keys = pd.DataFrame(dict(enumerate(map(self._key, groups.expressions))))
+        return np.asarray(keys.groupby(list(keys)).ngroup())
+
     def random(self) -> Iterator[RandomColumns]:
         for grouping in self.spec.groupings:
-            keys = pd.DataFrame(dict(enumerate(map(self._key, grouping.groups.expressions))))
-            codes = keys.groupby(list(keys)).ngroup().to_numpy()
+            codes = self._codes(grouping.groups)
             frames = (self._matrix(each)[list(each.names)] for each, _ in grouping.terms)
             values = np.hstack(list(frames))
             yield from (RandomColumns(codes, values[:, block]) for block in grouping.blocks)

@@ -1,6 +1,8 @@
 """A model fitted in statsmodels, from its own start, and restated in our conventions."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from statsmodels.stats import sandwich_covariance
 
 from glmkit import families, links
 from glmkit._util.arrays import Array
+from glmkit.crosscheck.dummies import nested_effects, not_singletons
 from glmkit.crosscheck.raw import RawRows
 from glmkit.families.base import ExponentialFamily
 from glmkit.linalg.rows import MAIN
@@ -125,17 +128,42 @@ def glm_reference(
     elif family.has_density:
         theirs.n = rows.trials
         statistics["log-likelihood"] = float(rows.weights * frequencies @ theirs.loglike_obs(y, mu))
-    robust = None
+    robust, shown = None, slice(matrix.shape[1] - rows.dummies)
     if kind != "model" and frequencies.sum() <= _MOST_COPIES:
-        # The sandwich of a GLM is that of its last weighted least squares.
-        row = copies(frequencies)
         working = matrix @ result.params + result.resid_working
-        squares = WLS(working[row], matrix[row], (precision * theirs.weights(mu))[row])
-        groups = None if rows.clusters is None else {"groups": rows.clusters[row]}
-        robust = squares.fit(cov_type=kind, cov_kwds=groups).bse
+        robust = _sandwich(rows, working, precision * theirs.weights(mu), kind)[shown]
+    converged = bool(result.converged)
     return Reference(
-        result.params, errors, statistics, bool(result.converged), robust_errors=robust
+        result.params[shown], errors[shown], statistics, converged, robust_errors=robust
     )
+
+
+def _sandwich(rows: RawRows, working: Array, weights: Array, kind: str) -> Array:
+    """The robust errors of a GLM are those of its last weighted least squares."""
+    row = copies(rows.frequencies)
+    model = WLS(working[row], rows.matrices[MAIN][row], weights[row])
+    count, width = model.wexog.shape
+    factors = [codes[row] for codes in rows.absorbed]
+    counted = not_singletons(factors) if factors else np.ones(count, dtype=bool)
+    if not rows.clusters:
+        errors = model.fit(cov_type=kind).bse
+        return np.asarray(errors * np.sqrt(counted.mean() if kind == "HC1" else 1.0))
+    result, ways = model.fit(), [way[row][counted] for way in rows.clusters]
+    scores = (model.wexog * result.wresid[:, None])[counted]
+    left = count - width + nested_effects([codes[counted] for codes in factors], ways)
+    variances = _clustered(scores, result.normalized_cov_params, ways)
+    return np.asarray(np.sqrt(variances * (len(scores) - 1) / left))
+
+
+def _clustered(scores: Array, bread: Array, ways: Sequence[Array]) -> Array:
+    """The variances, summed over the ways as statsmodels' cov_cluster_2groups sums two."""
+    total = np.zeros(len(bread))
+    for size in range(len(ways)):
+        for subset in combinations(ways, size + 1):
+            cells = np.unique(subset, axis=1, return_inverse=True)[1].ravel()
+            term = sandwich_covariance.cov_cluster((scores, bread), cells, use_correction=False)
+            total += (-1) ** size * term.diagonal() * (cells.max() + 1) / cells.max()
+    return total
 
 
 def _negative_binomial(rows: RawRows, link: links.Link, kind: str) -> Reference:
@@ -160,19 +188,16 @@ def _negative_binomial(rows: RawRows, link: links.Link, kind: str) -> Reference:
 
 
 def robust_errors(
-    scores: Array, hessian: Array, clusters: Array | None, kind: str, n_coef: int
+    scores: Array, hessian: Array, clusters: Sequence[Array], kind: str, n_coef: int
 ) -> Array | None:
     """From each observation's scores. statsmodels has HC2 and HC3 only for least squares."""
     count, parts = len(scores), (scores, np.linalg.inv(hessian))
-    if clusters is not None:
-        groups = len(np.unique(clusters))
-        factor = groups / (groups - 1) * (count - 1) / (count - n_coef)
-        covariance = factor * sandwich_covariance.cov_cluster(parts, clusters, use_correction=False)
-    elif kind in ("HC0", "HC1"):
-        factor = count / (count - n_coef) if kind == "HC1" else 1.0
-        covariance = factor * sandwich_covariance.cov_white_simple(parts, use_correction=False)
-    else:
+    if kind == "cluster":
+        return np.asarray(np.sqrt(_clustered(*parts, clusters) * (count - 1) / (count - n_coef)))
+    if kind not in ("HC0", "HC1"):
         return None
+    factor = count / (count - n_coef) if kind == "HC1" else 1.0
+    covariance = factor * sandwich_covariance.cov_white_simple(parts, use_correction=False)
     return np.asarray(np.sqrt(covariance.diagonal()))
 
 
@@ -191,7 +216,7 @@ def multinomial_reference(rows: RawRows, kind: str) -> Reference:
         statistics["log-likelihood"] = float(result.llf)
     robust = None
     if (sizes == 1).all():
-        clusters = None if rows.clusters is None else rows.clusters[row]
+        clusters = [way[row] for way in rows.clusters]
         robust = robust_errors(
             model.score_obs(params), model.hessian(params), clusters, kind, len(params)
         )

@@ -66,6 +66,8 @@ class Translator:
         function = node.function
         if function in self.scope.env:
             raise Untranslatable(f"{function}()")
+        if function == "is.na":
+            return self.name(self.scope.gaps(node.args[0], self.columns))
         if node.key in self.scope.states:
             return self._learned(node, self.scope.states[node.key])
         if function == "cbind":
@@ -97,6 +99,9 @@ class Translator:
         if set(state) == {"centre", "spread"}:
             centre, spread = (self.name(np.asarray(state[key])) for key in ("centre", "spread"))
             return f"(({self.text(node.args[0])} - {centre}) / {spread})"
+        if node.function == "impute" and isinstance(node.args[0], Name):
+            values = self.text(node.args[0])
+            return f"np.where(np.isnan({values}), {self.name(state['fill'])}, {values})"
         if node.function in ("cr", "cc"):
             options = ", ".join(f"{key}={self.name(state[key])}" for key in _CUBIC)
             return f"{node.function}({self.text(node.args[0])}, {options})"

@@ -43,6 +43,8 @@ _SAME_LOSS = (1e-9, 1e-7)
 _MOST_ROWS = 100_000
 _MOST_CELLS = 4_000_000
 _MOST_WORK = 1_500_000_000
+# The search for θ fits the model about this many times.
+_FITS_FOR_SHAPE = 25
 
 
 @dataclass(frozen=True, repr=False)
@@ -110,6 +112,16 @@ def crosscheck(fit: FitState) -> Crosscheck:
     size, remarks = int(min(_MOST_CELLS / width, _MOST_WORK / width**2, _MOST_ROWS)), []
     if fit.path is not None:  # which needs no decomposition
         size = int(min(_MOST_CELLS / width, _MOST_ROWS))
+    if levels := sum(map(len, fit.model.spec.absorbed)):  # a sample would thin out every level
+        count, width = frame.counts.used + frame.counts.separated, width + levels
+        fits = _FITS_FOR_SHAPE if fit.model.constants else 1
+        if count > min(size, _MOST_CELLS / width, _MOST_WORK / (fits * width**2)):
+            return _without_table(
+                "unavailable",
+                f"{levels:,} absorbed levels on {count:,} rows are too many for statsmodels to fit "
+                "as dummies in good time. To check a smaller fit, refit to the rows of some of "
+                "the levels.",
+            )
     if size < 10 * width and size < frame.counts.used:
         too_wide = f"{width:,} coefficients are too many for statsmodels to fit in good time."
         return _without_table("unavailable", too_wide)
@@ -169,14 +181,30 @@ def _their_fit(fit: FitState, rows: RawRows) -> Reference:
         return median_reference(rows)
     if fit.path is not None:
         return penalized_reference(fit, rows)
+    if rows.absorbed and len(rows.y) > fit.counts.used and fit.counts.separated:
+        raise NoSuchModel("a way to find the rows that several effects or predictors separate")
+    if fit.options.is_survey:  # whose weighted likelihood is no likelihood, and is withheld
+        found = _maximum(fit, rows, "model")
+        statistics = {k: v for k, v in found.statistics.items() if k != "log-likelihood"}
+        return replace(found, statistics=statistics)
+    return _maximum(fit, rows, "model" if _is_repaired(fit) else fit.covariance)
+
+
+def _is_repaired(fit: FitState) -> bool:
+    return any(finding.kind == "covariance repaired" for finding in fit.findings)
+
+
+def _maximum(fit: FitState, rows: RawRows, covariance: str) -> Reference:
     family, link = fit.model.likelihood.family, fit.model.link
     if type(family) is Multinomial:
-        return multinomial_reference(rows, fit.covariance)
+        return multinomial_reference(rows, covariance)
     if type(family) is Ordinal:
-        return ordinal_reference(rows, link, fit.covariance)
+        return ordinal_reference(rows, link, covariance)
     if fit.model.has_parts or type(family) is Beta or POWER in fit.model.constants:
-        return parts_reference(rows, fit.model.likelihood, fit.covariance)
-    return glm_reference(rows, family, link, fit.covariance)
+        if rows.absorbed:
+            raise NoSuchModel("absorbed factors with this family")
+        return parts_reference(rows, fit.model.likelihood, covariance)
+    return glm_reference(rows, family, link, covariance)
 
 
 def _our_errors(fit: FitState, theirs: Reference) -> dict[str, Array]:
@@ -184,6 +212,8 @@ def _our_errors(fit: FitState, theirs: Reference) -> dict[str, Array]:
     model, solution = fit.model, fit.solution
     if not model.has_errors:
         return {}
+    if fit.options.is_survey:
+        return {"standard error": model.errors}
     if solution is not None and theirs.observed and _uses_expected(fit):
         observed = solution.objective.evaluate(solution.coef) or solution.last
         solution = replace(solution, factor=positive_definite(solution.objective, observed)[0])
@@ -219,9 +249,8 @@ def _side_by_side(fit: FitState, theirs: Reference, tolerance: float) -> pd.Data
     noise = errors["standard error"] if errors else _sizes(fit)[kept]
     floor = tolerance * np.nan_to_num(noise) + tiny
     parts: dict[str, Any] = {"coefficient": (names, model.estimates[kept], theirs.params, floor)}
-    for (quantity, ours), other in zip(
-        errors.items(), (theirs.errors, theirs.robust_errors), strict=False
-    ):
+    compared = () if fit.options.is_survey else (theirs.errors, theirs.robust_errors)
+    for (quantity, ours), other in zip(errors.items(), compared, strict=False):
         parts[quantity] = (names, ours, other, tiny)
     scale = abs(np.nan_to_num(fit.statistic("null_deviance"))) if model.has_likelihood else 0.0
     for name, value in theirs.statistics.items():
@@ -256,11 +285,21 @@ def _judge(fit: FitState, theirs: Reference, remarks: list[str]) -> Crosscheck:
             "equal, so both describe the same model."
         )
     table = noted(frame, warnings=map(str, fit.findings))
-    if fit.is_robust and theirs.robust_errors is None:
+    if model.absorbed is not None:
+        remarks.append("It was given the absorbed factors as dummies.")
+        if fit.counts.separated:
+            remarks.append("Levels with one extreme response throughout were left out of both.")
+    if fit.options.is_survey and model.has_errors:
+        remarks.append("It has no errors for a survey's design, so the errors were not checked.")
+    elif _is_repaired(fit):
+        remarks.append(
+            "It does not repair a multiway covariance, so only the model-based errors are compared."
+        )
+    elif fit.is_robust and theirs.robust_errors is None:
         remarks.append(
             "It has no such robust errors here, so only the model-based ones are compared."
         )
-    if theirs.observed and _uses_expected(fit):
+    if theirs.observed and _uses_expected(fit) and not fit.options.is_survey:
         remarks.append(
             "Standard errors are compared under its convention, the observed information."
         )
@@ -289,14 +328,14 @@ def _judge(fit: FitState, theirs: Reference, remarks: list[str]) -> Crosscheck:
         message.append(
             "The optimum is on the edge of the valid region, which statsmodels does not respect."
         )
-    if model.direction is not None:
+    if model.direction is not None and model.absorbed is None:
         message.append(
             "The data is separated: where an estimate is infinite, statsmodels shows where it "
             "stopped."
         )
         if frame["agrees"][is_finite].all():
             message.append("All finite quantities agree.")
-    return Crosscheck("differs", " ".join([*message, *remarks]), table)
+    return Crosscheck("differs", " ".join(filter(None, [*message, *remarks])), table)
 
 
 def _only_other_parts_are_infinite(fit: FitState) -> bool:
@@ -347,7 +386,8 @@ def _who_is_lower(frame: pd.DataFrame) -> str:
         "log-likelihood" if "theta" in measures else "deviance",
         "log-likelihood",
     ]
-    name = next(name for name in order if name in measures)
+    if (name := next((name for name in order if name in measures), None)) is None:
+        return ""
     ours, theirs = (
         measures[name][side] * (-2 if name == "log-likelihood" else 1)
         for side in ("glmkit", "statsmodels")

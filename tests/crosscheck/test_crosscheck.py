@@ -65,7 +65,7 @@ def test_statsmodels_agrees(family, theirs, link, name, formula, extra):
 @every_family
 def test_every_family_is_checked_or_says_that_it_is_not(mixed, family):
     result = fit_to(mixed, family).crosscheck()
-    is_laplace = "|" in MODELS[family][0] and not family.startswith("gaussian")
+    is_laplace = "(1 |" in MODELS[family][0] and not family.startswith("gaussian")
     lacking = is_laplace or "dirichlet" in str(family)
     assert result.status == ("unavailable" if lacking else "agrees"), result
     assert result.design == ("patsy" if result.ok else "glmkit")

@@ -8,7 +8,7 @@ import pytest
 
 import glmkit as gk
 from glmkit.formula import design
-from glmkit.inference import sandwich
+from glmkit.inference import clusters, sandwich
 from glmkit.model.classes import Binary
 from glmkit.model.spec import ModelSpec
 
@@ -24,7 +24,7 @@ def after(monkeypatch, owner, name, spoil):
         (ModelSpec, "offsets", lambda found: {"main": np.exp(found["main"])}, {}, "coefficient"),
         (design, "_cells", lambda codes: (2 * codes) % 3, {}, "coefficient"),
         (Binary, "encode", lambda coded: coded._replace(y=1 - coded.y), {}, "coefficient"),
-        (sandwich, "_square", lambda meat: 1.01 * meat, {"cluster": "id"}, "robust error"),
+        (clusters, "square", lambda meat: 1.01 * meat, {"cluster": "id"}, "robust error"),
         (sandwich, "_adjusted", lambda scores: 1.01 * scores, {"cov": "HC3"}, "robust error"),
     ],
     ids=["offset", "coding", "event", "clusters", "HC3"],
