@@ -13,6 +13,7 @@ ABOUT = {
     "doctors": "Coronary deaths of British doctors, by age and smoking (Poisson rates)",
     "election": "Voters in the 1996 US election (logistic, softmax)",
     "engel": "Income and food spending of Belgian households, 1857 (Gamma, beta, median)",
+    "grunfeld": "Investment by 11 US firms, 1935 to 1954 (absorbed factors, clusters)",
     "iris": "Flowers of three species (softmax, perceptron, separator)",
     "spending": "Shares of US output by use, 1959 to 2009 (Dirichlet)",
     "stackloss": "Ammonia lost from a nitric acid plant (Gaussian, median)",

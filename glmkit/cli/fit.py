@@ -19,6 +19,7 @@ from glmkit.families import FAMILIES
 from glmkit.links import LINKS
 from glmkit.model.model import WHY_NO_ERRORS
 from glmkit.model.penalty import as_penalty
+from glmkit.model.roles import CLUSTERS
 from glmkit.results.base import WaldResults
 from glmkit.tables.paper import Paper
 from glmkit.tables.table import Table, noted
@@ -49,6 +50,9 @@ _OF_PENALTY = ("strength", "l1_ratio", "unpenalized", "no_standardize", "folds",
 _ON_ERRORS = ("ci", "anova", "drop1", "wald_test", "adjust", "vif")
 _FOR_ALL = ("event", "reference", "missing")
 _OWN = {"perceptron": ("learning_rate", "max_updates"), "separator": ("soft",), "lad": ()}
+_SHARED_WITH_GLM = {"perceptron": ("shuffle", "seed")}
+#: For these flags False is a choice, and None is the default.
+_ON_OR_OFF = ("reml", "shuffle")
 _EXPORTS = {
     ".csv": "to_csv",
     ".md": "to_markdown",
@@ -83,13 +87,28 @@ _PLAIN_BY_DEFAULT = (".csv", ".md", ".tex")
 @click.option("--trials", metavar="COLUMN", help="The trials behind each count of successes.")
 @click.option("--event", metavar="LABEL", help="Which of two labels is the success.")
 @click.option(
-    "--reference", metavar="COLUMN=LEVEL", multiple=True, help="A factor's reference level."
+    "--reference",
+    metavar="COLUMN=LEVEL",
+    multiple=True,
+    help="A factor's reference level; or 'largest', for the largest level of every factor.",
 )
 @click.option(
     "--missing", type=click.Choice(["drop", "raise"]), help="What to do with incomplete rows."
 )
 @click.option("--cov", metavar="HC0|HC1|HC2|HC3", help="Robust standard errors.")
-@click.option("--cluster", metavar="COLUMN", help="Cluster-robust standard errors.")
+@click.option(
+    "--cluster",
+    metavar="COLUMN",
+    multiple=True,
+    help="Cluster-robust standard errors. Repeat it to cluster in several ways.",
+)
+@click.option("--sampling-weights", metavar="COLUMN", help="A survey's weights.")
+@click.option("--strata", metavar="COLUMN", help="A survey's strata.")
+@click.option(
+    "--reml/--no-reml",
+    default=None,
+    help="Estimate the variances of random effects by REML. Default: for a Gaussian response.",
+)
 @click.option("--firth", is_flag=True, help="Bias reduction; finite estimates under separation.")
 @click.option("--penalty", metavar="lasso|ridge|elastic_net", help="Shrink the coefficients.")
 @click.option(
@@ -106,7 +125,12 @@ _PLAIN_BY_DEFAULT = (".csv", ".md", ".tex")
 @click.option("--method", metavar="irls|gradient|sgd", help="How to fit. Default: irls.")
 @click.option("--step", type=float, help="The step of a gradient method.")
 @click.option("--batch-size", type=int, help="Rows in each step of sgd.")
-@click.option("--seed", type=int, help="For sgd's shuffling, and for any folds.")
+@click.option(
+    "--shuffle/--no-shuffle",
+    default=None,
+    help="Take the rows in a random order. Default: on for sgd, and off for the perceptron.",
+)
+@click.option("--seed", type=int, help="For shuffling, and for any folds.")
 @click.option("--max-iter", type=int, help="The most iterations.")
 @click.option("--tol", type=float, help="The step below which the fit has converged.")
 @click.option("--learning-rate", type=float, help="For the perceptron.")
@@ -196,13 +220,14 @@ def fit(
     \b
     glmkit fit election "vote ~ party + age" --family bernoulli --exponentiate --report vote.html
     glmkit fit iris "species ~ petal_length" --family multinomial
+    glmkit fit grunfeld "invest ~ value | firm + year" --cluster firm
     glmkit fit engel "food ~ income" --model lad
     """
     reading = inputs.take_file_options(options)
     given = {
         name: value
         for name, value in options.items()
-        if value is not None and value is not False and value != ()
+        if value is not None and value != () and (value is not False or name in _ON_OR_OFF)
     }
     shown = {name: given.pop(name) for name in _SHOWN if name in given}
     outputs: dict[str, Any] = {
@@ -244,8 +269,9 @@ def _check_flags(
     model: str, given: dict[str, Any], shown: dict[str, Any], outputs: dict[str, Any], data: str
 ) -> None:
     others = {name for names in _OWN.values() for name in names}
+    own = (*_FOR_ALL, *_OWN.get(model, ()), *_SHARED_WITH_GLM.get(model, ()))
     for name in (*given, *shown):
-        if name in others if model == "glm" else name not in (*_FOR_ALL, *_OWN[model]):
+        if name in others if model == "glm" else name not in own:
             raise GlmkitError(f"--{name.replace('_', '-')} does not apply to --model {model}.")
     needs = {
         "table_style": ["table"],
@@ -312,7 +338,12 @@ def _pairs(flag: str, texts: tuple[str, ...]) -> dict[str, str]:
 def _arguments(given: dict[str, Any]) -> dict[str, Any]:
     arguments, family = dict(given), given.get("family", "").lower()
     if "reference" in given:
-        arguments["reference"] = _pairs("reference", given["reference"])
+        arguments["reference"] = _reference(given["reference"])
+    if "cluster" in given:
+        ways = list(dict.fromkeys(given["cluster"]))
+        if len(ways) > len(CLUSTERS):
+            raise GlmkitError(f"--cluster takes at most {len(CLUSTERS)} columns, not {len(ways)}.")
+        arguments["cluster"] = ways if len(ways) > 1 else ways[0]
     for flag, name in (("power", "tweedie"), ("theta", "negative_binomial")):
         if flag in given and family != name:
             raise GlmkitError(f"--{flag} goes with --family {name}.")
@@ -322,6 +353,17 @@ def _arguments(given: dict[str, Any]) -> dict[str, Any]:
     if details:
         arguments["penalty"] = _penalty(given.get("penalty"), details)
     return arguments
+
+
+def _reference(texts: tuple[str, ...]) -> str | dict[str, str]:
+    if "largest" not in texts:
+        return _pairs("reference", texts)
+    if set(texts) != {"largest"}:
+        raise GlmkitError(
+            "--reference largest goes with no other --reference. To except a factor, write "
+            "relevel(g, 'level') in the formula."
+        )
+    return "largest"
 
 
 def _penalty(name: str | None, details: dict[str, Any]) -> gk.ElasticNet:

@@ -58,7 +58,8 @@ Pieces = Iterator[tuple[pd.DataFrame, pd.DataFrame]]
     "--unseen",
     type=click.Choice(["error", "reference", "nan"]),
     default="error",
-    help="What to do with a new level. One of a random effect gets 0, by default with a warning.",
+    help="What to do with a new level. One of a random effect gets 0, by default with a warning. "
+    "For an absorbed factor, the reference is the average effect.",
 )
 @click.option(
     "--random/--no-random",
@@ -139,10 +140,10 @@ def _needs(fit: Any, options: dict[str, Any]) -> _Needs:
     named = [options.get(role) or spec.roles.get(role) for role in roles]
     columns = list(dict.fromkeys([*spec.variables, *spec.offset_variables]))
     levels = known_levels(spec.factors.values())
-    if options.get("random"):
+    if options.get("random") or spec.absorbed:
         columns += [name for name in spec.group_variables if name not in columns]
-        for grouping in spec.groupings:
-            for name, known in grouping.groups.text_levels().items():
+        for groups in spec.every_group:
+            for name, known in groups.text_levels().items():
                 levels.setdefault(name, set()).update(known)
     return _Needs([*columns, *filter(None, named)], levels)
 
