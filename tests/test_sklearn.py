@@ -227,3 +227,19 @@ def test_random_effects_and_smooths_reach_the_predictions(mixed):
 def test_separation_beside_random_effects_or_smooths_is_refused(mixed, term):
     with pytest.raises(gk.DataError, match=r"separated, so g\[T.c\]"):
         GLMClassifier(f"~ g + {term}").fit(mixed, mixed.passed * (mixed.g != "c"))
+
+
+def test_absorbed_factors_and_modelled_gaps_are_least_squares_on_dummies(mixed):
+    X = mixed[["x", "patchy", "site"]]
+    ours = GLMRegressor("~ x + impute(patchy, 0) | site").fit(X, mixed.height)
+    dummies = pd.get_dummies(X.fillna(0), columns=["site"], dtype=float).to_numpy()
+    coef = np.linalg.lstsq(dummies, mixed.height, rcond=None)[0]
+    assert_allclose(ours.coef_, coef[:2])
+    assert_allclose(ours.intercept_, coef[2:].mean())
+    assert_allclose(ours.predict(X), dummies @ coef)
+
+
+@pytest.mark.filterwarnings("ignore::glmkit.GlmkitWarning")
+def test_an_absorbed_level_with_one_class_is_refused(mixed):
+    with pytest.raises(gk.DataError, match="20 rows can be fitted only at infinity"):
+        GLMClassifier("~ x | site").fit(mixed, mixed.yes * (mixed.site > 0))

@@ -17,11 +17,12 @@ from glmkit._util.arrays import Array, quiet
 from glmkit.api import glm
 from glmkit.data.frames import as_source
 from glmkit.data.sources import Source
-from glmkit.errors import DataError, GlmkitError, joined, quote, require_choice
+from glmkit.errors import DataError, GlmkitError, counted, joined, quote, require_choice
 from glmkit.formula.terms import Expression
 from glmkit.linalg.rows import MAIN
 from glmkit.model.arrays import as_frame
 from glmkit.model.finite import finite_model
+from glmkit.model.model import Model
 from glmkit.model.penalty import ElasticNet, as_penalty
 from glmkit.model.predict import Query, predict
 from glmkit.results.base import state_of
@@ -117,6 +118,8 @@ class BaseGLM(BaseEstimator):  # type: ignore[misc]
                 f"The data is separated, so {infinite} cannot be given a finite estimate beside "
                 "random effects or smooths. Pool levels, or write the factor f as (1 | f)."
             )
+        if state.model.absorbed is not None:
+            return self._with_absorbed(state.model)
         self._model = model = finite_model(state)
         estimates = np.nan_to_num(model.estimates, nan=0.0)
         rows = {section.part: section.rows for section in model.sections.each}
@@ -126,6 +129,17 @@ class BaseGLM(BaseEstimator):  # type: ignore[misc]
         if model.spec.design.has_intercept:
             return table[:, 1:], table[:, 0]
         return table, np.zeros(len(table))
+
+    def _with_absorbed(self, model: Model) -> tuple[Array, Array]:
+        """The intercept is the average effect. Scorers cannot take the limit of an infinite one."""
+        if separated := state_of(self.fit_).counts.separated:
+            raise DataError(
+                f"The data is separated: {counted(separated, 'row')} "
+                "can be fitted only at infinity, as in an absorbed level with one class or only "
+                "zeros. Pool levels, write the factor f as (1 | f), or use gk.glm."
+            )
+        self._model = model
+        return np.nan_to_num(model.estimates, nan=0.0)[None], model.coef[:1]
 
     @quiet
     def _predict(self, X: Any, scale: str = "response") -> Array:
@@ -139,7 +153,8 @@ class BaseGLM(BaseEstimator):  # type: ignore[misc]
         if (gaps := np.isnan(values).reshape(len(values), -1).any(axis=1)).any():
             raise DataError(
                 f"X has a missing value (NaN) in row {quote(found.index[gaps.argmax()])}, so it "
-                "has no prediction. Impute it in an earlier step."
+                "has no prediction. Impute it in an earlier step, or write impute(x) or addNA(g) "
+                "in a formula."
             )
         return values
 
