@@ -53,7 +53,19 @@ WITH_EFFECTS = {
     "poisson+smooth": ("count ~ g + s(x, k=5, by=g)", {}),
     "gaussian+smooth+random": ("height ~ x + g + s(z, k=6) + (1 | site)", {}),
 }
-MODELS |= WITH_EFFECTS
+WITH_DESIGNS = {
+    "poisson+absorbed": ("nests ~ x + g | site + rater", {"cluster": ["id", "batch"]}),
+    "gaussian+absorbed": ("height ~ x + g | site + h^k", {}),
+    "bernoulli+survey": (
+        "yes ~ x + g",
+        {"sampling_weights": "z", "strata": "region", "cluster": "id"},
+    ),
+    "poisson+gaps": (
+        "count ~ rcs(x, 3) + g + impute(patchy) + is.na(patchy) + addNA(answer) + lump(make, 2)",
+        {},
+    ),
+}
+MODELS |= WITH_EFFECTS | WITH_DESIGNS
 every_family = pytest.mark.parametrize("family", MODELS, ids=str)
 
 

@@ -1,5 +1,7 @@
 """Every model crossed with everything that follows a fit: it works, or is refused with a reason."""
 
+import re
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -38,9 +40,15 @@ METHODS = {
     "statistics": lambda fit, data: [fit.deviance, fit.null_deviance, fit.df_resid],
 }
 CLASSES = ("multinomial", "dirichlet")
+CLUSTERED_EFFECTS = "poisson+absorbed"
 REFUSED = {
     "ratios": (("gaussian", "bernoulli", "cauchit"), "not a ratio"),
-    "prediction": (("quasi", "ordinal", *CLASSES), "only a mean|no single range"),
+    "link": ((CLUSTERED_EFFECTS,), "no robust interval"),
+    "confidence": ((CLUSTERED_EFFECTS,), "no robust interval"),
+    "prediction": (
+        ("quasi", "ordinal", *CLASSES, CLUSTERED_EFFECTS),
+        "only a mean|no single range|no robust interval",
+    ),
     "simulate": (("quasi",), "only a mean"),
     "contrasts": (("quasibinomial",), "not a predictor"),
     "effect": (("quasibinomial",), "not a predictor"),
@@ -52,7 +60,9 @@ REFUSED = {
 
 def is_refused(method, family):
     words = REFUSED.get(method, [()])[0]
-    return any(word in str(family).replace("inverse_gaussian", "") for word in words)
+    has_ratios = ("inverse_gaussian", "bernoulli+survey")
+    name = re.sub("|".join(map(re.escape, has_ratios)), "", str(family))
+    return any(word in name for word in words)
 
 
 def numbers(answer):
@@ -78,7 +88,8 @@ def test_every_method_works_or_says_why_not(mixed, family):
 @every_family
 def test_marginal_effects_are_the_change_in_the_mean_prediction(mixed, family):
     fit = fit_to(mixed, family)
-    counts = mixed.k if "freq_weights" in MODELS[family][1] else 1 + 0 * mixed.k
+    options = MODELS[family][1]
+    counts = mixed.get(options.get("freq_weights", options.get("sampling_weights")))
     counts = mixed["count"] + mixed.spread if family == "binomial" else counts
     up, down = (fit.predict(mixed.assign(x=mixed.x + step)) for step in (1e-5, -1e-5))
     expected = np.average(up - down, axis=0, weights=counts) / 2e-5
@@ -92,7 +103,11 @@ def test_the_command_and_dask_give_the_librarys_fit(mixed, family, tmp_path):
     lazy = fit_to(dd.from_pandas(mixed, 2), family)
     assert_allclose(lazy.table(), fit.table(), rtol=1e-6, atol=1e-9)
     mixed.to_parquet(rows := tmp_path / "rows.parquet")
-    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    flags = [
+        f"--{name.replace('_', '-')}={value}"
+        for name, values in options.items()
+        for value in np.atleast_1d(values)
+    ]
     name = family.partition("+")[0] if isinstance(family, str) else "tweedie"
     flags += [f"--family={name}", *([] if isinstance(family, str) else ["--power=1.4"])]
     saved, scored = tmp_path / "model.json", tmp_path / "scored.parquet"

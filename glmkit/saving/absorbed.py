@@ -39,10 +39,17 @@ def decode_absorbed(
     levels, tables = sum(sizes), None
 
     def shaped(values: Any, *shape: int) -> Array:
-        return np.array(values, dtype=float).reshape(shape)
+        if not np.isfinite(array := np.array(values, dtype=float).reshape(shape)).all():
+            raise ValueError("the absorbed effects have a value that is not finite")
+        return array
 
     def marked(places: Any) -> Array:
+        if not all(isinstance(at, int) and 0 <= at < levels for at in places):
+            raise ValueError("an absorbed level is marked that the design lacks")
         return np.isin(np.arange(levels), np.array(places, dtype=np.intp))
+
+    if not 0 < saved["rank"] <= levels:
+        raise ValueError("the rank of the absorbed effects does not suit their levels")
 
     if (own := saved["tables"]) is not None:
         tables = LevelTables(

@@ -51,9 +51,10 @@ def make(kind, data):
 
 
 def predictions(fit, data):
+    has_clustered_effects = fit.formula == MODELS["poisson+absorbed"][0]  # and so no intervals
     return (
         fit.predict(data, interval="confidence")
-        if "std_error" in fit.table()
+        if "std_error" in fit.table() and not has_clustered_effects
         else fit.predict(data, scale="link")
     )
 
