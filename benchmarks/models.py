@@ -20,23 +20,26 @@ PEERS = {
     "lasso-wide": "cv.glmnet",
     "zero-inflated": "pscl",
     "ordinal": "clm",
+    "absorbed": "fixest",
+    "absorbed-sparse": "fixest",
     "mixed": "glmmTMB",
     "smooth": "bam",
 }
 #: How far the two figures may be apart, as a share. Both maximise one Laplace likelihood for
 #: `mixed`. bam chooses the smoothness on each working model, which is close to REML but not it.
-SAME_ANSWER = {"mixed": 1e-7, "smooth": 1e-5}
+#: fixest takes out the absorbed effects to 1e-6.
+SAME_ANSWER = {"mixed": 1e-7, "smooth": 1e-5, "absorbed": 1e-6, "absorbed-sparse": 1e-6}
 SECONDS = 600
 FOLDS = 10
 INSTALL = (
     "For R's times, install R and put Rscript on the PATH, as with: micromamba create -n r -c "
-    "conda-forge r-data.table r-glmnet r-glmmtmb r-mgcv r-ordinal r-pscl"
+    "conda-forge r-data.table r-fixest r-glmnet r-glmmtmb r-mgcv r-ordinal r-pscl"
 )
 
 
-def workload(name):
+def workload(name, scale=1.0):
     """A lasso's folds are a column, since held-out deviances compare only on the same folds."""
-    data, formula, options = model_workloads.make(name)
+    data, formula, options = model_workloads.make(name, scale)
     if "penalty" in options:
         data = data.assign(fold=np.arange(len(data)) % FOLDS + 1)
     return data, formula, options
@@ -54,6 +57,10 @@ def glmkit(data, formula, options):
         if fit.path is not None:
             return lambda: fit.path.cv_loss.min()
         fit.table()
+        if " | worker" in formula:
+            if not fit.converged:
+                raise RuntimeError("did not converge")
+            return lambda: fit.params["x0"]
         return lambda: fit.deviance if "s(" in formula else fit.llf
 
     return run
@@ -77,9 +84,9 @@ def glum(data, formula, options):
     return run
 
 
-def measure(library, name):
+def measure(library, name, scale=1.0):
     """In a process of its own: the median of three runs, or one run if it is long."""
-    data, formula, options = workload(name)
+    data, formula, options = workload(name, scale)
     run = globals()[library](data, formula, options)
     gc.collect()
     Path("/proc/self/clear_refs").write_text("5")  # restart the high-water mark of memory
@@ -91,7 +98,8 @@ def measure(library, name):
         if len(times) == 1:
             peak = megabytes("VmHWM") - before
     frame = data.memory_usage(deep=True).sum() / 2**20
-    return {"seconds": np.median(times), "figure": float(figure()), "peak": peak, "frame": frame}
+    sizes = {"rows": len(data), "peak": peak, "frame": frame}
+    return {"seconds": np.median(times), "figure": float(figure()), **sizes}
 
 
 def output(command):
@@ -115,19 +123,23 @@ def in_r(name):
     with tempfile.TemporaryDirectory() as folder:
         workload(name)[0].to_csv(path := Path(folder) / "rows.csv", index=False)
         line, failure = output(["Rscript", HERE / "model_peers.R", name, path])
-    return failure or dict(zip(("seconds", "figure"), map(float, line.split()), strict=True))
+    keys = ("seconds", "figure", "gave_up")
+    return failure or dict(zip(keys, map(float, line.split()), strict=True))
 
 
 def cell(result):
     if isinstance(result, str):
         return result
     memory = f", {result['peak']:,.0f} MB" if "peak" in result else ""
-    return f"{result['seconds']:.3g} s{memory} ({result['figure']:.10g})"
+    remark = ", not converged" if result.get("gave_up") else ""
+    return f"{result['seconds']:.3g} s{memory} ({result['figure']:.10g}{remark})"
 
 
 def disagreement(name, ours, theirs):
-    """A time counts only at the same answer."""
+    """A time counts only at the same answer, or where the peer gave up short of one."""
     if name not in SAME_ANSWER or isinstance(ours, str) or isinstance(theirs, str):
+        return None
+    if theirs["gave_up"]:
         return None
     gap = abs(ours["figure"] / theirs["figure"] - 1)
     return None if gap <= SAME_ANSWER[name] else f"{name} differs from {PEERS[name]} by {gap:.2g}"
@@ -140,6 +152,10 @@ def main(peers, *chosen):
         ours, theirs = in_python(sys.executable, "glmkit", name), in_r(name)
         other = cell(in_python(peers, "glum", name)) if name.startswith("lasso") else ""
         lacks_r |= isinstance(theirs, str)
+        if isinstance(ours, str):
+            differences.append(f"{name}: glmkit {ours}")
+            print(f"| {name} | | {ours} | {PEERS[name]}: {cell(theirs)} | | {other} |", flush=True)
+            continue
         ratio = "" if isinstance(theirs, str) else f"{theirs['seconds'] / ours['seconds']:.3g}"
         if difference := disagreement(name, ours, theirs):
             differences.append(difference)

@@ -1,13 +1,24 @@
-"""Fit Parquet rows of the `factors` kind through Dask: `scale.py [MILLIONS ...]`."""
+"""How time and memory grow with the rows.
 
+`scale.py [MILLIONS ...]` fits Parquet rows of the `factors` kind through Dask, and
+`scale.py --absorbed [SHARE]` fits the absorbed workloads at SHARE of their rows and at ten times
+that. With no arguments it does both.
+"""
+
+import json
 import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
+import models
 import workloads
 from contenders import megabytes
+
+#: Ten times the rows, and the levels, may take this many times the time and the memory.
+MOST_GROWTH = 12
 
 
 def fit(folder, millions):
@@ -24,6 +35,26 @@ def fit(folder, millions):
         f"| {result.nobs:,} | {seconds:.0f} s | {result.n_iter} | {megabytes('VmHWM'):,.0f} MB |",
         flush=True,
     )
+
+
+def absorbed(share=0.5):
+    """Each fit is in a process of its own. Its memory is what it adds to the frame's."""
+    print("| Workload | Rows | Time | Memory | Ten times the rows | Growth |", flush=True)
+    steep = []
+    for name in ("absorbed", "absorbed-sparse"):
+        commands = ([sys.executable, __file__, "--measure", name, str(share * k)] for k in (1, 10))
+        small, large = (json.loads(subprocess.check_output(each)) for each in commands)
+        growth = [large[key] / small[key] for key in ("seconds", "peak")]
+        print(
+            f"| {name} | {small['rows']:,} | {small['seconds']:.3g} s | {small['peak']:,.0f} MB "
+            f"| {large['seconds']:.3g} s, {large['peak']:,.0f} MB "
+            f"| {growth[0]:.1f} times the time, {growth[1]:.1f} times the memory |",
+            flush=True,
+        )
+        if max(growth) > MOST_GROWTH:
+            steep.append(name)
+    if steep:
+        sys.exit(f"More than {MOST_GROWTH} times the time or the memory: {', '.join(steep)}")
 
 
 def main(sizes):
@@ -44,5 +75,13 @@ def main(sizes):
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--fit"]:
         fit(*sys.argv[2:])
+    elif sys.argv[1:2] == ["--measure"]:
+        warnings.simplefilter("ignore")
+        print(json.dumps(models.measure("glmkit", sys.argv[2], float(sys.argv[3]))))
+    elif sys.argv[1:2] == ["--absorbed"]:
+        absorbed(*map(float, sys.argv[2:]))
+    elif sys.argv[1:]:
+        main([int(size) for size in sys.argv[1:]])
     else:
-        main([int(size) for size in sys.argv[1:]] or [5, 50])
+        main([5, 50])
+        absorbed()
