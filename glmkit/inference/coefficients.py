@@ -22,6 +22,9 @@ from glmkit.model.state import FitState
 from glmkit.tables.table import Table
 
 _SINGULAR = 1e-13
+# Degrees of freedom this close are the same but for the differences that gave them.
+_SAME_DF = 1e-3
+SATTERTHWAITE = "F has Satterthwaite's denominator degrees of freedom, den_df."
 
 
 def wald_frame(
@@ -71,6 +74,8 @@ def coefficient_table(fit: FitState, exponentiate: bool, ci: str, alpha: float) 
     notes = notes if model.has_errors else []
     if df is not None:
         notes.append("The t tests are on Satterthwaite's degrees of freedom, df.")
+    if ci == "profile" and model.random is not None:
+        notes += _mixed_profile_notes(fit, frame)
     scale = "coefficient"
     if exponentiate:
         scale = ratio_name(model)
@@ -90,6 +95,21 @@ def coefficient_table(fit: FitState, exponentiate: bool, ci: str, alpha: float) 
             f"A smooth has its effective degrees of freedom, edf, and {test} test that it is 0."
         )
     return fit.table(frame, notes + where_main_holds(model), scale=scale)
+
+
+def _mixed_profile_notes(fit: FitState, frame: pd.DataFrame) -> list[str]:
+    notes = []
+    if fit.is_restricted:
+        notes.append("The profiles are of a refit by maximum likelihood, since REML has none.")
+    if fit.model.covariance_slopes is not None:
+        notes.append('With few groups they are too narrow, and the "wald" intervals hold better.')
+    return notes + unfound_limits(frame)
+
+
+def unfound_limits(frame: pd.DataFrame) -> list[str]:
+    """A note, if a profile has left an estimate without a limit."""
+    is_missing = frame[["lower", "upper"]].isna().any(axis=1) & frame["estimate"].notna()
+    return ["A limit is missing where the refits did not converge."] if is_missing.any() else []
 
 
 def _with_curves(model: Model, frame: pd.DataFrame) -> pd.DataFrame:
@@ -138,12 +158,30 @@ def ratio_name(model: Model, part: str = MAIN) -> str:
     return name
 
 
-def tail(model: Model, chi_square: Any, df: Any) -> tuple[Any, Any]:
+def tail(model: Model, chi_square: Any, df: Any, den_df: Any = None) -> tuple[Any, Any]:
     """The statistic as reported, chi-square or F, and its p-value."""
     df = np.where(np.asarray(df) > 0, df, np.nan)
     if model.df == np.inf:
         return chi_square + 0 * df, special.chdtrc(df, chi_square)
-    return chi_square / df, special.fdtrc(df, model.df, chi_square / df)
+    den_df = model.df if den_df is None else den_df
+    return chi_square / df, special.fdtrc(df, den_df, chi_square / df)
+
+
+def denominator_df(model: Model, working: Array) -> float:
+    """Satterthwaite's, for the F test of several combinations (Fai and Cornelius, 1996).
+
+    F is a mean of independent squared t, and is given the degrees of freedom that match its mean.
+    """
+    covariance = working @ model.covariance @ working.T
+    if not len(working) or not np.isfinite(covariance).all():
+        return np.nan
+    each = model.satterthwaite(np.linalg.eigh(covariance)[1].T @ working)
+    assert each is not None
+    if np.ptp(each) < _SAME_DF:
+        return float(each.mean())
+    if each.min() <= 2:  # that t has no variance
+        return 2.0
+    return float(2 + len(each) / np.sum(1 / (each - 2)))
 
 
 class Wald(NamedTuple):
@@ -195,12 +233,16 @@ def wald_test(fit: FitState, hypothesis: str | Sequence[str]) -> Table:
             "Use anova() or gk.compare()."
         )
     test = wald(model, weights, constants)
-    statistic, p = tail(model, test.chi_square, len(weights))
+    den_df = None if model.covariance_slopes is None else denominator_df(model, working)
+    statistic, p = tail(model, test.chi_square, len(weights), den_df)
     row = {"df": len(weights), "statistic": float(statistic), "p_value": float(p)}
     if len(weights) == 1:
         error = model.standard_errors(working)[0]
         row = {"estimate": estimates[0] - constants[0], "std_error": error, **row}
     notes = [f"Wald {'chi-square' if model.df == np.inf else 'F'} test."]
+    if den_df is not None:
+        row["den_df"] = den_df
+        notes.append(SATTERTHWAITE)
     if np.isnan(test.chi_square):
         notes.append("It has no statistic, since the covariance of what it tests is singular.")
     if fit.model.aliased:

@@ -2,18 +2,25 @@
 
 from collections.abc import Mapping
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
 from glmkit.errors import GlmkitError, joined
-from glmkit.inference.nesting import nesting
+from glmkit.inference.nesting import Nesting, has_same_fixed_effects, nesting
+from glmkit.inference.random_tests import boundary_tail
+from glmkit.inference.refits import by_maximum_likelihood, covariance_count, has_restricted_llf
 from glmkit.model.state import FitState
 from glmkit.tables.table import Table, noted
 
-# Two log-likelihoods this close are of one model.
-_NO_GAIN = 1e-8
+
+class _Test(NamedTuple):
+    name: str
+    df: float
+    statistic: float
+    p_value: float
 
 
 def require_same_rows(fits: Mapping[str, FitState]) -> None:
@@ -59,7 +66,8 @@ def _warnings(fits: Mapping[str, FitState]) -> list[str]:
     return [f"{name}: {note}" for name, fit in fits.items() for note in fit.findings]
 
 
-def statistics(fits: Mapping[str, FitState]) -> Table:
+def statistics(given: Mapping[str, FitState]) -> Table:
+    fits, stranded, notes = _on_one_criterion(given)
     rows = {
         name: (
             fit.n_params,
@@ -72,23 +80,30 @@ def statistics(fits: Mapping[str, FitState]) -> Table:
     frame = pd.DataFrame(
         list(rows.values()), list(rows), ["parameters", "deviance", "llf", "aic", "bic"]
     )
+    frame.loc[stranded, ["deviance", "llf", "aic", "bic"]] = np.nan
     spare = np.array([fit.counts.nobs for fit in fits.values()]) - frame.parameters - 1
     correction = 2 * frame.parameters * (frame.parameters + 1) / spare.where(spare > 0)
     frame["aicc"] = frame.aic + correction
     frame[["delta_aic", "aic_weight", "df", "statistic", "p_value"]] = np.nan
-    notes = _rank_by_aic(frame, fits)
+    notes += _rank_by_aic(frame, fits)
     for (before, earlier), (name, later) in pairwise(fits.items()):
         if not (earlier.has_errors and later.has_errors):
             notes.append(f"{name} is not tested against {before}: no test holds under a penalty.")
             continue
-        small, large = sorted([earlier, later], key=lambda fit: fit.n_params)
-        obstacle, is_on_boundary = nesting(small, large)
-        if obstacle:
-            notes.append(f"{name} is not tested against {before}: {obstacle}.")
+        small, large, found = _ordered(earlier, later)
+        if {before, name} & set(stranded):
+            found = Nesting("that needs a refit by maximum likelihood")
+        if found.obstacle:
+            notes.append(f"{name} is not tested against {before}: {found.obstacle}.")
             continue
-        kind, *test = _test(small, large, is_on_boundary)
+        kind, *test = _test(small, large, found.on_boundary)
         frame.loc[name, ["df", "statistic", "p_value"]] = test
-        notes.append(f"{name} against {before}: {kind} test.")
+        notes.append(f"{name} against {before}: {kind}.")
+    if any(fit.model.smoothness for fit in fits.values()):
+        notes.append(
+            "A smooth counts by its effective degrees of freedom, with its smoothness taken as "
+            "known, so its AIC is approximate."
+        )
     if not all(fit.has_errors for fit in fits.values()):
         notes.append(
             "A penalised fit counts effective parameters, so its AIC is only a guide. Held-out "
@@ -96,7 +111,48 @@ def statistics(fits: Mapping[str, FitState]) -> Table:
         )
     if len({fit.model.has_parts for fit in fits.values()}) > 1:
         notes.append("With several parts the deviance is −2·llf, so compare llf and AIC instead.")
-    return noted(frame, notes, _warnings(fits))
+    if any(fit.model.random is not None and not fit.model.has_parts for fit in fits.values()):
+        notes.append("With random effects the deviance is given them, so compare llf and AIC.")
+    return noted(frame, notes, _warnings(given))
+
+
+def _on_one_criterion(
+    fits: Mapping[str, FitState],
+) -> tuple[Mapping[str, FitState], list[str], list[str]]:
+    """The fits with likelihoods that compare, the names of those that have none, and notes."""
+    restricted = [name for name, fit in fits.items() if has_restricted_llf(fit)]
+    if not restricted:
+        return fits, [], []
+    first, *others = fits.values()
+    if len(restricted) == len(fits) and all(_share_reml(first, other) for other in others):
+        return fits, [], ["The fits have the same fixed effects, so they are compared by REML."]
+    stranded = [name for name in restricted if fits[name].frame is None]
+    refits = {
+        name: by_maximum_likelihood(fits[name]) for name in restricted if name not in stranded
+    }
+    notes = ["REML compares only fits that all use it, with the same fixed effects."]
+    if refits:
+        notes.append(f"So this table is from a refit of {joined(refits)} by maximum likelihood.")
+    if stranded:
+        notes.append(
+            f"A saved model cannot be fitted again, so load {joined(stranded)} with "
+            "gk.load(path, data=...)."
+        )
+    return {**fits, **refits}, stranded, notes
+
+
+def _share_reml(one: FitState, other: FitState) -> bool:
+    return one.is_restricted and other.is_restricted and has_same_fixed_effects(one, other)
+
+
+def _ordered(one: FitState, other: FitState) -> tuple[FitState, FitState, Nesting]:
+    """The smaller and the larger. With smooths, the larger can have fewer effective parameters."""
+    small, large = sorted([one, other], key=lambda fit: fit.n_params)
+    found = nesting(small, large)
+    has_curves = small.model.smoothness or large.model.smoothness
+    if found.obstacle and has_curves and not (reverse := nesting(large, small)).obstacle:
+        return large, small, reverse
+    return small, large, found
 
 
 def _rank_by_aic(frame: pd.DataFrame, fits: Mapping[str, FitState]) -> list[str]:
@@ -144,19 +200,36 @@ def _may_have_zeros(fit: FitState) -> bool:
     return not any(rule.rows.any() for rule in fit.model.likelihood.violations(np.zeros(1), None))
 
 
-def _test(
-    small: FitState, large: FitState, is_on_boundary: bool
-) -> tuple[str, float, float, float]:
-    df, model = large.n_params - small.n_params, large.model
+def _test(small: FitState, large: FitState, on_boundary: int) -> _Test:
+    model, df = large.model, large.n_params - small.n_params
+    statistic, caveat = 2 * (large.statistic("llf") - small.statistic("llf")), ""
+    added = covariance_count(model.spec.groupings) - covariance_count(small.model.spec.groupings)
+    if model.smoothness and added and _share_reml(small, large):
+        df = _unpenalized(large) - _unpenalized(small)
+        statistic = small.statistic("criterion") - large.statistic("criterion")
+    elif model.smoothness or small.model.smoothness:
+        # On a sliver of a degree of freedom, the least gain would be significant.
+        df = max(df + _allowance(large) - _allowance(small), 1.0)
+        caveat = ", which is approximate, on the curves' reference degrees of freedom"
     # Only then are both deviances free of φ, and so on one scale.
-    if small.model.likelihood.uses_pearson and model.likelihood.uses_pearson:
+    if small.model.likelihood.uses_pearson and model.likelihood.uses_pearson and not model.random:
         fall = max(small.statistic("deviance") - large.statistic("deviance"), 0.0)
         ratio = fall / df / np.float64(model.dispersion)
-        return "F", df, ratio, special.fdtrc(df, model.df, ratio)
-    statistic = max(2 * (large.statistic("llf") - small.statistic("llf")), 0.0)
-    p = special.chdtrc(df, statistic)
-    if not is_on_boundary:
-        return "likelihood-ratio", df, statistic, p
-    # Half the time, the parameter on the boundary adds nothing.
-    without = special.chdtrc(df - 1, statistic) if df > 1 else float(statistic < _NO_GAIN)
-    return "boundary likelihood-ratio", df, statistic, (p + without) / 2
+        return _Test(f"F test{caveat}", df, ratio, special.fdtrc(df, model.df, ratio))
+    statistic = max(statistic, 0.0)
+    if not on_boundary:
+        return _Test(f"likelihood-ratio test{caveat}", df, statistic, special.chdtrc(df, statistic))
+    if on_boundary > 1:
+        caveat += ". Several parameters are on the boundary, so the p-value is an upper bound"
+    name = f"boundary likelihood-ratio test{caveat}"
+    return _Test(name, df, statistic, boundary_tail(statistic, df))
+
+
+def _unpenalized(fit: FitState) -> int:
+    """The parameters outside the curves."""
+    return round(fit.n_params - sum(curve.effective_df for curve in fit.model.smoothness))
+
+
+def _allowance(fit: FitState) -> float:
+    """How far the curves' reference degrees of freedom exceed their effective ones."""
+    return sum(curve.reference_df - curve.effective_df for curve in fit.model.smoothness)

@@ -1,5 +1,6 @@
 """Whether one fit is a special case of another, and so can be tested against it."""
 
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -7,12 +8,15 @@ import numpy as np
 import pandas as pd
 
 from glmkit._util.arrays import Array
+from glmkit.formula.design import Design
+from glmkit.formula.expression import Call
 from glmkit.likelihoods.base import Likelihood
 from glmkit.likelihoods.dispersion import DISPERSION
 from glmkit.linalg.basis import Basis
 from glmkit.linalg.cholesky import dependent_columns
 from glmkit.linalg.coded import CodedMatrix
-from glmkit.linalg.rows import MAIN, Rows
+from glmkit.linalg.rows import GROUPED, MAIN, Rows
+from glmkit.model.random import components_of
 from glmkit.model.roles import SHIFTS
 from glmkit.model.state import FitState
 from glmkit.solvers.rank import find_rank
@@ -24,12 +28,12 @@ _SPANNED = 1e-10
 class Nesting(NamedTuple):
     #: Why there is no test, if there is none.
     obstacle: str | None = None
-    #: Whether the smaller model lies on the edge of the larger one's parameters.
-    is_on_boundary: bool = False
+    #: How many of the larger model's parameters are on the edge of their range in the smaller.
+    on_boundary: int = 0
 
 
 def nesting(small: FitState, large: FitState) -> Nesting:
-    """`small` has no more parameters than `large`."""
+    """Whether `small` is a special case of `large`. A smooth counts with its whole basis."""
     if any(fit.covariance != "model" or fit.options.firth for fit in (small, large)):
         return Nesting("robust errors and Firth's penalty call for wald_test()")
     if not (small.converged and large.converged):
@@ -39,12 +43,15 @@ def nesting(small: FitState, large: FitState) -> Nesting:
         return found
     if small.n_params == large.n_params:
         return Nesting("they have as many parameters, so neither is nested in the other")
+    if (variances := _added_variances(small, large)) is None:
+        return Nesting("the random terms of the smaller are not among those of the larger")
+    found = Nesting(None, found.on_boundary + variances)
     parts = [
         part
         for part in _parts(_freed(small, large))
         if any(part in fit.model.spec.designs for fit in (small, large))
     ]
-    if any(fit.frame is None or not fit.frame.source.in_memory for fit in (small, large)):
+    if not _are_in_memory(small, large):
         is_nested = all(_has_terms(small, large, part) for part in parts)
         return found if is_nested else Nesting("their terms are not nested")
     return (
@@ -52,6 +59,74 @@ def nesting(small: FitState, large: FitState) -> Nesting:
         if all(_spans(small, large, part) for part in parts)
         else Nesting("they are not nested")
     )
+
+
+def has_same_fixed_effects(one: FitState, other: FitState) -> bool:
+    """Whether their restricted likelihoods compare. Even rescaling a column shifts that."""
+    if _contents(one, MAIN) != _contents(other, MAIN):
+        return False
+    if one.model.link.name != other.model.link.name:
+        return False
+    columns = [_fitted_columns(fit) for fit in (one, other)]
+    if columns[0].keys() != columns[1].keys():
+        return False
+    if not _are_in_memory(one, other):
+        return True
+    sizes = [fit.solved().ranks[MAIN].design_sizes for fit in (one, other)]
+    return _spans(one, other, MAIN) and all(
+        np.isclose(sizes[0][at], sizes[1][columns[1][name]], _SPANNED, 0)
+        for name, at in columns[0].items()
+    )
+
+
+def _fitted_columns(fit: FitState) -> dict[str, int]:
+    names, aliased = fit.model.spec.design.names, fit.model.aliases.get(MAIN, {})
+    return {name: at for at, name in enumerate(names) if at not in aliased}
+
+
+def _are_in_memory(*fits: FitState) -> bool:
+    return all(fit.frame is not None and fit.frame.source.in_memory for fit in fits)
+
+
+def _added_variances(small: FitState, large: FitState) -> int | None:
+    """None unless the columns that are correlated in the smaller are so in the larger too."""
+    if not small.model.spec.groupings:
+        return sum(len(grouping.names) for grouping in large.model.spec.groupings)
+    columns = _random_values if _are_in_memory(small, large) else _random_names
+    inner, outer = (_by_component(fit, columns(fit)) for fit in (small, large))
+    if not all(any(block <= other for other in outer) for block in inner):
+        return None
+    added = sum(map(len, outer)) - sum(map(len, inner))
+    return added if added >= 0 else None
+
+
+def _by_component(fit: FitState, columns: list[Hashable]) -> list[set[Hashable]]:
+    left = iter(columns)
+    components = components_of(fit.model.spec.groupings)
+    return [{next(left) for _ in range(component.width)} for _, _, component in components]
+
+
+def _random_names(fit: FitState) -> list[Hashable]:
+    return [
+        (frozenset(each.node.key for each in grouping.groups.expressions), name)
+        for grouping in fit.model.spec.groupings
+        for name in grouping.names
+    ]
+
+
+def _random_values(fit: FitState) -> list[Hashable]:
+    """A hash of each random column and of how it groups the rows, whatever they are called."""
+    if not fit.model.spec.groupings:
+        return []
+    frame, order = fit.rows(), _order(fit)
+    blocks = frame.columns.sum(lambda rows: [frame.spec.matrices(rows)[0][GROUPED].categorical])
+    found: list[Hashable] = []
+    for pieces in zip(*blocks, strict=True):
+        codes = np.concatenate([piece.codes for piece in pieces])
+        values = [np.ones(len(p.codes)) if p.values is None else p.values for p in pieces]
+        groups = pd.factorize(codes[order])[0]
+        found.append(hash((groups.tobytes(), np.concatenate(values)[order].tobytes())))
+    return found
 
 
 def _parts(likelihood: Likelihood) -> set[str]:
@@ -82,19 +157,32 @@ def _of_likelihoods(small: FitState, large: FitState) -> Nesting:
     for part, design in designs.items():
         if not design.has_intercept:
             return Nesting(f"the {part} part has no intercept, so they are not nested")
-    return Nesting(None, bool(extra))
+    return Nesting(None, len(extra))
 
 
 def _has_terms(small: FitState, large: FitState, part: str) -> bool:
-    def contents(fit: FitState) -> tuple[set[frozenset[str]], list[str | None]]:
-        spec = fit.model.spec
-        if (design := spec.designs.get(part)) is None:
-            return {frozenset()}, []
-        shifts = [spec.roles.get(role) for role in SHIFTS if part == MAIN]
-        return set(map(frozenset, design.terms)), [*(o.name for o in design.offsets), *shifts]
-
-    (terms, shifts), (more_terms, their_shifts) = contents(small), contents(large)
+    (terms, shifts), (more_terms, their_shifts) = _contents(small, part), _contents(large, part)
     return terms <= more_terms and shifts == their_shifts
+
+
+def _contents(fit: FitState, part: str) -> tuple[set[frozenset[str]], list[str | None]]:
+    """A part's terms, and its offsets."""
+    spec = fit.model.spec
+    if (design := spec.designs.get(part)) is None:
+        return {frozenset()}, []
+    shifts = [spec.roles.get(role) for role in SHIFTS if part == MAIN]
+    return _terms(design), [*(offset.name for offset in design.offsets), *shifts]
+
+
+def _terms(design: Design) -> set[frozenset[str]]:
+    """Smooths of one name may differ in their options. One that is not cyclic holds its line."""
+    keys = {name: factor.expression.node.key for name, factor in design.factors.items()}
+    terms = {frozenset(keys[name] for name in term) for term in design.terms}
+    for curve in design.curves:
+        call = design.factors[curve.term[0]].expression.node
+        if len(curve.term) == 1 and curve.columns != curve.wiggles and isinstance(call, Call):
+            terms.add(frozenset([call.args[0].key]))
+    return terms
 
 
 def _spans(small: FitState, large: FitState, part: str) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 from glmkit._util import progress
 from glmkit._util.arrays import Array
 from glmkit.errors import GlmkitError
+from glmkit.inference.mixed_profile import coefficient_limits
 from glmkit.linalg.rows import Rows
 from glmkit.model.fitting import for_likelihood_ratios
 from glmkit.model.state import FitState
@@ -45,6 +46,10 @@ def why_no_profile(fit: FitState) -> str | None:
         return "Profile intervals need a fit that converged"
     if fit.options.firth and not fit.model.likelihood.is_canonical:
         return "Firth's method has a penalised likelihood to profile only under the canonical link"
+    if fit.model.smoothness:
+        return "With a smooth the coefficients are integrated out, which leaves none to profile"
+    if fit.model.random is not None and fit.model.is_separated:
+        return "With random effects, profile intervals need every estimate to be finite"
     return None
 
 
@@ -53,6 +58,8 @@ def profile_limits(fit: FitState, alpha: float) -> Array:
     if reason := why_no_profile(fit):
         raise GlmkitError(f'{reason}. Use the "wald" intervals.')
     fit.rows("A profile interval")
+    if fit.model.random is not None:
+        return coefficient_limits(fit, alpha)
     shown, fit = fit.options.progress, for_likelihood_ratios(fit)
     model, solution = fit.model, fit.solved()
     objective, estimates = solution.objective, model.estimates

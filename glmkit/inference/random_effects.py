@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, special
 
+from glmkit._util import progress
 from glmkit._util.arrays import Array
 from glmkit.errors import GlmkitError, listing, nearest, quote, require_alpha, require_choice
 from glmkit.formula.random import Grouping
-from glmkit.inference.coefficients import level
+from glmkit.inference.coefficients import level, unfound_limits
+from glmkit.inference.mixed_profile import correlation_limits, deviation_limits, residual_limits
 from glmkit.links import CLogLog, Logit, Probit
 from glmkit.model.model import Model
 from glmkit.model.random import RandomEffects, components_of
@@ -81,8 +83,8 @@ def parameters(model: Model) -> Iterator[Parameter]:
 
 
 def random_table(fit: FitState, ci: str, alpha: float) -> Table:
-    """Standard deviations and correlations, with Wald intervals on the log and Fisher's z."""
-    require_choice("interval method", ci, ("wald",))
+    """Standard deviations and correlations, with Wald or profile intervals."""
+    require_choice("interval method", ci, ("wald", "profile"))
     require_alpha(alpha)
     model, critical = fit.model, -special.ndtri(alpha / 2)
     random, rows = require_random(model), {}
@@ -94,16 +96,47 @@ def random_table(fit: FitState, ci: str, alpha: float) -> Table:
         forth, back = (np.arctanh, np.tanh) if found else (np.log, np.exp)
         ends = back(forth(estimate) + np.array([-critical, critical]) * error)
         rows[each.group, each.name] = [estimate, *ends, each.levels]
-    if model.likelihood.is_linear and np.isfinite(model.scale):
+    if _has_residual(model):
         margin = critical * np.linalg.norm(random.dispersion_slopes) / 2
         deviations = np.sqrt(model.scale) * np.exp([0.0, -margin, margin])
         rows[RESIDUAL, "sd"] = [*deviations, fit.counts.nobs]
     index = pd.MultiIndex.from_tuples(rows, names=["group", None])
     frame = pd.DataFrame(rows.values(), index, ["estimate", "lower", "upper", "levels"])
+    if ci == "profile":
+        frame[["lower", "upper"]] = _profile_limits(fit, alpha)
+        kind = "restricted (REML) likelihood" if fit.is_restricted else "likelihood"
+        notes = [f"{level(alpha)} intervals from the profile of the {kind}."]
+        return fit.table(frame, notes + unfound_limits(frame))
     notes = [f"{level(alpha)} Wald intervals, from the log of a deviation and Fisher's z."]
     if frame["lower"].isna().any():
         notes.append("An estimate at the end of its range has no Wald interval.")
+    notes.append(
+        'Prefer ci="profile" with under about 30 levels, or for an estimate near the end of its '
+        "range."
+    )
     return fit.table(frame, notes)
+
+
+def _profile_limits(fit: FitState, alpha: float) -> Array:
+    """A row for each of `parameters`, and one for a residual deviation."""
+    if not fit.converged:
+        raise GlmkitError('Profile intervals need a fit that converged. Use the "wald" intervals.')
+    model, found = fit.model, dict[tuple[int, ...], Array]()
+    for each in progress.counting("Profiling", list(parameters(model)), fit.options.progress):
+        at, columns = each.component, each.columns
+        if len(columns) == 1:
+            limits = deviation_limits(fit, at, columns[0], alpha)
+        elif any(found[at, column][0] == 0 for column in columns):
+            limits = np.array([-1.0, 1.0])  # with a deviation of 0, all correlations fit alike
+        else:
+            limits = correlation_limits(fit, at, columns, alpha)
+        found[(at, *columns)] = limits
+    residual = [residual_limits(fit, alpha)] if _has_residual(model) else []
+    return np.array([*found.values(), *residual])
+
+
+def _has_residual(model: Model) -> bool:
+    return model.likelihood.is_linear and bool(np.isfinite(model.scale))
 
 
 def _deviation(covariance: Array, slopes: Array, i: int) -> tuple[float, float]:

@@ -99,6 +99,8 @@ def compare(
 ) -> Comparison:
     """Compare fits of the same rows. Each is tested against the one before, if they are nested.
 
+    REML fits are fitted again by maximum likelihood, unless all have the same fixed effects.
+
     Parameters
     ----------
     *fits : Fit
