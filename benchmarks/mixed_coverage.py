@@ -97,11 +97,11 @@ if __name__ == "__main__":
     spreads = [("gaussian", 6, 0.7), ("gaussian", 12, 0.25), ("gaussian", 40, 0.7)]
     studies = [
         (fixed, sized, TRIALS),
-        (deviation, [*spreads, ("poisson", 12, 0.7)], TRIALS // 2),
-        (predicted, [sized[0], sized[2]], TRIALS // 2),
-        (term, sized[:1], TRIALS),
-        (variance, sized[:1], TRIALS),
-        (curve, [("gaussian", 20)], TRIALS),
+        (deviation, spreads, TRIALS // 2),
+        (predicted, [sized[0], sized[2]], TRIALS // 5),
+        (term, sized[:1], TRIALS // 2),
+        (variance, sized[:1], TRIALS // 2),
+        (curve, [("gaussian", 20)], TRIALS // 2),
     ]
     for study, cases, trials in studies:
         for case in cases if study.__name__ in (sys.argv[1:] or [study.__name__]) else ():

@@ -1,5 +1,7 @@
 """Intervals for a prediction: of the mean, and of a new response."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import special
 
@@ -22,21 +24,23 @@ def critical_values(
 ) -> Array:
     """For each row. `noise` is the variance of a new response around its mean.
 
-    Satterthwaite's method serves the rows that draw on no group's own effect. Those that do are
-    mostly as uncertain as φ is, and have the residual degrees of freedom.
+    The degrees of freedom are Satterthwaite's. A row's variance comes from the coefficients, from
+    the groups in which it is new, and from its own effects, which are about as uncertain as φ is.
     """
     if model.covariance_slopes is None:
         return np.full(len(spread), model.critical(alpha))
-    stack, prepared = model.stack, model.stack.prepare(matrices)
-    squares = map(stack.forms, model.covariance_slopes)
-    slopes = np.array([stack.quadratic(prepared, forms)[:, 0, 0] for forms in squares])
-    is_known = np.zeros(len(spread), dtype=bool)
-    if model.random is not None and GROUPED in matrices:
-        slopes += model.random.unseen(matrices[GROUPED], model.random.slopes)
-        slopes += model.random.dispersion_slopes[:, None] * noise
-        is_known = np.any([block.codes > 0 for block in matrices[GROUPED].categorical], axis=0)
+
+    def variances(covariance: Array) -> Array:
+        return replace(model, covariance=covariance).spread(matrices)[:, 0, 0]
+
+    of_effects = variances(np.zeros_like(model.covariance))
+    slopes = np.array([variances(each) - of_effects for each in model.covariance_slopes])
+    if (random := model.random) is not None and GROUPED in matrices:
+        own = of_effects - random.unseen(matrices[GROUPED], random.covariances)
+        slopes += random.unseen(matrices[GROUPED], random.slopes)
+        slopes += random.dispersion_slopes[:, None] * (own + noise)
     df = degrees_of_freedom(spread[:, 0, 0] + noise, slopes, model.df)
-    return np.asarray(model.critical(alpha, np.where(is_known, model.df, df)))
+    return np.asarray(model.critical(alpha, df))
 
 
 def part_limits(

@@ -11,6 +11,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import glmkit as gk
+from glmkit.inference.mixed_profile import correlation_limits
+from glmkit.results.base import state_of
 
 REFERENCE = Path(__file__).parents[1] / "reference"
 R = json.loads((REFERENCE / "mixed_tests.json").read_text())
@@ -44,6 +46,39 @@ def test_coefficients_have_lmertests_degrees_of_freedom():
 def test_errors_of_effects_and_intraclass_correlations_are_lme4s():
     assert_allclose(fit(CROSSED).random_errors("g"), R["errors"], DIGITS)
     assert_allclose(fit("y ~ x + (1 | g) + (1 | h)").icc(), R["icc"], DIGITS)
+
+
+def test_prediction_intervals_of_a_balanced_design_have_their_closed_forms():
+    rng = np.random.default_rng(2)
+    groups, size = 5, 4
+    y = 3 * rng.normal(size=(groups, 1)) + rng.normal(size=(groups, size))
+    found = gk.glm("y ~ (1 | g)", {"y": y.ravel(), "g": np.repeat(range(groups), size)}, "gaussian")
+    between, within = size * y.mean(axis=1).var(ddof=1), y.var(axis=1, ddof=1).mean()
+    dfs = np.array([groups - 1, groups * (size - 1)])
+
+    def margin(level, interval, **options):
+        limits = found.predict({"g": [level]}, interval=interval, unseen="reference", **options)
+        return (limits.upper - limits.lower).item() / 2
+
+    def satterthwaite(*shares):
+        """For a variance that is a sum of multiples of the two mean squares."""
+        df = sum(shares) ** 2 / (np.square(shares) / dfs).sum()
+        return stats.t.isf(0.025, df) * np.sqrt(sum(shares))
+
+    of_mean, shrinkage = between / y.size, within / between
+    assert_allclose(margin(0, "confidence", random=False), satterthwaite(of_mean, 0), DIGITS)
+    of_new = satterthwaite(of_mean + between / size, within * (1 - 1 / size))
+    assert_allclose(margin(9, "prediction"), of_new, DIGITS)
+    assert_allclose(margin(0, "prediction", random=False), of_new, DIGITS)
+    of_own = satterthwaite(shrinkage**2 * of_mean, within * (1 + (1 - shrinkage) / size))
+    assert_allclose(margin(0, "prediction"), of_own, DIGITS)
+
+
+def test_a_new_level_of_a_small_group_has_few_degrees_of_freedom_beside_a_known_one():
+    found = gk.glm("y ~ (1 | g) + (1 | h)", DATA.assign(y=DATA.y + 100 * DATA.h), "gaussian")
+    limits = found.predict({"g": [1], "h": [99]}, interval="prediction", unseen="reference")
+    wanted = stats.t.isf(0.025, 5) * np.sqrt(found.random_cov("h").iloc[0, 0] * (1 + 1 / 6))
+    assert_allclose((limits.upper - limits.lower) / 2, wanted, 10 * DIGITS)
 
 
 def test_terms_have_ratios_by_maximum_likelihood_and_satterthwaites_f():
@@ -152,9 +187,9 @@ def test_profiles_of_deviations_and_a_correlation_are_lme4s():
 
 def test_a_predictor_far_from_zero_has_a_profile_for_its_correlation():
     far = gk.glm("y ~ x + (x | g)", DATA.assign(x=DATA.x + 100), "gaussian", reml=False)
-    found = far.random_table(ci="profile")
-    assert_allclose(found.iloc[1][["lower", "upper"]], R["profile"]["slopes"][2], atol=SPLINED)
-    assert -1 == found.lower.iloc[2] < found.estimate.iloc[2] < found.upper.iloc[2] < -0.9
+    lower, upper = correlation_limits(state_of(far), 0, (0, 1), 0.05)
+    assert lower == -1
+    assert_allclose(1 + upper, 1 + R["profile"]["far"], 10 * SPLINED)
 
 
 def test_a_deviation_of_zero_has_a_profile_interval():

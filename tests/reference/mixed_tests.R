@@ -37,6 +37,14 @@ limits <- function(f, at) sapply(list(c(at / 5, at), c(at, 5 * at)), function(ra
   optimize(function(other) f(held, other), c(0.1, 5), tol = 1e-8)$objective -
     restricted(best[1], best[2]) - qchisq(0.95, 1), range, tol = 1e-8)$root)
 
+# The upper limit of the correlation once 100 is added to x, from the deviance of the unmoved fit.
+deviance_at <- lmer(y ~ x + (x | g), d, REML = FALSE, devFunOnly = TRUE)
+held <- function(correlation) optim(log(c(30, 0.3)), function(logs) {
+  root <- rbind(c(1, 100), c(0, 1)) %*% (exp(logs) * rbind(c(1, 0), c(correlation, sqrt(1 - correlation^2))))
+  deviance_at(t(chol(tcrossprod(root)))[-3])
+}, control = list(reltol = 1e-14, maxit = 5000))$value
+far <- uniroot(function(at) held(at) - deviance(ml("x")) - qchisq(0.95, 1), c(-0.9998, -0.5), tol = 1e-10)$root
+
 additive <- function(formula, ...) gam(formula, data = d, method = "REML", ...,
                                        control = list(newton = list(conv.tol = 1e-10)))
 tests <- function(fit) list(terms = plain(anova(fit)$pTerms.table), curves = plain(summary(fit)$s.table))
@@ -62,7 +70,7 @@ jsonlite::write_json(list(
   counts = list(ratios = c(drop1(counts, test = "Chisq")$LRT[-1], ratio(glm(count ~ x + f, poisson, d), counts)),
                 profile = profiled(glmer(count ~ f + x + (1 | g), d, poisson,
                                          control = glmerControl(tolPwrss = 1e-12)))),
-  profile = list(slopes = profiled(ml("x")), flat = profiled(mixed(flat ~ x + (1 | g), REML = FALSE), which = 1:2),
+  profile = list(far = far, slopes = profiled(ml("x")), flat = profiled(mixed(flat ~ x + (1 | g), REML = FALSE), which = 1:2),
                  reml = rbind(limits(restricted, best[1]), limits(function(a, b) restricted(b, a), best[2]))),
   smooths = list(gaussian = tests(wavy), poisson = tests(additive(count ~ x + s(z, bs = "cr"), family = poisson)),
                  by = tests(additive(wavy ~ f + s(z, bs = "cr", by = f) + s(w, bs = "cr", k = 5))),
