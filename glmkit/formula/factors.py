@@ -129,8 +129,11 @@ def known_levels(factors: Iterable[Factor]) -> dict[str, set[Level]]:
     """For each column, the levels of the factors that read it. They help to read a file."""
     known: dict[str, set[Level]] = defaultdict(set)
     for factor in factors:
+        # addNA() has made the level "NA" of gaps, so in a file that word is still a gap.
+        calls = (node for node in walk(factor.expression.node) if isinstance(node, Call))
+        made = {"NA" for c in calls if c.function == "addNA" and len(c.children) == 1}
         for name in factor.expression.names if factor.levels else ():
-            known[name].update(factor.levels or ())
+            known[name].update(set(factor.levels or ()) - made)
     return dict(known)
 
 

@@ -118,8 +118,9 @@ def drop1(fit: FitState) -> Table:
 
 
 def _needs_wald(fit: FitState) -> bool:
-    """Whether the likelihood is distrusted, or has a penalty."""
-    return fit.covariance != "model" or fit.options.firth or bool(fit.model.smoothness)
+    """Whether the likelihood is distrusted, has a penalty, or is dear to maximise again."""
+    is_special = bool(fit.model.smoothness or fit.model.absorbed)
+    return fit.covariance != "model" or fit.options.firth or is_special
 
 
 def _table(fit: FitState, tests: _Tests, title: str) -> Table:
@@ -293,8 +294,9 @@ def _aics(submodels: _Submodels, others: float, questions: list[Question]) -> li
 
 
 def _aic_note(fit: FitState) -> str:
-    if fit.model.smoothness:
-        return "With a smooth, refit() and gk.compare() give the AIC of a model without a term."
+    if fit.model.smoothness or (fit.model.absorbed and not fit.is_robust):
+        what = "a smooth" if fit.model.smoothness else "absorbed factors"
+        return f"With {what}, refit() and gk.compare() give the AIC of a model without a term."
     if not _has_aic(fit):
         return "There is no AIC with a quasi family, robust errors or Firth's method."
     aic = number(fit.information_criteria()[0], 6)

@@ -45,12 +45,16 @@ def nesting(small: FitState, large: FitState) -> Nesting:
         return Nesting("they have as many parameters, so neither is nested in the other")
     if (variances := _added_variances(small, large)) is None:
         return Nesting("the random terms of the smaller are not among those of the larger")
+    if not all(any(own <= other for other in _absorbed(large)) for own in _absorbed(small)):
+        return Nesting("the larger does not absorb every factor that the smaller does")
     found = Nesting(None, found.on_boundary + variances)
     parts = [
         part
         for part in _parts(_freed(small, large))
         if any(part in fit.model.spec.designs for fit in (small, large))
     ]
+    if large.model.absorbed is not None and _has_terms(small, large, MAIN):
+        return found
     if not _are_in_memory(small, large):
         is_nested = all(_has_terms(small, large, part) for part in parts)
         return found if is_nested else Nesting("their terms are not nested")
@@ -77,6 +81,11 @@ def has_same_fixed_effects(one: FitState, other: FitState) -> bool:
         np.isclose(sizes[0][at], sizes[1][columns[1][name]], _SPANNED, 0)
         for name, at in columns[0].items()
     )
+
+
+def _absorbed(fit: FitState) -> list[set[str]]:
+    """The columns of each absorbed factor. a^b holds a."""
+    return [{each.node.key for each in groups.expressions} for groups in fit.model.spec.absorbed]
 
 
 def _fitted_columns(fit: FitState) -> dict[str, int]:

@@ -46,6 +46,8 @@ def why_no_profile(fit: FitState) -> str | None:
         return "Profile intervals need a fit that converged"
     if fit.options.firth and not fit.model.likelihood.is_canonical:
         return "Firth's method has a penalised likelihood to profile only under the canonical link"
+    if fit.model.absorbed is not None:
+        return "Profile intervals would fit the absorbed effects again at every point"
     if fit.model.smoothness:
         return "With a smooth the coefficients are integrated out, which leaves none to profile"
     if fit.model.random is not None and fit.model.is_separated:

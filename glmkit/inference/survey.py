@@ -67,7 +67,7 @@ def survey_meat(fit: FitState) -> Meat:
     counts = {"cluster": units, "strata": int(np.count_nonzero(in_stratum))}
     df = units - counts["strata"]
     # As svyglm does, the slopes are taken off, while that leaves any.
-    slopes = max(fit.n_coef - 1, 0)
+    slopes = max(len(model.shown) - 1, 0)
     df = df - slopes if df > slopes else max(df, 1)
     return Meat(meat, df, {role: each for role, each in counts.items() if role in names})
 

@@ -66,7 +66,7 @@ class FitState:
     @property
     def n_coef(self) -> int:
         """The coefficients in the table that are not aliased."""
-        return len(self.model.shown)
+        return len(self.model.shown) - (self.model.absorbed is not None)
 
     @property
     def has_errors(self) -> bool:

@@ -229,6 +229,10 @@ def _model(saved: Saved, spec: ModelSpec, mean_model: MeanModel) -> Model:
         float(covariance["df"]),
         smoothness=random.decode_smoothness(saved["smooths"], spec.design),
     )
+    if bool(spec.absorbed) != bool(saved["absorbed"]) or bool(spec.groupings) != bool(
+        saved["random"]
+    ):
+        raise ValueError("its effects do not match its groups")
     if spec.absorbed:
         sizes, main = list(map(len, spec.absorbed)), bases[MAIN]
         effects = decode_absorbed(saved["absorbed"], sizes, main.columns, main.rank)

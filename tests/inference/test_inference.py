@@ -3,14 +3,14 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
-from models_of_mixed import MODELS, every_family, fit_to
+from models_of_mixed import MODELS, every_plain_family, fit_to
 from numpy.testing import assert_allclose
 from scipy import stats
 
 import glmkit as gk
 
 
-@every_family
+@every_plain_family
 def test_the_tools_agree_with_each_other_for_every_family(mixed, family):
     fit = fit_to(mixed, family, cov=None, cluster=None)
     wald, profile = fit.conf_int(), fit.conf_int(method="profile")

@@ -254,3 +254,15 @@ def test_a_refit_keeps_the_factors_unless_it_names_others(change, formula):
 def test_what_cannot_be_absorbed_is_explained(formula, options, words):
     with pytest.raises(gk.GlmkitError, match=words):
         gk.glm(formula, panel(0), **options)
+
+
+def test_terms_and_factors_are_tested_as_with_dummies():
+    data = panel(11)
+    formulas = ["amount ~ x", "amount ~ x | firm", "amount ~ x + g | firm^year"]
+    dummies = ["amount ~ x", "amount ~ x + firm", "amount ~ x + g + firm * C(year)"]
+    ours, theirs = ([gk.glm(each, data) for each in both] for both in (formulas, dummies))
+    columns = ["parameters", "aic", "df", "statistic", "p_value"]
+    assert_allclose(*(gk.compare(*fits).statistics[columns] for fits in (ours, theirs)), rtol=1e-7)
+    assert_allclose(ours[2].anova(), theirs[2].anova().loc[["x", "g"]], rtol=1e-7)
+    crossed = gk.compare(ours[1], gk.glm("amount ~ x | worker", data)).statistics
+    assert crossed.p_value.isna().all()

@@ -77,7 +77,7 @@ def test_every_model_shows_its_estimates_in_words_even_from_a_file(mixed, family
     shown = table.to_frame()["Estimate"]
     numbers = [value(text) for text in shown if re.fullmatch(r"−?[\d,]+\.\d{6}", text)]
     estimates = fit.table().estimate
-    is_curve = [bool(re.search(r"\b(poly|ns|bs|s)\(", str(name))) for name in estimates.index]
+    is_curve = [bool(re.search(r"\b(poly|ns|bs|rcs|s)\(", str(name))) for name in estimates.index]
     np.testing.assert_allclose(sorted(numbers), sorted(estimates[~np.array(is_curve)]), atol=1e-6)
     fit.save(tmp_path / "model.json")
     loaded = cells(gk.load(tmp_path / "model.json"), digits=6)["Estimate"]
