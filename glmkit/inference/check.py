@@ -11,6 +11,7 @@ from scipy import special
 from glmkit._util.arrays import Array
 from glmkit.errors import GlmkitError, counted, joined, listing
 from glmkit.inference.collinearity import vif
+from glmkit.inference.dependence import is_sampled
 from glmkit.inference.group_checks import outlying_levels, varying_slopes
 from glmkit.inference.missing import telling_missing_values
 from glmkit.inference.overdispersion import overdispersion
@@ -40,6 +41,8 @@ _OUTLYING = 2
 # A dispersion's information is often estimated by squared scores, which inflates the distances.
 _FAR_IN_DISPERSION = 10
 _MOST_ROWS_NAMED = 5
+# Nobody reads a coefficient for each of so many levels.
+_MANY_LEVELS = 200
 
 
 class Findings(Table):
@@ -80,7 +83,7 @@ def check(fit: FitState) -> Findings:
             "slopes that vary by group": varying_slopes(working, CHANCE),
         }
     found = [finding for result in results.values() for finding in result or ()]
-    table = as_table(fit, [*fit.findings, *found], fit.sample_notes)
+    table = as_table(fit, [*fit.findings, *found, *_many_levels(fit)], fit.sample_notes)
     table.attrs["checked"] = tuple(name for name, result in results.items() if result is not None)
     return table
 
@@ -103,18 +106,29 @@ def _zeros(fit: FitState, outcomes: Outcomes, working: Working | None) -> list[F
         chance = chance_of_zero(model, working, outcomes.rows)
     except GlmkitError:  # the family has no distribution function
         return None
-    seen, due, variance = (
-        outcomes.frequency @ v for v in (outcomes.y == 0, chance, chance * (1 - chance))
-    )
+    is_zero = outcomes.y == 0
+    seen, due = outcomes.frequency @ is_zero, outcomes.frequency @ chance
+    variance = outcomes.dependence.variance(chance * (1 - chance), is_zero - chance)
     if seen > _EXCESS_ZEROS * due and seen - due > _SPARE_ZEROS - special.ndtri(CHANCE) * np.sqrt(
         variance
     ):
         remedy = (
             'Pass zero_inflation="~ 1" or hurdle="~ 1", with the terms that may explain the zeros.'
         )
-        if model.family.shape_name is None:
+        if model.absorbed is not None:
+            remedy = (
+                "Absorbed factors allow no zero part. Read this as a model of the mean, with "
+                'robust errors, and model the zeros apart with family="bernoulli".'
+            )
+        elif model.family.shape_name is None:
             remedy = f'Try family="negative_binomial" first. If zeros remain, p{remedy[1:]}'
         evidence = f"{seen:,.0f} responses are 0, where the model expects {due:,.0f}."
+        if is_sampled(outcomes.frame):
+            total = outcomes.frequency.sum()
+            evidence = (
+                f"A weighted {seen / total:.1%} of the responses are 0, where the model expects "
+                f"{due / total:.1%}."
+            )
         return [Finding("excess zeros", "warning", evidence, remedy)]
     return []
 
@@ -126,26 +140,29 @@ def _events(fit: FitState) -> list[Finding] | None:
     if model.mean_model.intercept_part is not None:
         return None
 
+    frame = fit.rows()
+
     def totals(rows: Rows) -> Array:
         # Where φ is fixed, a weight multiplies the log density just as a frequency does.
-        return model.response.outcome_totals(
-            replace(rows, frequencies=product(rows.frequencies, rows.weights))
-        )
+        repeats = product(None if is_sampled(frame) else rows.frequencies, rows.weights)
+        return model.response.outcome_totals(replace(rows, frequencies=repeats))
 
-    rarest = fit.rows().rows.sum(totals).min()
+    rarest = frame.rows.sum(totals).min()
     design = model.spec.design
     slopes = len(design.names) - len(model.aliases.get(MAIN, ())) - design.has_intercept
     slopes -= round(penalized_df(model))
     if rarest < _EVENTS_PER_COEFFICIENT * slopes:
         firth = " or firth=True" if allows_firth(model.likelihood) and not fit.options.firth else ""
-        remedy = f"Use fewer terms{firth}, and profile intervals."
+        remedy = f"Use fewer terms{firth}{'' if fit.is_robust else ', and profile intervals'}."
+        if model.spec.every_group or model.spec.is_mixed or fit.options.is_survey:
+            remedy = "Use fewer terms."
         return [
             Finding(
                 "too few events",
                 "note" if fit.options.firth else "warning",
                 f"The rarest outcome occurs {counted(rarest, 'time')} for "
                 f"{counted(slopes, 'coefficient')}: under {_EVENTS_PER_COEFFICIENT} each.",
-                "Use fewer terms." if model.spec.is_mixed else remedy,
+                remedy,
             )
         ]
     return []
@@ -157,6 +174,9 @@ def _collinearity(fit: FitState) -> list[Finding] | None:
         return None if all(terms is None for terms in by_part) else []
     evidence = f"Other predictors make the intervals wider for {joined(inflated)}."
     remedy = "Drop or combine overlapping predictors, unless only predictions matter."
+    if fit.model.absorbed is not None:
+        evidence = evidence.replace("predictors", "predictors and the absorbed factors", 1)
+        remedy += " Only what varies within the absorbed levels informs a coefficient."
     return [Finding("collinearity", "warning", evidence, remedy)]
 
 
@@ -180,19 +200,44 @@ def _in_part(part: str) -> str:
     return "" if part == MAIN else f" in the {part} part"
 
 
+def _many_levels(fit: FitState) -> list[Finding]:
+    """Factors that could be absorbed as they stand."""
+    spec, likelihood, design = fit.model.spec, fit.model.likelihood, fit.model.spec.design
+    has_one_predictor = len(likelihood.predictors) == 1 or likelihood.is_shape_orthogonal
+    if not has_one_predictor or len(spec.designs) > 1 or spec.response.is_vector:
+        return []
+    if spec.is_mixed or not fit.has_errors or fit.options.firth or fit.method != "irls":
+        return []
+    findings = []
+    for name, factor in design.factors.items():
+        count = len(factor.levels or ())
+        if count >= _MANY_LEVELS and [term for term in design.terms if name in term] == [(name,)]:
+            evidence = f"{name} has {count:,} levels, whose coefficients fill the table."
+            remedy = (
+                "If it only identifies units, absorb it: move it "
+                f'after a bar, as in "y ~ x | {factor.expression.text}". The other estimates stay '
+                "the same, and the fit is quicker."
+            )
+            findings.append(Finding("many levels", "note", evidence, remedy))
+    return findings
+
+
 def _influential(fit: FitState) -> list[Finding]:
     model, sentences = fit.model, []
     others = (s for s in model.sections.each if s.part != MAIN and s.design is not None)
     for part in [MAIN, *(s.part for s in others if np.isfinite(model.estimates[s.rows]).any())]:
-        table = influence(fit, fit.at_hand, part)
+        table = influence(fit, fit.at_hand, part, on_slopes=True)
         far = _FAR_IN_DISPERSION if part == DISPERSION else _FAR
         # In a model with hardly more rows than coefficients, every row is influential.
         is_extreme = (table["cooks_distance"] > far) & (table["std_resid"].abs() > _OUTLYING)
         if len(worst := table["cooks_distance"][is_extreme].nlargest(_MOST_ROWS_NAMED)):
+            which, about = _in_part(part), ""
+            if model.absorbed is not None:
+                which, about = " for the table's coefficients alone", "about "
             sentences.append(
-                f"Cook's distance{_in_part(part)} is above {far} for "
+                f"Cook's distance{which} is above {far} for "
                 f"row{'s' if len(worst) > 1 else ''} {listing(worst.index)}, and reaches "
-                f"{worst.max():.3g}."
+                f"{about}{worst.max():.3g}."
             )
     remedy = "Check those rows for errors, and see whether the conclusions hold without them."
     return (

@@ -6,7 +6,9 @@ from scipy import sparse
 
 from glmkit._util.arrays import Array
 from glmkit.errors import GlmkitError
-from glmkit.linalg.rows import MAIN
+from glmkit.inference.leverage import observation_derivatives
+from glmkit.linalg.rows import MAIN, Rows
+from glmkit.linalg.stack import Products
 from glmkit.model.state import FitState
 from glmkit.tables.table import Table
 
@@ -21,7 +23,7 @@ def vif(fit: FitState, part: str = MAIN) -> Table:
             "Variance inflation needs a model with an intercept and finite estimates."
         )
     inverse = model.covariance
-    if fit.is_robust or not model.dispersion > 0:
+    if fit.is_robust or model.absorbed is not None or not model.dispersion > 0:
         inverse = fit.solved("vif()").inverse_information()
     basis, count = model.stack.bases[part], len(model.stack.members[part])
     own = np.tile(basis.own_columns, count)
@@ -32,7 +34,10 @@ def vif(fit: FitState, part: str = MAIN) -> Table:
     transform = sparse.csr_array(sparse.block_diag([square] * count))[slopes][:, slopes]
     places = model.stack.span(part).start + slopes
     covariance = inverse[np.ix_(places, places)]
-    information = _scaled_inverse(covariance)
+    if model.absorbed is None:
+        information = _scaled_inverse(covariance)
+    else:
+        information = _before_absorbing(fit)[np.ix_(slopes, slopes)]
     undo = np.linalg.inv(transform.toarray()) if basis.mixed else None
     found = {}
     for term in design.ordered_terms:
@@ -56,9 +61,22 @@ def vif(fit: FitState, part: str = MAIN) -> Table:
     ]
     if design.curves:
         notes.append("A smooth's df is its effective degrees of freedom, and at least 1.")
+    if model.absorbed is not None:
+        notes.append("The absorbed factors count among the other predictors.")
     if len(model.spec.designs) > 1:
         notes.append(f"These are the terms of the {part} part.")
     return fit.table(frame, notes)
+
+
+def _before_absorbing(fit: FitState) -> Array:
+    """XᵀWX of the working columns, which are centred already."""
+    stack = fit.model.stack.only([MAIN])
+
+    def block(rows: Rows) -> Products:
+        weights = rows.copies * observation_derivatives(fit.model, rows).weights[0, 0]
+        return stack.products(stack.prepare(rows.matrices), {(0, 0): weights})
+
+    return stack.square(fit.rows("vif()").rows.sum(block))
 
 
 def _scaled_inverse(covariance: Array) -> Array:

@@ -8,7 +8,8 @@ import numpy as np
 from scipy import special
 
 from glmkit._util.arrays import Array
-from glmkit.inference.leverage import Hat, observation_derivatives
+from glmkit.inference.dependence import Dependence, design_effect
+from glmkit.inference.leverage import Hat, fitted_df, observation_derivatives
 from glmkit.inference.quality import Outcomes
 from glmkit.likelihoods.dispersion import DISPERSION
 from glmkit.likelihoods.zeros import ZERO
@@ -32,6 +33,7 @@ class _Squares(NamedTuple):
     values: Array
     spread: Array
     frequency: Array
+    dependence: Dependence
 
 
 def overdispersion(fit: FitState, outcomes: Outcomes, chance: float) -> list[Finding] | None:
@@ -55,11 +57,24 @@ def overdispersion(fit: FitState, outcomes: Outcomes, chance: float) -> list[Fin
 def _test_plain(fit: FitState, outcomes: Outcomes) -> tuple[float, float]:
     model = fit.model
     squares, count = _squares(outcomes), max(len(model.response.classes) - 1, 1)
-    used = 1 - fit.df_resid / fit.counts.nobs
+    if model.absorbed is not None:
+        return _test(squares, 1, 1 - _leverages(fit, outcomes))
+    used = fitted_df(fit) / fit.counts.nobs
     if ZERO in model.stack.members:
         share = squares.frequency.sum() / outcomes.frequency.sum()
         used = min(used, model.stack.bases[MAIN].rank / fit.counts.nobs) / share
-    return _test(squares, count, count - used)
+    return _test(squares, count, count - used * design_effect(outcomes.frame))
+
+
+def _leverages(fit: FitState, outcomes: Outcomes) -> Array:
+    """With absorbed factors: a lower bound, and an even share of what that lacks of the trace."""
+    rows, sampled = outcomes.rows, outcomes.dependence.sampled
+    derivatives = observation_derivatives(fit.model, rows)
+    least = sampled * Hat.of(fit, [MAIN], exact=False).matrices(rows, derivatives)[:, 0, 0]
+    left = np.maximum(1 - least, 0.0)
+    repeats = outcomes.frequency / sampled * (derivatives.weights[0, 0] > 0)
+    due = repeats.sum() * (1 - fitted_df(fit) / fit.counts.nobs)
+    return np.asarray(1 - left * due / (repeats @ left))
 
 
 def _test_mixed(fit: FitState, outcomes: Outcomes) -> tuple[float, float]:
@@ -81,18 +96,20 @@ def _level_sizes(place: int, rows: Rows) -> Array:
     return np.bincount(levels.codes, rows.copies, len(levels.at) + 1)
 
 
-def _test(squares: _Squares, count: int, expected: float) -> tuple[float, float]:
+def _test(squares: _Squares, count: int, expected: float | Array) -> tuple[float, float]:
     """Their ratio to what is `expected` of each, and its tail in a chi-square of like spread."""
     usable = np.isfinite(squares.values + squares.spread) & (squares.spread > 0)
     usable &= squares.frequency > 0
-    values, spread, frequency = (column[usable] for column in squares)
-    if expected <= 0 or not usable.any():
+    columns = np.broadcast_arrays(squares.values, squares.spread, squares.frequency, expected)
+    values, spread, frequency, each = (column[usable] for column in columns)
+    if not each.sum() > 0:
         return np.nan, np.nan
     # Rows with next to no variance have wild squared residuals, so they count for less.
-    weight = frequency * np.minimum(1, _WILD * count / spread)
-    due = weight.sum() * expected
-    ratio = weight @ values / due
-    df = 2 * due**2 / ((weight**2 / frequency) @ spread * expected / count)
+    share = np.minimum(1, _WILD * count / spread)
+    due = frequency @ (share * each)
+    ratio = frequency @ (share * values) / due
+    variances, residuals = share**2 * spread * each / count, share * (values - ratio * each)
+    df = 2 * due**2 / squares.dependence.take(usable).variance(variances, residuals)
     return float(ratio), float(special.chdtrc(df, ratio * df))
 
 
@@ -103,7 +120,7 @@ def _squares(outcomes: Outcomes) -> _Squares:
         squares = np.nansum((y - mean) ** 2 / mean, axis=1) / dispersion
         inverses = np.nansum(np.where(mean > 0, 1 / mean, 0), axis=1)
         spread = 2 * (mean.shape[1] - 1) + dispersion * inverses
-        return _Squares(squares, spread, outcomes.frequency)
+        return _Squares(squares, spread, outcomes.frequency, outcomes.dependence)
     family, linear = model.family, model.linear(outcomes.rows.matrices, outcomes.rows.offsets)
     mean = model.link.inverse(linear.limit())
     if DISPERSION in model.stack.members:
@@ -114,7 +131,7 @@ def _squares(outcomes: Outcomes) -> _Squares:
     kurtosis = 3 + deviation**2 * (2 * growth(mean) ** 2 + bend)
     squares = ((y - mean) / deviation) ** 2
     if ZERO not in model.stack.members:
-        return _Squares(squares, kurtosis - 1, outcomes.frequency)
+        return _Squares(squares, kurtosis - 1, outcomes.frequency, outcomes.dependence)
     if model.response.is_discrete:
         # Take the mass at 0 out of the moments. Distances are in standard deviations.
         odds = 1 / np.expm1(family.unit_deviance(0 * y, mean) / 2)
@@ -124,7 +141,7 @@ def _squares(outcomes: Outcomes) -> _Squares:
         whole = kurtosis + 4 * shift * skewness + 6 * shift**2 + shift**4
         kurtosis = ((1 + odds) * whole - odds * centre**4) / second**2
         squares = (y / deviation - centre) ** 2 / second
-    return _Squares(squares[y > 0], kurtosis[y > 0] - 1, outcomes.frequency[y > 0])
+    return _Squares(squares, kurtosis - 1, outcomes.frequency * (y > 0), outcomes.dependence)
 
 
 def _overdispersed(fit: FitState, ratio: float) -> Finding:
@@ -137,6 +154,8 @@ def _overdispersed(fit: FitState, ratio: float) -> Finding:
         better = "an effect for each row, (1 | row), from a column that numbers the rows"
         if not model.response.is_classifier and model.family.shape_name is None:
             better = f'family="negative_binomial" or {better}'
+    elif model.absorbed is not None:  # θ is biased where each effect has few rows
+        better = "cluster=" if not fit.is_robust else "a quasi family for the size of the spread"
     elif fit.has_errors and not (fit.is_robust or fit.options.firth or model.mean_model.by_class):
         missing += ", such as a curve s(x) or groups (1 | g)"
     remedy = f"Look for {missing}, or use {better}"
@@ -157,6 +176,8 @@ def _unlike_pearson(fit: FitState, ratio: float) -> Finding:
     if fit.is_robust:
         evidence += "; the robust errors allow for that."
         remedy = "Prediction intervals and AIC still rest on the family, so read them with caution."
+        if fit.covariance == "survey":
+            remedy = "Prediction intervals still rest on the family, so read them with caution."
         return Finding("overdispersion", "note", evidence, remedy)
     evidence += (
         f" that the standard errors use, so they are about {np.sqrt(ratio):.1f} times too small."

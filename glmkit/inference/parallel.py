@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse, special
 
 from glmkit.errors import joined
+from glmkit.inference.dependence import is_sampled
 from glmkit.likelihoods.ordinal import FisherOrdinal
 from glmkit.linalg.cholesky import Cholesky
 from glmkit.linalg.rows import MAIN
@@ -36,11 +37,12 @@ def parallel_slopes(fit: FitState, chance: float) -> list[Finding] | None:
     first = 'Compare the fit with family="multinomial", or fit'
     if fit.model.spec.is_mixed:  # which that family cannot be
         first = "Fit"
+    caveat = " The test ignores the clusters, so it may overstate this." if fit.clusters else ""
     finding = Finding(
         f"{assumption(fit.model)} fails",
         "note" if fit.is_robust else "warning",  # the test takes the rows as independent
         f"The effect differs from one threshold to another for {joined(failing)}, so one "
-        "coefficient only averages it.",
+        f"coefficient only averages it.{caveat}",
         f'{first} family="bernoulli" at each threshold.',
     )
     return [finding]
@@ -87,6 +89,12 @@ def _score_tests(fit: FitState) -> dict[str, float]:
     if (factor := Cholesky.of(at_fit.information[np.ix_(free, free)])) is None:
         return {}
     step, covariance = factor.solve(at_fit.score[free]), factor.inverse()
+    if is_sampled(fit.rows()):  # a weighted score varies as the square of its weight
+        squared = rows.map(lambda rows: replace(rows, frequencies=rows.copies**2))
+        meat = replace(objective, rows=squared).evaluate(coef, "expected")
+        if meat is None or meat.information is None:
+            return {}
+        covariance = covariance @ meat.information[np.ix_(free, free)] @ covariance
     tests, design = {}, model.spec.design
     for term in design.ordered_terms:
         own = np.flatnonzero(np.isin(wide.own_columns, design.layout.spans[term]))

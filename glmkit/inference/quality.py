@@ -1,6 +1,6 @@
 """How well predictions match outcomes, on the fitted rows or on others."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -10,15 +10,18 @@ from glmkit._util.arrays import Array, times
 from glmkit.data.columns import Labels
 from glmkit.errors import GlmkitError, counted, joined, quote, require_choice, require_positive
 from glmkit.formula.factors import known_levels
+from glmkit.inference.dependence import Dependence
 from glmkit.inference.deviance import Deviance, block_deviance
 from glmkit.inference.variance_explained import variance_explained
+from glmkit.likelihoods import likelihood_of
 from glmkit.likelihoods.distribution import Distribution
-from glmkit.linalg.blocks import Blocks
 from glmkit.linalg.rows import GROUPED, MAIN, Rows, scaled
 from glmkit.links import Identity
-from glmkit.model.findings import Finding, announce
+from glmkit.model.findings import PERFECT_FIT, Finding, announce
+from glmkit.model.fitting import fit_frame
 from glmkit.model.frame import ModelFrame
 from glmkit.model.model import Model
+from glmkit.model.options import Options
 from glmkit.model.state import SAMPLE_ROWS, FitState
 
 LOSSES = ("zero_one", "squared", "absolute", "logistic", "cross_entropy", "deviance")
@@ -36,7 +39,7 @@ class Outcomes:
     frequency: Array
     #: exp(offset) under the log link, else 1.
     exposure: Array
-    blocks: Blocks[Rows]
+    frame: ModelFrame
 
     @classmethod
     def of(cls, fit: FitState, frame: ModelFrame | None = None) -> "Outcomes":
@@ -52,12 +55,16 @@ class Outcomes:
         y, mean, weight, frequency, exposure = map(
             np.concatenate, zip(*frame.rows.sum(arrays), strict=True)
         )
-        return cls(model, y, mean, weight, frequency, exposure, frame.rows)
+        return cls(model, y, mean, weight, frequency, exposure, frame)
 
     @cached_property
     def rows(self) -> Rows:
         """As one block."""
-        return Rows.stack(self.blocks.sum(lambda rows: [rows]))
+        return Rows.stack(self.frame.rows.sum(lambda rows: [rows]))
+
+    @cached_property
+    def dependence(self) -> Dependence:
+        return Dependence.of(self.model, self.frame)
 
     @property
     def dispersion(self) -> Array:
@@ -70,12 +77,19 @@ class Outcomes:
         return self.model.distribution(self.rows)
 
 
-def lost_weights(model: Model, frame: ModelFrame) -> list[Finding]:
-    if "weights" not in model.spec.roles or "weights" in frame.spec.roles:
-        return []
-    evidence = "The model's weights were given as values, so these rows are judged without any."
-    remedy = "To weigh them, put their weights in a column named '(weights)'."
-    return [Finding("kind of weights", "warning", evidence, remedy)]
+def lost_weights(
+    model: Model, frame: ModelFrame, roles: tuple[str, ...] = ("weights", "sampling_weights")
+) -> list[Finding]:
+    return [
+        Finding(
+            "kind of weights",
+            "warning",
+            f"The model's {role} were given as values, so these rows are judged without any.",
+            f"To weigh them, put their weights in a column named '({role})'.",
+        )
+        for role in roles
+        if role in model.spec.roles and role not in frame.spec.roles
+    ]
 
 
 def new_groups(model: Model, frame: ModelFrame) -> list[Finding]:
@@ -122,6 +136,13 @@ def infinite_deviance(model: Model, deviance: Deviance) -> list[Finding]:
             evidence += f", because the fit is separated and {names} has no finite estimate."
             remedy = "Pool levels, or fit with a penalty."
             findings.append(Finding("separation", "serious", evidence, remedy))
+        elif model.absorbed is not None and model.absorbed.direction is not None:
+            evidence += (
+                ", because some absorbed effects are infinite, as in a level whose fitted rows "
+                "were all at one extreme."
+            )
+            remedy = "Pool small levels, or give them random effects, as in (1 | g)."
+            findings.append(Finding("separation", "serious", evidence, remedy))
         else:
             evidence += ", where the prediction is beyond floating point."
             remedy = "Look for values far outside the fitted ones."
@@ -156,8 +177,9 @@ def calibration(outcomes: Outcomes, bins: int) -> pd.DataFrame:
         np.bincount(group, outcomes.weight * v) / size for v in (outcomes.mean, outcomes.y)
     )
     z2 = 1.959963984540054**2  # Wilson's 95% interval
-    centre = (observed + z2 / (2 * size)) / (1 + z2 / size)
-    margin = np.sqrt(z2 * (observed * (1 - observed) + z2 / (4 * size)) / size) / (1 + z2 / size)
+    n = np.array([_effective_size(outcomes, group == at, p) for at, p in enumerate(observed)])
+    centre = (observed + z2 / (2 * n)) / (1 + z2 / n)
+    margin = np.sqrt(z2 * (observed * (1 - observed) + z2 / (4 * n)) / n) / (1 + z2 / n)
     columns = {
         "n": size,
         "predicted": predicted,
@@ -166,6 +188,15 @@ def calibration(outcomes: Outcomes, bins: int) -> pd.DataFrame:
         "upper": centre + margin,
     }
     return pd.DataFrame(columns, pd.RangeIndex(1, len(size) + 1, name="bin"))
+
+
+def _effective_size(outcomes: Outcomes, rows: Array, share: float) -> float:
+    """How many independent outcomes would give these rows' share as precisely."""
+    dependence, weight = outcomes.dependence.take(rows), outcomes.weight[rows]
+    trials = weight / dependence.copies
+    deviation = np.sqrt(share * (1 - share)) if 0 < share < 1 else np.inf
+    residuals = trials * (outcomes.y[rows] - share) / deviation
+    return float(weight.sum() ** 2 / dependence.variance(trials, residuals))
 
 
 def roc(outcomes: Outcomes) -> tuple[Array, Array, float]:
@@ -238,6 +269,7 @@ def loss(
         deviance: Deviance = frame.rows.sum(partial(block_deviance, model))
         announce([*lost_weights(model, frame), *infinite_deviance(model, deviance)])
         return deviance.mean
+    announce(lost_weights(model, frame, ("sampling_weights",)))
 
     def block(rows: Rows) -> tuple[float, float]:
         weight = rows.repeats
@@ -320,4 +352,20 @@ def pseudo_r2(fit: FitState) -> pd.Series:
         found["nagelkerke"] = cox_snell / -np.expm1(2 * null / fit.counts.nobs)
     if fit.model.random is not None:
         found["marginal"], found["conditional"] = variance_explained(fit)
+    if fit.model.absorbed is not None:
+        found["within"] = _within_share(fit)
     return found
+
+
+def _within_share(fit: FitState) -> float:
+    """Of the deviance that the absorbed factors alone leave, at the fitted shape."""
+    model = fit.model
+    if fit.frame is None:
+        return np.nan
+    frame = fit.rows()
+    spec = frame.spec.with_design(MAIN, frame.spec.design.with_terms([()]))
+    frame = replace(frame, spec=spec, mean_model=likelihood_of(model.family, model.link))
+    alone = fit_frame(frame, Options(model.family, model.link))
+    if not alone.converged or any(each.kind == PERFECT_FIT for each in alone.findings):
+        return np.nan
+    return float(1 - np.divide(fit.statistic("deviance"), alone.statistic("deviance")))

@@ -13,7 +13,7 @@ import pandas as pd
 from scipy import sparse
 
 from glmkit._util.arrays import Array
-from glmkit.errors import joined
+from glmkit.errors import counted, joined
 from glmkit.inference.clusters import ClusterSums, cluster_ways, row_clusters
 from glmkit.inference.leverage import observation_derivatives
 from glmkit.linalg.rows import MAIN, Rows, scaled
@@ -21,6 +21,7 @@ from glmkit.model.findings import Finding, announce
 from glmkit.model.model import Model
 from glmkit.model.state import FitState
 
+NO_INFORMATION = "robust error with no information"
 _ENOUGH_UNITS = 2.5
 _ENOUGH_CLUSTERS = 30
 # Rows times estimates examined. Past it, the terms take turns with the errors that shrank most.
@@ -36,10 +37,11 @@ _SHRUNK = 0.5
 def robust_findings(fit: FitState) -> list[Finding]:
     """Of the coefficients themselves."""
     model, findings = fit.model, []
-    if fit.clusters is not None and fit.clusters < max(_ENOUGH_CLUSTERS, fit.n_coef):
+    count = fit.n_coef - (model.absorbed is not None)  # the table has no average effect
+    if fit.clusters is not None and fit.clusters < max(_ENOUGH_CLUSTERS, count):
         evidence = (
-            f"With {fit.clusters} clusters for {fit.n_coef} coefficients, clustered errors tend to "
-            "be too small."
+            f"With {fit.clusters} clusters for {counted(count, 'coefficient')}, clustered errors "
+            "tend to be too small."
         )
         remedy = "Read borderline p-values with caution, or analyse the clusters' totals."
         findings.append(Finding("too few clusters", "warning", evidence, remedy))
@@ -105,7 +107,9 @@ def _unsupported(
         "whose residuals are fitted away, so it can be far too small and its p-value means nothing."
     )
     remedy = "Pool rare levels, or read that test from the fit with model-based errors."
-    return [Finding("robust error with no information", "serious", evidence, remedy)]
+    if fit.covariance == "survey":
+        remedy = "Pool rare levels, or trim extreme weights."
+    return [Finding(NO_INFORMATION, "serious", evidence, remedy)]
 
 
 def _chosen(fit: FitState, shrinkage: Array, terms: Sequence[str]) -> Array:

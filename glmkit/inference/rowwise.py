@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,8 @@ from scipy import special
 
 from glmkit._util.arrays import Array, times
 from glmkit.errors import GlmkitError, require_choice, require_positive, require_seed
-from glmkit.inference.leverage import Hat, observation_derivatives
+from glmkit.inference.dependence import design_effect, is_sampled
+from glmkit.inference.leverage import Hat, fitted_df, observation_derivatives
 from glmkit.inference.random_effects import require_random
 from glmkit.likelihoods.distribution import Distribution
 from glmkit.linalg import bordered
@@ -105,15 +106,36 @@ def _residual(model: Model, kind: str, seed: int | None, rows: Rows) -> Array:
     return times(np.sign(raw), size)
 
 
-def influence(fit: FitState, frame: ModelFrame, part: str = MAIN) -> Any:
-    """On the coefficients of one part. Thresholds go with the main part."""
+class _Yardstick(NamedTuple):
+    """How Cook's distance is measured."""
+
+    #: The number of coefficients, times what sampling weights do to their variance.
+    size: float
+    without_effects: bool
+    #: A sampled row goes with all its weight, where a repeated one goes a copy at a time.
+    is_sampled: bool
+
+
+def influence(
+    fit: FitState, frame: ModelFrame, part: str = MAIN, *, on_slopes: bool = False
+) -> Any:
+    """On the coefficients of one part. Thresholds go with the main part.
+
+    Absorbed effects count as their dummies would, unless `on_slopes`. That gives lower bounds,
+    quickly, and for Cook's distance of the table's coefficients alone.
+    """
     parts = [part, *filter(None, [fit.model.mean_model.intercept_part])]
-    hat = Hat.of(fit, parts)
+    hat = Hat.of(fit, parts, exact=not on_slopes)
     # The trace of the hat matrix, which a penalty makes less than the number of coefficients.
-    size = min(hat.stack.size, fit.counts.nobs - fit.df_resid)
+    size = min(hat.stack.size, fitted_df(fit))
     if fit.model.spec.is_mixed:
         size = hat.stack.size - (penalized_df(fit.model) if part == MAIN else 0)
-    return _per_row(frame, partial(_influence, fit.model, hat, size), INFLUENCE)
+    if fit.model.absorbed is not None:
+        size = hat.stack.size - 1 if on_slopes else fitted_df(fit)
+    yardstick = _Yardstick(
+        size * design_effect(fit.rows()), on_slopes or fit.model.absorbed is None, is_sampled(frame)
+    )
+    return _per_row(frame, partial(_influence, fit.model, hat, yardstick), INFLUENCE)
 
 
 def penalized_df(model: Model) -> float:
@@ -123,16 +145,18 @@ def penalized_df(model: Model) -> float:
     return columns - sum(each.effective_df for each in model.smoothness)
 
 
-def _influence(model: Model, hat: Hat, size: float, rows: Rows) -> Array:
+def _influence(model: Model, hat: Hat, yardstick: _Yardstick, rows: Rows) -> Array:
     derivatives, spread = observation_derivatives(model, rows), hat.spread(rows)
+    if yardstick.is_sampled:
+        derivatives = derivatives.scaled(rows.copies)
     scores = np.column_stack([derivatives.scores[a] for a in hat.predictors])
     leverage = np.einsum("nab,nba->n", as_matrices(derivatives.weights, hat.predictors), spread)
     share = leverage / len(hat.predictors)
     left = np.where(share < hat.full, 1 - share, np.nan)
     distance = np.einsum("na,nab,nb->n", scores, spread, scores)
-    # Cook's distance is of the coefficients. A row may move its own group's effect freely.
-    distance = np.maximum(distance - scores[:, 0] ** 2 * hat.spread_of_effects(rows), 0.0)
-    cooks = distance / (left**2 * model.dispersion * (size or np.nan))
+    if yardstick.without_effects:  # a row may move its own group's effect freely
+        distance = np.maximum(distance - scores[:, 0] ** 2 * hat.spread_of_effects(rows), 0.0)
+    cooks = distance / (left**2 * model.dispersion * (yardstick.size or np.nan))
     standardized = _residual(model, "deviance", None, rows) / np.sqrt(left * model.residual_scale)
     return np.column_stack([leverage, cooks, standardized])
 

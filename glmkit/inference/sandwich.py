@@ -87,6 +87,10 @@ def _meat(fit: FitState, hat: Hat | None, rows: Rows) -> Products:
     if hat is not None:
         matrices = hat.matrices(rows, derivatives)
         own = np.column_stack([scores[a] for a in hat.predictors])
+        if hat.absorbed is not None:
+            # A row that the effects alone fit exactly, as a singleton, has no say in any slope.
+            is_silent = derivatives.weights[0, 0] * hat.spread_of_effects(rows) > FULL_LEVERAGE
+            matrices[is_silent], own[is_silent] = 0.0, 0.0
         adjusted = _adjusted(own, matrices, _HAT_POWERS[fit.options.covariance], rows)
         for a, column in zip(hat.predictors, adjusted.T, strict=True):
             scores[a] = column

@@ -117,7 +117,9 @@ def _block_sums(model: Model, most: int | None, rows: Rows) -> _Sums:
         totals = np.array([weights @ y, weights @ mean])
 
     doubts = Counter(negative=int((y < 0).sum()), new=int(is_new.sum()))
-    if model.aliased:
+    if model.absorbed is not None:  # an infinite effect settles a prediction, whatever the rest
+        doubts["aliased"] = int((model.not_estimable(rows.matrices) & linear.is_finite()).sum())
+    elif model.aliased:
         doubts["aliased"] = int(model.not_estimable(rows.matrices).sum())
     sums = {name: float(weights @ loss) for name, loss in losses.items()}
     return _Sums(float(weights.sum()), sums, tuple(deviance), totals, rankings, doubts)
@@ -154,11 +156,16 @@ def _of_rows(model: Model, frame: ModelFrame, sums: _Sums) -> list[Finding]:
     findings = [*quality.lost_weights(model, frame), *quality.new_groups(model, frame)]
     if count := sums.doubts["aliased"]:
         names = joined(model.sections.columns_where(np.isnan(model.estimates)))
+        causes = [f"tell {names} from other columns"] if model.aliased else []
+        if model.absorbed is not None and (len(model.absorbed.sizes) > 1 or not causes):
+            causes.append("link the absorbed levels that such a row combines")
         evidence = (
             f"The prediction for {counted(count, 'scored row')} is not estimable: the fitted data "
-            f"could not tell {names} from other columns."
+            f"could not {', or '.join(causes)}."
         )
         remedy = "The scores take those coefficients as 0, which is arbitrary."
+        if not model.aliased:
+            remedy = "The scores rest on an arbitrary choice of effects. Leave such rows out."
         findings.append(Finding("aliasing", "warning", evidence, remedy))
     return findings
 

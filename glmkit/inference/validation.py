@@ -14,15 +14,17 @@ from glmkit._util.arrays import Array
 from glmkit._util.silence import silenced
 from glmkit.data.columns import Columns, Level
 from glmkit.errors import DataError, GlmkitError, counted, joined, listing, quote, require_choice
+from glmkit.formula.absorbed import absorbed_name
 from glmkit.formula.factors import level_positions
 from glmkit.formula.terms import updated
+from glmkit.inference.reliability import NO_INFORMATION
 from glmkit.inference.scores import ORDER, Scores, score
 from glmkit.linalg.rows import MAIN, Rows
-from glmkit.model.findings import Finding, announce
-from glmkit.model.folds import assign_folds, labelled_folds
+from glmkit.model.findings import PERFECT_FIT, Finding, announce
+from glmkit.model.folds import assign_folds, labelled_folds, with_separated_rows
 from glmkit.model.frame import ModelFrame, bind
 from glmkit.model.options import FORMULAS, Options
-from glmkit.model.roles import ROLES
+from glmkit.model.roles import CLUSTERS, ROLES
 from glmkit.model.spec import UNSEEN, ModelSpec
 from glmkit.model.state import FitState
 from glmkit.model.subset import Subset
@@ -33,12 +35,14 @@ Refit = Callable[[str, Any, Options], FitState]
 #: For each factor, which of its levels some rows have.
 Present = Mapping[str, Array]
 _GIVEN_LABELS = "(folds)"
+# These concern the standard errors, which no score uses.
+_OF_ERRORS = (NO_INFORMATION, "kind of weights", PERFECT_FIT)
 
 
 def cross_validate(fit: FitState, refit: Refit, given: Any, seed: int, unseen: str) -> Table:
     """A row of scores for each fold. Each kind of warning comes once, and names its folds."""
     require_choice("unseen", unseen, UNSEEN)
-    folds = _Folds.of(fit.rows("cross_validate()"), given, seed)
+    folds = _Folds.of(with_separated_rows(fit.rows("cross_validate()")), given, seed)
     spec, count = fit.model.spec, len(folds.labels)
     level_counts = folds.frame.rows.sum(folds.level_counts)
     rows, failures = {}, []
@@ -60,7 +64,8 @@ def cross_validate(fit: FitState, refit: Refit, given: Any, seed: int, unseen: s
             found["fit", "failure"][label] = Finding("failure", "serious", evidence, "")
             continue
         rows[label] = scores.values
-        for stage, findings in (("fit", trained.findings), ("score", scores.findings)):
+        of_fit = [finding for finding in trained.findings if finding.kind not in _OF_ERRORS]
+        for stage, findings in (("fit", of_fit), ("score", scores.findings)):
             for finding in findings:
                 found[stage, finding.kind].setdefault(label, finding)
     if not rows:
@@ -78,6 +83,8 @@ def cross_validate(fit: FitState, refit: Refit, given: Any, seed: int, unseen: s
             " Drawn folds split the groups, so these scores are for new rows of known groups. For "
             "new groups, give folds= a label that is the same within each."
         )
+    if "cluster 2" in spec.roles and not hasattr(given, "__len__"):
+        note += " Drawn folds keep whole only the clusters of the first way."
     return noted(frame, [note], map(str, findings))
 
 
@@ -165,8 +172,14 @@ def _level_codes(spec: ModelSpec, columns: Columns) -> dict[str, Array]:
 def _for_levels(spec: ModelSpec, options: Options, present: Present) -> tuple[str, Options]:
     """The formula and options that say the same of rows with only these levels."""
     changes: dict[str, Any] = {role: spec.roles.get(role) for role in ROLES}
-    if "cluster" not in spec.roles:
-        changes["cov"] = None  # no score depends on it
+    changes["cov"] = None  # no score depends on it
+    ways = [spec.roles[role] for role in CLUSTERS if role in spec.roles]
+    # A fold may leave too few clusters for errors. Only a penalty needs them, for its own folds.
+    drops_design = options.penalty is None and bool(ways or "strata" in spec.roles)
+    if drops_design:
+        changes |= {"cluster": None, "strata": None}
+    elif ways:
+        changes["cluster"] = ways
     reference = {} if isinstance(options.reference, str) else dict(options.reference or {})
     for name, has in present.items():
         factor = spec.factors[name]
@@ -180,7 +193,8 @@ def _for_levels(spec: ModelSpec, options: Options, present: Present) -> tuple[st
         changes["reference"] = reference or None
 
     formula = spec.formula
-    if constant := {name for name, has in present.items() if has.sum() < 2}:
+    constant = {name for name, has in present.items() if has.sum() < 2}
+    if constant or drops_design:  # a "." would take in the columns that have lost their roles
         sides = {part: _spelt_without(spec, part, constant) for part in spec.designs}
         formula = updated(sides[MAIN], ". ~ .")
         for option, part in FORMULAS.items():
@@ -216,6 +230,9 @@ class _Levels:
             masks[grouping.name] = masks.get(grouping.name, False) | (
                 grouping.positions(columns) < 0
             )
+        for groups in self.trained.absorbed:
+            name, is_new = absorbed_name(groups), groups.positions(self.trained.scope, columns) < 0
+            masks[name] = masks.get(name, False) | is_new
         return masks
 
     def is_known(self, columns: Columns) -> Array:
@@ -243,11 +260,16 @@ def _score_fold(trained: FitState, held_out: Subset, levels: _Levels, unseen: st
     if unseen == "error":
         raise _UnseenError(f'{evidence} Pool rare levels, or pass unseen="reference" or "nan".')
     fate = "Such rows were scored as the reference level, or with no effect if it is penalised."
+    remedy = "Pool rare levels."
+    if absorbed := set(names) & set(map(absorbed_name, levels.trained.absorbed)):
+        fate = "Such rows were scored with the average absorbed effect"
+        fate += "." if absorbed == set(names) else ", or as a factor's reference level."
+        remedy = "To score new rows of known levels, give folds= labels that split each level."
     if unseen == "nan":
         if count == judged.counts.used:
             raise DataError(f'{evidence} That is every row, so leave out unseen="nan".')
         fate = "Such rows were left out of the scores."
         judged = trained.on(Subset(held_out, (), levels.is_known))
     values, findings = score(judged)
-    finding = Finding("unseen level", "warning", f"{evidence} {fate}", "Pool rare levels.")
+    finding = Finding("unseen level", "warning", f"{evidence} {fate}", remedy)
     return Scores(values, [finding, *findings])

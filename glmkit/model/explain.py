@@ -9,13 +9,20 @@ from glmkit.errors import counted, joined
 from glmkit.families.support import fractional
 from glmkit.linalg.rows import MAIN, Rows
 from glmkit.model.density import density_findings
-from glmkit.model.findings import Finding
+from glmkit.model.findings import PERFECT_FIT, Finding
 from glmkit.model.model import Model
 from glmkit.model.state import FitState
 
 _MOST_CAUSES = 5
 # Weights that average more than this are unlikely to be meant as precisions.
 _HEAVY = 5.0
+# A residual is rounding error under this share of the largest response, and a solver's error under
+# the second share of the responses' spread.
+_ROUNDING = 1e-14
+_UNSOLVED = 1e-10
+# The residuals are worth a pass only if φ is under this, or a variance under this share of its
+# estimate's square.
+_SUSPECT = 1e-12
 
 
 def findings(state: FitState) -> Iterator[Finding]:
@@ -50,6 +57,30 @@ def findings(state: FitState) -> Iterator[Finding]:
             "cannot be estimated.",
             "Use fewer terms or more rows.",
         )
+    elif _is_perfect(state):
+        yield Finding(
+            PERFECT_FIT,
+            "serious",
+            "The fit is essentially perfect: the residuals are rounding error, so the standard "
+            "errors, p-values and intervals mean nothing.",
+            f"See whether {model.response.name} was computed from the predictors.",
+        )
+
+
+def _is_perfect(state: FitState) -> bool:
+    model = state.model
+    if not (model.likelihood.uses_pearson and state.has_errors) or model.is_separated:
+        return False
+    is_sharp = model.covariance.diagonal() < _SUSPECT * state.solved().coef ** 2
+    if not (model.dispersion < _SUSPECT or is_sharp.any()):
+        return False
+
+    def misses(rows: Rows) -> int:
+        y = model.likelihood.modelled(rows.y)
+        slack = _ROUNDING * np.abs(y).max() + _UNSOLVED * np.median(np.abs(y - np.median(y)))
+        return int((~(np.abs(y - model.fitted(rows)) <= slack)).sum())
+
+    return not state.rows().rows.sum(misses)
 
 
 def aliasing(model: Model) -> Finding:

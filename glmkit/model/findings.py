@@ -14,6 +14,7 @@ from glmkit.errors import (
 
 Severity: TypeAlias = Literal["serious", "warning", "note"]
 
+PERFECT_FIT = "essentially perfect fit"
 _WARNINGS: dict[str, type[GlmkitWarning] | None] = {
     "no convergence": ConvergenceWarning,
     "optimum on the edge": ConvergenceWarning,
@@ -22,6 +23,7 @@ _WARNINGS: dict[str, type[GlmkitWarning] | None] = {
     "kind of weights": DataWarning,
     "levels left out": None,  # it changes no coefficient, and the tables say it
     "too few clusters": None,  # common, and often unavoidable: the tables say it
+    PERFECT_FIT: None,  # exact data is fitted on purpose, for its estimates: the tables say it
 }
 
 

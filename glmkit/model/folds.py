@@ -14,7 +14,7 @@ from glmkit.data.keys import cluster_keys
 from glmkit.errors import DataError, GlmkitError, counted, joined, listing, quote, require_seed
 from glmkit.formula.factors import level_positions
 from glmkit.linalg.rows import Rows
-from glmkit.model.frame import ModelFrame
+from glmkit.model.frame import ModelFrame, bind
 
 # So many units of each class are dealt out in turn. Chance spreads any others evenly enough.
 _DEALT = 10_000
@@ -28,12 +28,16 @@ class _Units:
 
     salt: np.uint64
     cluster: str | None
+    #: A survey's clusters are numbered within these.
+    strata: str | None
     #: `_occurrences` of a whole index in memory, which every block would work out again.
     occurrences: Array | None
 
     def keys(self, columns: Columns) -> Array:
         if self.cluster is not None:
             keys = cluster_keys(columns.as_written(self.cluster))
+            if self.strata is not None:
+                keys = pd.util.hash_array(keys) + cluster_keys(columns.as_written(self.strata))
         else:
             keys = pd.util.hash_pandas_object(columns.index, categorize=False).to_numpy()
             seen = self.occurrences
@@ -81,6 +85,11 @@ class _Deal:
         return np.where(self.keys[at] == keys, self.folds[at], by_chance)
 
 
+def with_separated_rows(frame: ModelFrame) -> ModelFrame:
+    """With the rows that absorbed effects left out. Their responses chose them, so they count."""
+    return bind(frame.spec, frame.mean_model, frame.source) if frame.counts.separated else frame
+
+
 def assign_folds(frame: ModelFrame, count: int, seed: int) -> FoldOf:
     """A function that gives each row of a block its fold, from 0 to `count` − 1.
 
@@ -97,7 +106,7 @@ def assign_folds(frame: ModelFrame, count: int, seed: int) -> FoldOf:
     if cluster is None and frame.source.in_memory:
         occurrences = _occurrences(frame.source.frame.index)
     salt = np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]
-    units = _Units(salt, cluster, occurrences)
+    units = _Units(salt, cluster, frame.spec.roles.get("strata"), occurrences)
 
     samples = frame.rows.sum(partial(_by_class, units, frame.spec.response.is_classifier))
     classes = [sample.keys for sample in samples if len(sample.keys)]
