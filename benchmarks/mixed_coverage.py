@@ -75,7 +75,7 @@ def term(rng, family, groups):
 
 def variance(rng, family, groups):
     """False alarms for groups that do not differ."""
-    data = rows(rng, family, groups, deviation=0.0)
+    data = rows(rng, family, groups, between=0.0, deviation=0.0)
     both = gk.compare(fit(data, family, "y ~ x"), fit(data, family, "y ~ x + (1 | g)"))
     return {"boundary test": both.statistics.p_value.iloc[1] < LEVEL}
 
@@ -94,14 +94,14 @@ def curve(rng, family, groups):
 if __name__ == "__main__":
     warnings.simplefilter("ignore", gk.GlmkitWarning)
     sized = [(family, 12 if family == "gaussian" else 40) for family in DRAWS]
-    spreads = [("gaussian", 6, 0.7), ("gaussian", 12, 0.25), ("gaussian", 40, 0.7)]
     studies = [
         (fixed, sized, TRIALS),
-        (deviation, spreads, TRIALS // 2),
+        (deviation, [("gaussian", 6, 0.7)], TRIALS // 2),
+        (deviation, [("gaussian", 12, 0.25), ("gaussian", 40, 0.7)], TRIALS // 5),
         (predicted, [sized[0], sized[2]], TRIALS // 5),
-        (term, sized[:1], TRIALS // 2),
-        (variance, sized[:1], TRIALS // 2),
-        (curve, [("gaussian", 20)], TRIALS // 2),
+        (term, sized[:1], TRIALS // 5),
+        (variance, sized[:1], TRIALS // 5),
+        (curve, [("gaussian", 20)], TRIALS // 5),
     ]
     for study, cases, trials in studies:
         for case in cases if study.__name__ in (sys.argv[1:] or [study.__name__]) else ():

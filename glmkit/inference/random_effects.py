@@ -111,8 +111,8 @@ def random_table(fit: FitState, ci: str, alpha: float) -> Table:
     if frame["lower"].isna().any():
         notes.append("An estimate at the end of its range has no Wald interval.")
     notes.append(
-        'Prefer ci="profile" with under about 30 levels, or for an estimate near the end of its '
-        "range."
+        'Prefer ci="profile" for a deviation that may be near 0, or a correlation near ±1, where '
+        "Wald intervals fail."
     )
     return fit.table(frame, notes)
 
