@@ -66,10 +66,14 @@ def is_refused(method, family):
 
 
 def numbers(answer):
-    """A smooth's row of the table has only a test, and the other rows have no edf."""
-    if "edf" not in getattr(answer, "columns", ()) or "estimate" not in answer:
+    """A smooth's row has only a test, the other rows have no edf, and a random term has no F."""
+    if "f_p_value" in getattr(answer, "columns", ()):
+        is_fixed = ~answer.index.str.contains("|", regex=False)
+        return np.append(answer[is_fixed], answer[["df", "statistic", "p_value"]])
+    if "edf" not in getattr(answer, "columns", ()):
         return np.asarray(answer, dtype=float)
     plain, curves = answer[answer.edf.isna()], answer[answer.edf.notna()]
+    plain = plain[~plain.index.astype(str).str.contains("|", regex=False)]
     return np.append(plain.drop(columns="edf"), curves[["edf", "statistic", "p_value"]])
 
 

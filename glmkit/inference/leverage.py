@@ -36,7 +36,7 @@ def fitted_df(fit: FitState) -> float:
     """The trace of the hat matrix. A survey's `df_resid` is its design's, and does not give it."""
     if fit.covariance != "survey":
         return fit.counts.nobs - fit.df_resid
-    return fit.n_coef + (0 if fit.model.absorbed is None else fit.model.absorbed.rank - 1)
+    return fit.n_coef + (0 if fit.model.absorbed is None else fit.model.absorbed.rank)
 
 
 @dataclass(frozen=True)

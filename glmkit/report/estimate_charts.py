@@ -245,9 +245,10 @@ def _say_left_out(ax: Any, names: list[str]) -> None:
 
 
 def _values(fit: FitState, variable: Variable) -> Array:
-    """On the rows at hand: numbers, or positions among the levels."""
+    """On the rows at hand that have one: numbers, or positions among the levels."""
 
     def block(columns: Columns) -> list[Array]:
+        columns = columns.take(~columns.gaps([variable.name]))
         if variable.levels is None:
             return [as_floats(columns[variable.name])]
         labels = as_labels(columns.as_written(variable.name))

@@ -253,9 +253,15 @@ def _tests(fit: FitState, notes: list[str]) -> pd.DataFrame | None:
     dear = fit.counts.used * terms * max(fit.n_coef, 100) * predictors > 4e9 or terms > 60
     dear |= fit.model.spec.is_mixed and fit.counts.used * terms > _MOST_MIXED_REFITS
     refits = fit.solution is not None and fit.rows().source.in_memory and not dear
-    tests = anova(fit, 2, by_wald=not refits)
+    # With few groups, Satterthwaite's F holds better than a likelihood ratio.
+    tests = anova(fit, 2, by_wald=not refits or fit.model.covariance_slopes is not None)
     why = (
-        " Refitting would be slow at this size." if fit.solution is not None and not refits else ""
+        " Refitting would be slow at this size."
+        if fit.solution is not None
+        and not refits
+        and not fit.model.spec.is_mixed
+        and fit.model.absorbed is None
+        else ""
     )
     across = ", across all classes" if fit.model.mean_model.by_class else ""
     notes.append(

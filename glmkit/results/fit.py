@@ -139,7 +139,7 @@ class Fit(WaldResults):
 
     @quiet
     def random_table(self, *, ci: str = "wald", alpha: float = 0.05) -> Table:
-        """Each group's standard deviations and correlations, with intervals."""
+        """Each group's standard deviations and correlations, with "wald" or "profile" intervals."""
         return random_effects.random_table(self._state, ci, alpha)
 
     def fixed_effects(self) -> dict[str, pd.Series]:
@@ -291,7 +291,7 @@ class Fit(WaldResults):
 
     @quiet
     def drop1(self) -> Table:
-        """The test of dropping each term that no interaction contains."""
+        """The test of dropping each term that no interaction contains, and each random term."""
         return anova.drop1(self._state)
 
     @quiet

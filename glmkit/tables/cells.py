@@ -83,7 +83,7 @@ class Layout:
             template = self.float_format
             text = template.format(value) if "{" in template else template % value
         else:
-            text = p_value(float(value)) if column == "p_value" else number(value)
+            text = p_value(float(value)) if str(column).endswith("p_value") else number(value)
         return text.replace(".", self.decimal)
 
 

@@ -38,10 +38,11 @@ def test_missing_rows_go_before_anything_is_learned(mixed):
     data = mixed.assign(x=mixed.x.mask(mixed.g == "a"), z=mixed.z.mask(mixed.index < 5))
     fit = gk.glm("amount ~ ns(x, 3) + g", data, weights="z")
     assert fit.missing == {"x": (mixed.g == "a").sum(), "z": 5}
-    assert fit.n_dropped == len(data) - len(data.dropna())
+    assert fit.n_dropped == len(data) - len(data.dropna(subset=["x", "z"]))
     assert f"{fit.n_dropped} dropped for missing values" in str(fit)
     pd.testing.assert_series_equal(
-        fit.params, gk.glm("amount ~ ns(x, 3) + g", data.dropna(), weights="z").params
+        fit.params,
+        gk.glm("amount ~ ns(x, 3) + g", data.dropna(subset=["x", "z"]), weights="z").params,
     )
     with pytest.raises(gk.DataError, match="'x' is missing in row"):
         gk.glm("amount ~ x", data, missing="raise")

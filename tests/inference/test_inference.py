@@ -96,7 +96,7 @@ def test_a_marginal_effect_runs_through_every_term(mixed):
 
 def test_clusters_stay_with_their_rows_when_some_are_dropped(mixed):
     data = mixed.assign(x=mixed.x.mask(mixed.index % 7 == 0), id="c" + mixed.id.astype(str))
-    kept = data.dropna()
+    kept = data.dropna(subset="x")
     theirs = smf.ols("amount ~ x", kept).fit(
         cov_type="cluster", cov_kwds={"groups": pd.factorize(kept.id)[0]}
     )

@@ -111,7 +111,7 @@ def test_clustered_t_tests_have_the_clusters_degrees_of_freedom(mixed):
 
 
 def test_heavy_weights_are_asked_about(mixed):
-    with pytest.warns(gk.DataWarning, match=r"average 3\d,\d+.*sampling weights"):
+    with pytest.warns(gk.DataWarning, match=r"average 3\d,\d+.*sampling_weights="):
         survey = gk.glm("yes ~ x", mixed, "bernoulli", weights=10_000 * mixed.z + 500)
     assert (survey.refit(cov="HC0").bse > 0.1).all()
     cells = mixed.groupby(["yes", "g"], as_index=False).size()

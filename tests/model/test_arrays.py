@@ -17,7 +17,7 @@ def test_the_model_matrix_is_patsys(mixed):
     formula = "amount ~ C(g, Sum) * x + bs(z, df=4) + h:np.log(z)"
     fit, (_, theirs) = (
         gk.glm(formula, data),
-        patsy.dmatrices(formula, data.dropna(), return_type="dataframe"),
+        patsy.dmatrices(formula, data.dropna(subset="x"), return_type="dataframe"),
     )
     pd.testing.assert_frame_equal(fit.model_matrix(), theirs, check_index_type=False)
     assert_allclose(fit.model_matrix(data.head(6)), theirs.head(5), atol=1e-12)

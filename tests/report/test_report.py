@@ -124,6 +124,9 @@ def test_plots_draw_on_the_given_axes_and_leave_matplotlib_alone(mixed, tmp_path
         arguments = {
             "effect": (counts, "x", "g"),
             "rootogram": (counts,),
+            "means": (counts, "g"),
+            "relativities": (counts, "g"),
+            "dose_response": (counts, "x", 0),
             "caterpillar": (additive,),
             "smooth": (additive,),
             "path": (lasso,),

@@ -19,6 +19,8 @@ def test_a_plot_on_one_panel_leaves_every_panel_its_room(name, mixed):
     counts = gk.glm("count ~ x * g", mixed, "poisson")
     arguments = {"effect": (counts, "x", "g"), "rootogram": (counts,), "coefficients": (counts,)}
     arguments["double_lift"] = (counts, counts.refit(". ~ x"))
+    arguments |= {"means": (counts, "g"), "relativities": (counts, "g")}
+    arguments["dose_response"] = (counts, "x", 0)
     if name in ("path", "cross_validation"):
         arguments[name] = (binary.refit(penalty="lasso"),)
     if name in ("caterpillar", "smooth"):
