@@ -62,7 +62,9 @@ class _Absorbed:
         if self.level_weights is None:
             beyond_intercept = absorbed.variances(dummies)
             assert absorbed.tables is not None
-            return beyond_intercept + 1 / absorbed.split(absorbed.tables.diagonal)[0].sum()
+            return np.asarray(
+                beyond_intercept + 1 / absorbed.split(absorbed.tables.diagonal)[0].sum()
+            )
         inverses = 1 / np.where(self.level_weights > 0, self.level_weights, np.inf)
         each = [inverses[block.at][block.codes - 1] for block in dummies.categorical]
         return np.asarray(np.max(each, axis=0))
