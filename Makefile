@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test lint reports bench bench-scale bench-coverage bench-peaks
+.PHONY: demo test lint reports guides bench bench-scale bench-coverage bench-peaks
 
 demo: .venv/installed
 	$(BIN)/glmkit fit doctors "deaths ~ smoker + age" --family poisson \
@@ -17,6 +17,9 @@ lint: .venv/installed-dev
 
 reports: .venv/installed
 	$(BIN)/python reports/build.py
+
+guides: .venv/installed-dev
+	$(BIN)/python docs/build.py
 
 bench: .venv/installed-dev .venv-peers/installed
 	$(BIN)/python benchmarks/speed.py .venv-peers/bin/python

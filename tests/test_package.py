@@ -200,14 +200,14 @@ def test_every_data_set_has_its_source_and_terms():
 
 PAGES = [
     page
-    for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))
+    for page in (ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md")))
     if re.search("```(py|console)", page.read_text(encoding="utf-8"))
 ]
 
 
 @pytest.mark.filterwarnings("ignore::glmkit.GlmkitWarning")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
+def test_the_manuals_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     scope, runner = (
         {"gk": gk},
@@ -217,7 +217,10 @@ def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
         r"```(\w+)\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL
     ):
         if language == "python":
+            capsys.readouterr()
             exec(code, scope)
+        elif language == "output":
+            assert capsys.readouterr().out.split() == code.split(), "Run `make guides`."
         elif language == "pycon":
             examples = doctest.DocTestParser().get_doctest(code, scope, page.name, None, 0)
             assert not runner.run(examples, clear_globs=False).failed
@@ -227,3 +230,10 @@ def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
                 result = CliRunner().invoke(main, shlex.split(line))
                 assert result.exit_code == 0, result.output
     pyplot.close("all")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_manuals_links_and_pictures_exist(page):
+    prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+    targets = re.findall(r"\]\((?!http)([^)#]+)", prose)
+    assert [target for target in targets if not (page.parent / target).exists()] == []
