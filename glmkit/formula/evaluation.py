@@ -25,7 +25,14 @@ from glmkit.formula.functions import (
     refuse_respelt,
 )
 from glmkit.formula.legacy import VERSION_1, VERSION_1_FUNCTIONS
-from glmkit.formula.missing import imputed, is_guard, unguarded, with_missing_level
+from glmkit.formula.missing import (
+    imputed,
+    is_guard,
+    on_every_row,
+    tested_branch,
+    unguarded,
+    with_missing_level,
+)
 from glmkit.formula.sequences import nested_list
 from glmkit.formula.smooth_basis import SMOOTH
 from glmkit.formula.splines import SPLINES, tensor_product
@@ -186,6 +193,22 @@ class Evaluator:
         names = (each.name for each in unguarded(node, self.env))
         return columns.gaps(filter(self._column_set.__contains__, names))
 
+    def unused_rows(self, call: Call, child: Node | None, columns: Columns) -> Array | None:
+        """In ifelse(is.na(x), 0, x > 1), the rows on which x > 1 is neither defined nor needed."""
+        name, branch = tested_branch(call, self.env)
+        if child is not branch or not isinstance(branch, Call) or not self.varies(branch):
+            return None
+        gaps = columns.gaps(self._column_set & {name})
+        return gaps if gaps.any() else None
+
+    def _argument(self, expression: Expression, call: Call, child: Node, columns: Columns) -> Any:
+        if (gaps := self.unused_rows(call, child, columns)) is None:
+            return self.value(expression, child, columns)
+        if gaps.all():  # no row takes this branch, and the other has the right type
+            other = next(arg for arg in call.args[1:] if arg is not child)
+            return self.value(expression, other, columns)
+        return on_every_row(self.value(expression, child, columns.take(~gaps)), gaps)
+
     def _guarded(self, expression: Expression, node: Call, columns: Columns) -> Any:
         if not node.args or not self.varies(node.args[0]):
             raise ValueError("its first argument must be a column")
@@ -244,6 +267,8 @@ class Evaluator:
         def read(child: Node, is_test: bool) -> Any:
             if is_test and call.function in IFELSE:
                 return self.value(expression, child, columns)
+            if self.unused_rows(call, child, columns) is not None:
+                return self._argument(expression, call, child, columns)
             return self._codes(expression, child, columns, beside_text)
 
         args = [read(child, at == 0) for at, child in enumerate(call.args)]
@@ -254,7 +279,7 @@ class Evaluator:
         self, expression: Expression, node: Call, columns: Columns, options: dict[str, Any]
     ) -> Any:
         args = [self._first_argument(expression, node, columns)] if node.args else []
-        args += [self.value(expression, argument, columns) for argument in node.args[1:]]
+        args += [self._argument(expression, node, argument, columns) for argument in node.args[1:]]
         is_on_codes = columns.written and node.function in _ON_CODES
         if is_on_codes and is_text([*args, *options.values()]):
             for at, side in enumerate(() if node.function in IFELSE else node.args):

@@ -16,6 +16,7 @@ from glmkit.formula.dual import Dual, choose, rule_of
 from glmkit.formula.evaluation import AS_FACTOR, call_users
 from glmkit.formula.expression import Call, Node
 from glmkit.formula.functions import IFELSE, days
+from glmkit.formula.missing import on_every_row
 from glmkit.formula.scope import Scope
 from glmkit.formula.splines import SPLINES, tensor_product
 from glmkit.formula.terms import Expression
@@ -154,7 +155,7 @@ class Forward:
         duals: list[Any] = []
         for arg in args:
             is_gap = node.function.endswith(".clip") and arg and self.value(arg) is None
-            duals.append(None if arg is None or is_gap else self.dual(arg))
+            duals.append(None if arg is None or is_gap else self.argument(node, arg))
         if node.function in IDENTITIES:
             return Dual(*duals[0])
         if node.function in IFELSE:
@@ -162,6 +163,18 @@ class Forward:
         rule = rule_of(node.function)
         assert rule is not None
         return rule(*(duals if node.function == "cbind" else self.aligned(args, duals)))
+
+    def argument(self, call: Call, node: Node) -> Dual:
+        """A branch for the rows that have a value is differentiated on those alone."""
+        if (gaps := self.scope.unused_rows(call, node, self.columns)) is None:
+            return self.dual(node)
+        if gaps.all():
+            return Dual.of(0.0)
+        return Dual(*(on_every_row(part, gaps) for part in self.without(gaps).dual(node)))
+
+    def without(self, gaps: Array) -> "Forward":
+        steps = None if self.steps is None else self.steps.take(~gaps)
+        return replace(self, columns=self.columns.take(~gaps), steps=steps)
 
     def aligned(self, args: list[Node | None], duals: list[Any]) -> list[Any]:
         """A column beside a matrix applies to each of the matrix's columns."""
@@ -191,9 +204,7 @@ class Forward:
         gaps, value = self.scope.gaps(call.args[0], self.columns), as_floats(self.value(call))
         slope, moving = np.zeros(value.shape), np.zeros(value.shape, dtype=bool)
         if not gaps.all():
-            steps = None if self.steps is None else self.steps.take(~gaps)
-            present = replace(self, columns=self.columns.take(~gaps), steps=steps)
-            _, slope[~gaps], moving[~gaps] = present.dual(call.args[0])
+            _, slope[~gaps], moving[~gaps] = self.without(gaps).dual(call.args[0])
         return Dual.of(value, slope, moving)
 
     def through_tensor(self, call: Call) -> Dual:

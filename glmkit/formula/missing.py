@@ -28,12 +28,12 @@ def unguarded(node: Node, env: Mapping[str, Any]) -> Iterator[Name]:
     if isinstance(node, Name):
         yield node
     elif isinstance(node, Call) and not is_guard(node, env):
-        tested, branch = _tested(node, env)
+        tested, branch = tested_branch(node, env)
         for child in node.children:
             yield from (n for n in unguarded(child, env) if child is not branch or n.name != tested)
 
 
-def _tested(call: Call, env: Mapping[str, Any]) -> tuple[str | None, Node | None]:
+def tested_branch(call: Call, env: Mapping[str, Any]) -> tuple[str | None, Node | None]:
     """In ifelse(is.na(x), 0, x): the column, and the branch in which it has a value."""
     if call.function not in IFELSE or len(call.args) != 3:
         return None, None
@@ -72,6 +72,12 @@ def imputed(present: Array, gaps: Array, fill: float) -> Array:
     values = np.full((len(gaps), *present.shape[1:]), fill)
     values[~gaps] = present
     return values
+
+
+def on_every_row(present: Any, gaps: Array) -> Any:
+    """Values of the rows that are not `gaps`, with a neighbour's as a placeholder on the others."""
+    is_by_row = isinstance(present, Labels) or np.ndim(present)
+    return present[np.maximum(np.cumsum(~gaps) - 1, 0)] if is_by_row else present
 
 
 def with_missing_level(present: Value | None, gaps: Array, label: Any = "NA") -> Labels:

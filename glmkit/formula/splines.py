@@ -118,9 +118,10 @@ def _rcs(x: Stream, k: Any = 5) -> State:
             shares[[0, -1]] = 4 / (x.count - 1), 1 - 4 / (x.count - 1)
         knots = np.unique(x.quantiles(shares))
         if len(knots) < count:
+            advice = "Ask for fewer, or give" if count > 3 else "Give"
             raise ValueError(
-                f"ties leave only {len(knots)} distinct knots of {count}. Ask for fewer, or give "
-                "them, as in rcs(x, c(1, 5, 20))"
+                f"ties leave only {len(knots)} distinct knots of {count}. {advice} them, as in "
+                "rcs(x, c(1, 5, 20))"
             )
     if not 3 <= len(knots) <= limits.SPLINE_DF or not np.isfinite(knots).all():
         raise ValueError("it needs at least 3 distinct knots")

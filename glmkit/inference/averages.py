@@ -91,7 +91,7 @@ class Averages:
         for total, weight, doubtful, outside in (sums[key] for key in self.population.keys):
             self.has_invalid |= outside > 0
             values = total.values * np.nan if doubtful else total.values / weight
-            found.append(total.through(values, np.full(len(values), 1 / weight)))
+            found.append(total.through(values, np.full(len(values), np.divide(1, weight))))
         return Estimates.stack(found, self.model.stack.size)
 
 

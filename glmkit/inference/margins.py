@@ -171,6 +171,8 @@ def _headline(model: Model, options: MarginOptions, numbers: Sequence[Variable])
     notes = [f"{what} or against the reference level{intervals}."]
     if binary := [variable.name for variable in numbers if variable.is_binary]:
         notes.append(f"For {joined(binary)}, it is for the change from 0 to 1.")
+    if patchy := [v.name for v in numbers if v.name in model.spec.tolerated and not v.is_binary]:
+        notes.append(f"For {joined(patchy)}, it is over the rows that have a value.")
     return notes
 
 
@@ -213,23 +215,32 @@ class _Changes:
         name = variable.name
         if variable.is_binary:
             return {name: self._between(with_value(variable, 0), with_value(variable, 1))}
+        averages = self.averages
+        if name in averages.model.spec.tolerated:  # a gap cannot rise, and would dilute the effect
+            averages = Averages(averages.model, averages.population.having(name))
         try:
             if self.is_ratio:
-                return {name: self._between(unchanged, partial(_one_more, variable))}
-            return {name: self.averages.slope(name)}
+                raised = averages.mean(partial(_one_more, variable))
+                return {name: raised.log_ratio(averages.mean(unchanged))}
+            return {name: averages.slope(name)}
         except DataError as error:
             what = "the mean at one unit more" if self.is_ratio else "its slope"
             evidence = f"{name!r} has no marginal effect, since {what} is not defined on every row:"
             self.findings.append(Finding("no slope", "warning", evidence, str(error)))
             return {}
+        finally:
+            self.averages.has_invalid |= averages.has_invalid
 
     def _note_jumps(self, name: str, factors: list[Factor]) -> None:
         scope = self.averages.model.spec.scope
 
         def jumps(rows: Rows) -> Array:
-            return np.array(
-                [has_jumps(scope, f.expression, rows.origin, name) for f in factors], int
-            )
+            gaps = rows.origin.gaps([name])
+            present = rows.origin.take(~gaps) if gaps.any() else rows.origin
+            found = [
+                len(present) and has_jumps(scope, f.expression, present, name) for f in factors
+            ]
+            return np.array(found, int)
 
         if jumping := [
             f.name for f, found in zip(factors, self.rows.sum(jumps), strict=True) if found

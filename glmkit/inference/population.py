@@ -10,7 +10,7 @@ import numpy as np
 from glmkit._util.arrays import Array
 from glmkit.data.columns import Columns, Labels, Level, as_labels, plain, sort_levels
 from glmkit.errors import DataError, GlmkitError, LimitError, counted, joined, quote
-from glmkit.inference.variables import COUNTING_ROLES, MISSING, Variable, row_weights
+from glmkit.inference.variables import COUNTING_ROLES, Variable, missing_label, row_weights
 from glmkit.linalg.blocks import Blocks
 from glmkit.linalg.rows import Rows, scaled
 from glmkit.linalg.stack import Matrices
@@ -64,6 +64,14 @@ class Population:
             return self
         return replace(self, pieces=self.pieces.map(partial(_set, self.spec, values)))
 
+    def having(self, name: str) -> "Population":
+        """With no weight on the rows that miss this variable."""
+
+        def weighed(piece: Piece) -> Piece:
+            return piece._replace(weights=piece.weights * ~piece.columns.gaps([name]))
+
+        return replace(self, pieces=self.pieces.map(weighed))
+
 
 def population_of(
     fit: FitState,
@@ -80,8 +88,18 @@ def population_of(
         notes.append("Each row's offset and exposure are held fixed.")
     if not names:
         return replace(whole, notes=notes)
-    keys = _subgroups(whole.pieces, names, variables)
-    return Population(whole.spec, whole.pieces.split(partial(_split, names)), names, keys, notes)
+    of_gaps = {name: _of_gaps(variables.get(name)) for name in names}
+    keys = _subgroups(whole.pieces, of_gaps, variables)
+    return Population(whole.spec, whole.pieces.split(partial(_split, of_gaps)), names, keys, notes)
+
+
+def _of_gaps(variable: Variable | None) -> Level:
+    """The label of the subgroup that has no value: the model's, unless values share that."""
+    members = variable.members if variable else {}
+    others = {x for pair in members.items() if pair[0] is not None for x in pair if x is not None}
+    return (
+        members[None] if None in members and members[None] not in others else missing_label(others)
+    )
 
 
 def column_names(by: Any) -> list[str]:
@@ -192,14 +210,14 @@ def _require_known_groups(spec: ModelSpec, columns: Columns) -> None:
             )
 
 
-def _labels(piece: Piece, names: Sequence[str]) -> list[Labels]:
+def _labels(piece: Piece, of_gaps: Mapping[str, Level]) -> list[Labels]:
     """Where the formula models a column's missing values, they are a subgroup too."""
     found = []
-    for name in names:
+    for name, label in of_gaps.items():
         labels, gaps = as_labels(piece.columns.as_written(name)), piece.columns.gaps([name])
         if gaps.any():
             codes = np.where(gaps, len(labels.levels), labels.codes.astype(np.intp))
-            labels = replace(labels, codes=codes, levels=(*labels.levels, MISSING))
+            labels = replace(labels, codes=codes, levels=(*labels.levels, label))
         found.append(labels)
     return found
 
@@ -226,12 +244,13 @@ def _require_few(keys: Sequence[Key], names: Sequence[str]) -> None:
 
 
 def _subgroups(
-    pieces: Blocks[Piece], names: list[str], variables: Mapping[str, Variable]
+    pieces: Blocks[Piece], of_gaps: Mapping[str, Level], variables: Mapping[str, Variable]
 ) -> list[Key]:
     """In the model's order of levels, or in the column's own, or else sorted."""
+    names = list(of_gaps)
 
     def seen(piece: Piece) -> tuple[list[Key], tuple[list[Level], ...]]:
-        labels = _labels(piece, names)
+        labels = _labels(piece, of_gaps)
         _require_few(keys := _cells(labels)[0], names)
         return keys, tuple(list(map(plain, x.levels)) if x.ordered else [] for x in labels)
 
@@ -245,8 +264,8 @@ def _subgroups(
     return sorted(keys, key=lambda key: [r[level] for r, level in zip(ranks, key, strict=True)])
 
 
-def _split(names: list[str], piece: Piece) -> list[Piece]:
-    keys, cell = _cells(_labels(piece, names))
+def _split(of_gaps: Mapping[str, Level], piece: Piece) -> list[Piece]:
+    keys, cell = _cells(_labels(piece, of_gaps))
     rows = np.split(np.argsort(cell, kind="stable"), np.cumsum(np.bincount(cell))[:-1])
     return [piece.take(own, key) for own, key in zip(rows, keys, strict=True)]
 

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from glmkit._util.arrays import Array
-from glmkit.data.columns import Columns, as_labels, plain
+from glmkit.data.columns import Columns
 from glmkit.errors import GlmkitError, quote
 from glmkit.formula.coding import reference_position
 from glmkit.formula.design import Design
-from glmkit.formula.factors import Factor, find_level, level_positions
+from glmkit.formula.factors import Factor, find_level
 from glmkit.inference.variables import (
     MISSING,
     Variable,
@@ -83,7 +83,8 @@ def rating_axes(fit: FitState, base: Any) -> tuple[dict[str, Variable], dict[str
             axes[name] = _of_bands(fit, variable, factor, wanted)
         else:
             axes[name] = _of_values(fit, variable, wanted)
-        if name in fit.model.spec.tolerated and None not in axes[name].values:
+        lacks_gaps = variable.levels is None and None not in axes[name].values
+        if lacks_gaps and name in fit.model.spec.tolerated:
             axes[name] = _with_gaps(fit, axes[name])
     return variables, axes
 
@@ -105,13 +106,8 @@ def _with_gaps(fit: FitState, axis: Axis) -> Axis:
 
 def _of_levels(variable: Variable, base: Any) -> Axis:
     levels = list(variable.levels or ())
-
-    def locate(columns: Columns) -> Array:
-        labels = as_labels(columns.as_written(variable.name))
-        return np.asarray(level_positions(list(map(plain, labels.levels)), levels)[labels.codes])
-
     at = 0 if base is None else levels.index(variable.one(base, "base"))
-    return Axis(variable.name, levels, levels, at, locate)
+    return Axis(variable.name, levels, levels, at, variable.positions)
 
 
 def _banding(design: Design, name: str) -> Factor | None:

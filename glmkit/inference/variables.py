@@ -2,8 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -15,13 +15,14 @@ from glmkit.data.columns import Columns, Labels, Level, Value, as_labels, plain,
 from glmkit.data.text import parse_dates
 from glmkit.errors import GlmkitError, listing, nearest, quote
 from glmkit.formula.coding import reference_position
-from glmkit.formula.evaluation import AS_FACTOR, ON_DATES
+from glmkit.formula.evaluation import AS_FACTOR, ON_DATES, RELABELLING
 from glmkit.formula.expression import Call, Name, Node, walk
-from glmkit.formula.factors import find_level, level_positions
+from glmkit.formula.factors import Factor, find_level, level_positions
 from glmkit.linalg.blocks import Extent
 from glmkit.linalg.rows import scaled
 from glmkit.model.model import Model
 from glmkit.model.roles import role_values
+from glmkit.model.spec import ModelSpec
 from glmkit.model.state import FitState
 
 #: The label of the rows that miss a value.
@@ -41,6 +42,8 @@ class Variable:
     is_date: bool = False
     #: Whether it is a number that takes just two values.
     is_pair: bool = False
+    #: The level of each of the column's values, where the two differ. None is a missing value.
+    members: Mapping[Level | None, Level] = field(default_factory=dict, compare=False)
 
     @property
     def is_binary(self) -> bool:
@@ -71,7 +74,9 @@ class Variable:
                 f"{option}= takes values of {self.name!r}, not {quote(values)}. To set other "
                 "variables, pass rows to predict()."
             ) from None
-        return [find_level(value, self.levels, self.name) for value in listed]
+        pooled = {value: level for value, level in self.members.items() if value not in self.levels}
+        named = (pooled.get(plain(value), value) for value in listed)
+        return [find_level(value, self.levels, self.name) for value in named]
 
     def one(self, value: Any, option: str) -> Any:
         """As `given`, where only one will do."""
@@ -90,11 +95,26 @@ class Variable:
         if self.levels is None:
             numbers = np.asarray(values, dtype=float)
             return np.rint(numbers * 864e8).astype("datetime64[us]") if self.is_date else numbers
-        if isinstance(self.levels[0], str):
+        known = self.levels
+        if self.members:  # any one of a level's values serves for it
+            known = tuple(value for value in self.members if value is not None)
+            one_of = {level: value for value, level in self.members.items()}
+            values = [one_of.get(level) for level in values]
+        if isinstance(known[0], str) or isinstance(known[-1], str):
             codes, is_known = np.full(len(values), -1), [value is not None for value in values]
-            codes[is_known] = level_positions(list(compress(values, is_known)), self.levels)
-            return Labels(codes, self.levels, ordered=True)
+            codes[is_known] = level_positions(list(compress(values, is_known)), known)
+            return Labels(codes, known, ordered=True)
         return np.array(values, float if any(value is None for value in values) else None)
+
+    def positions(self, columns: Columns) -> Array:
+        """Where each row is among the levels, or −1."""
+        levels, labels = self.levels or (), as_labels(columns.as_written(self.name))
+        members = self.members or {level: level for level in levels}
+        known = [value for value in members if value is not None]
+        places = np.append(level_positions([members[value] for value in known], levels), -1)
+        found = np.append(places[level_positions(list(map(plain, labels.levels)), known)], -1)
+        of_gaps = levels.index(members[None]) if None in members else -1
+        return np.where(columns.gaps([self.name]), of_gaps, found[labels.codes])
 
     def constant(self, value: Any, count: int) -> Value:
         return self.column([value])[np.zeros(count, dtype=np.intp)]
@@ -124,17 +144,31 @@ def as_floats(values: Any) -> Array:
     )
 
 
-def wraps_column(node: Node) -> str | None:
+def wraps_column(node: Node, calls: Collection[str] = AS_FACTOR) -> str | None:
     """The column that a factor is, bare or inside C(), factor() or relevel()."""
-    while isinstance(node, Call) and node.function in AS_FACTOR and node.args:
+    while isinstance(node, Call) and node.function in calls and node.args:
         node = node.args[0]
     return node.name if isinstance(node, Name) else None
+
+
+def levels_column(node: Node) -> str | None:
+    """As `wraps_column`, but also inside lump() and addNA(), which change the levels."""
+    return wraps_column(node, (*AS_FACTOR, *RELABELLING))
+
+
+def missing_label(levels: Collection[Level]) -> str:
+    """A name for the rows that miss a value, which no level has."""
+    label = MISSING
+    while label in levels:
+        label = f"<{label}>"
+    return label
 
 
 def describe(fit: FitState, purpose: str) -> dict[str, Variable]:
     """The predictors' columns, then those that only an offset reads."""
     frame, spec, roles = fit.rows(purpose), fit.model.spec, fit.model.spec.roles
     coded = {wraps_column(f.expression.node): f for f in spec.factors.values() if f.levels}
+    coded |= (relabelled := _relabelled(spec))
     calls = (
         node
         for f in spec.factors.values()
@@ -162,7 +196,7 @@ def describe(fit: FitState, purpose: str) -> dict[str, Variable]:
             if name in coded or (
                 name not in dated and (isinstance(value, Labels) or value.dtype == bool)
             ):
-                found.append(_of_labels(as_labels(value), weights))
+                found.append(_of_labels(as_labels(value), weights, len(columns) - len(weights)))
             else:
                 is_date = name in dated or np.asarray(value).dtype.kind in "Mm"
                 found.append(_of_numbers(as_floats(value), weights, is_date))
@@ -175,12 +209,57 @@ def describe(fit: FitState, purpose: str) -> dict[str, Variable]:
             is_pair = len(set(summary.ends or ())) == 2
             variables[name] = Variable(name, None, mean, summary.extent, is_date, is_pair)
             continue
-        levels = sort_levels(tally)
-        if name in coded and set(order := coded[name].levels or ()) == set(levels):
-            first = order[reference_position(coded[name]) or 0]
-            levels = (first, *(level for level in order if level != first))
-        variables[name] = Variable(name, levels, max(levels, key=tally.__getitem__), summary.extent)
+        values = sort_levels(tally)
+        variable = Variable(name, values, values[0], summary.extent)
+        members: dict[Level | None, Level] = {value: value for value in values}
+        if summary.gaps:
+            members[None] = missing_label(values)
+        if name in relabelled:
+            members = _relabelling(spec, relabelled[name], variable, list(members))
+        variables[name] = _of_members(variable, members, tally, coded.get(name))
     return variables
+
+
+def _relabelled(spec: ModelSpec) -> dict[str | None, Factor]:
+    """By column, the lump() or addNA() through which alone the model reads it."""
+    uses = Counter(name for f in spec.factors.values() for name in spec.scope.inputs(f.expression))
+    uses.update([*spec.offset_variables, *spec.roles.values()])
+    found: dict[str | None, Factor] = {}
+    for factor in spec.factors.values():
+        node = factor.expression.node
+        name = levels_column(node)
+        if factor.levels and name and uses[name] == 1 and wraps_column(node) is None:
+            found[name] = factor
+    return found
+
+
+def _relabelling(
+    spec: ModelSpec, factor: Factor, variable: Variable, values: list[Level | None]
+) -> dict[Level | None, Level]:
+    """The factor's level at each value of its column."""
+    rows = grid({variable.name: variable}, {variable.name: values})
+    labels, levels = spec.scope.labels(factor.expression, rows), factor.levels or ()
+    places = level_positions(labels.levels, levels)[labels.codes]
+    return {value: levels[at] for value, at in zip(values, places, strict=True)}
+
+
+def _of_members(
+    variable: Variable,
+    members: Mapping[Level | None, Level],
+    tally: Mapping[Level, float],
+    factor: Factor | None,
+) -> Variable:
+    """With the factor's order of levels, and the commonest of the rows that have a value."""
+    levels = tuple(dict.fromkeys(members.values()))
+    if factor and set(order := factor.levels or ()) == set(levels):
+        first = order[reference_position(factor) or 0]
+        levels = (first, *(level for level in order if level != first))
+    totals = dict.fromkeys(levels, 0.0)
+    for value, total in tally.items():
+        totals[members[value]] += total
+    is_plain = all(value == level for value, level in members.items())
+    typical = max(levels, key=totals.__getitem__)
+    return replace(variable, levels=levels, typical=typical, members={} if is_plain else members)
 
 
 class _Summary(NamedTuple):
@@ -193,12 +272,14 @@ class _Summary(NamedTuple):
     dates: int
     #: Each block's least and greatest number. None if there is one between them.
     ends: list[float] | None
+    #: How many rows have no label.
+    gaps: int = 0
 
 
-def _of_labels(labels: Labels, weights: Array) -> _Summary:
+def _of_labels(labels: Labels, weights: Array, gaps: int) -> _Summary:
     totals = np.bincount(labels.codes, weights, len(labels.levels))
     tally = Counter(dict(zip(map(plain, labels.levels), totals, strict=True)))
-    return _Summary(tally, 0.0, weights.sum(), Extent(0, 0), 0, None)
+    return _Summary(tally, 0.0, weights.sum(), Extent(0, 0), 0, None, gaps)
 
 
 def _of_numbers(numbers: Array, weights: Array, is_date: bool) -> _Summary:
@@ -247,12 +328,9 @@ def grid(variables: Mapping[str, Variable], varied: Mapping[str, Sequence[Any] |
     }
     for (name, chosen), at in zip(varied.items(), positions, strict=True):
         values[name] = variables[name].column(chosen)[at]
-    gaps = {
-        name: np.array([value is None for value in chosen])[at]
-        for (name, chosen), at in zip(varied.items(), positions, strict=True)
-    }
-    missing = {name: mask for name, mask in gaps.items() if mask.any()}
-    return Columns(values, missing, pd.RangeIndex(count), range(count))
+    columns = Columns(values, {}, pd.RangeIndex(count), range(count))
+    gaps = {name: columns.setting({name: values[name]}).gaps([name]) for name in varied}
+    return replace(columns, missing={name: mask for name, mask in gaps.items() if mask.any()})
 
 
 def labelled_rows(

@@ -11,9 +11,8 @@ from matplotlib import ticker
 from matplotlib.colors import ListedColormap
 
 from glmkit._util.arrays import Array
-from glmkit.data.columns import Columns, as_labels
+from glmkit.data.columns import Columns
 from glmkit.errors import GlmkitError, counted, joined
-from glmkit.formula.factors import level_positions
 from glmkit.inference import effects
 from glmkit.inference.quality import Outcomes
 from glmkit.inference.variables import Variable, as_floats, describe, grid, pick
@@ -248,11 +247,9 @@ def _values(fit: FitState, variable: Variable) -> Array:
     """On the rows at hand that have one: numbers, or positions among the levels."""
 
     def block(columns: Columns) -> list[Array]:
-        columns = columns.take(~columns.gaps([variable.name]))
-        if variable.levels is None:
-            return [as_floats(columns[variable.name])]
-        labels = as_labels(columns.as_written(variable.name))
-        return [level_positions(labels.levels, variable.levels)[labels.codes]]
+        if variable.levels is not None:
+            return [variable.positions(columns)]
+        return [as_floats(columns[variable.name])[~columns.gaps([variable.name])]]
 
     return np.concatenate(fit.at_hand.columns.sum(block))
 

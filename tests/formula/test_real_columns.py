@@ -71,10 +71,61 @@ def test_what_was_learned_serves_new_rows_dask_and_a_saved_model(data, tmp_path)
         ("impute(scale(x), 0)", lambda x: ((x - x.mean()) / x.std()).fillna(0)),
         ("ifelse(is.na(x), -1, x - mean(x))", lambda x: (x - x.mean()).fillna(-1)),
         ("ifelse(!is.na(x), x, 0)", lambda x: x.fillna(0)),
+        ("ifelse(is.na(x), -1, x > 9)", lambda x: (1.0 * (x > 9)).mask(x.isna(), -1)),
+        ("ifelse(!is.na(x), scale(x), 0)", lambda x: ((x - x.mean()) / x.std()).fillna(0)),
     ],
 )
 def test_inner_transforms_learn_from_the_values_that_are_there(data, term, fill):
     assert_allclose(gk.glm(f"y ~ {term}", data).model_matrix().iloc[:, 1], fill(data.x))
+
+
+def test_a_branch_is_evaluated_and_differentiated_only_where_its_column_has_a_value(data):
+    fit = gk.glm("y ~ ifelse(is.na(x), z, (x - 9) * (x > 9) * z)", data)
+    start, slope = fit.params
+    assert_allclose(fit.predict({"x": None, "z": 2}), start + 2 * slope)
+    effects = fit.marginal_effects()
+    of_x, of_z = (data.z * (data.x > 9))[data.x.notna()], (data.x - 9).clip(0).fillna(1)
+    assert_allclose(effects.estimate[["x", "z"]], [slope * of_x.mean(), slope * of_z.mean()])
+    assert not effects.attrs["warnings"]
+    with pytest.warns(gk.GlmkitWarning, match="jumps"):
+        gk.glm("y ~ ifelse(is.na(x), 0, x * (x > 9))", data).marginal_effects()
+
+
+@pytest.mark.parametrize("kind", ["text", "numbers", "dask"])
+def test_means_and_effects_are_of_the_levels_that_the_model_has(data, kind):
+    data = data.assign(y=np.exp(data.y))
+    given, labels = data, ["a", "b", "c", "NA"]
+    if kind == "numbers":
+        codes = {"Audi": 1, "Saab": 2, "Volvo": 3, "Yugo": 4, "a": 1, "b": 2, "c": 3}
+        given, labels = data.assign(g=data.g.map(codes), make=data.make.map(codes)), [1, 2, 3, "NA"]
+    elif kind == "dask":
+        given = dd.from_pandas(data.sort_values("g"), 2, sort=False)
+    ours = gk.glm("y ~ addNA(g) * lump(make, 2)", given, "gamma", link="log")
+    theirs = gk.glm("y ~ g * make", by_hand(data), "gamma", link="log")
+    assert ours.means("g").index.tolist() == labels
+    for call in (
+        lambda fit: fit.means("g"),
+        lambda fit: fit.means("make", over="rows"),
+        lambda fit: fit.marginal_effects(),
+        lambda fit: fit.contrasts("g"),
+        lambda fit: fit.effect("make", by="g"),
+        lambda fit: fit.relativities(),
+    ):
+        assert_allclose(call(ours), call(theirs), rtol=1e-6, atol=1e-9)
+
+
+def test_a_lumped_value_stands_for_its_level_and_a_real_na_is_not_a_gap(data):
+    fit = gk.glm("y ~ lump(make, 2) + addNA(g, 'unknown')", data.replace({"g": {"a": "NA"}}))
+    assert fit.effect("make", at=["Yugo"]).index.tolist() == ["Other"]
+    subgroups = fit.means("make", by="g", over="rows").index.unique("g")
+    assert subgroups.tolist() == ["NA", "b", "c", "unknown"]
+
+
+def test_a_level_that_is_named_like_the_lump_joins_it(data):
+    rows = data.replace({"make": {"Saab": "Other"}})
+    means = gk.glm("y ~ lump(make, 2)", rows).means("make").estimate
+    assert means.index.tolist() == ["Volvo", "Other"]
+    assert_allclose(means, rows.y.groupby(rows.make != "Volvo").mean())
 
 
 def test_bands_get_a_level_for_the_missing(data):
@@ -114,6 +165,7 @@ def test_the_largest_level_is_by_exposure_and_gives_way_to_a_named_one(data, tmp
         ("y ~ addNA(g, 'a')", "is a level already"),
         ("y ~ lump(make)", r"lump\(g, 5\)"),
         ("y ~ rcs(I(z > 3), 4)", "distinct knots"),
+        ("y ~ rcs(I(z > 3), 3)", "distinct knots of 3. Give them"),
     ],
 )
 def test_a_mistake_is_explained(data, formula, words):

@@ -218,15 +218,21 @@ def test_absorbed_effects_give_the_averages_of_their_dummies(data, response, fam
     assert ("model-based" in notes) == (family == "bernoulli")
 
 
-def test_modelled_gaps_stay_in_the_average_and_out_of_typical_values(data):
+def test_a_numbers_gaps_neither_dilute_its_effect_nor_enter_its_typical_value(data):
     rows = data.assign(k=data.k.astype("Int64").mask(data.z > 4), g=data.g.mask(data.x > 1))
     fit = gk.glm("count ~ impute(k) + is.na(k) + addNA(g)", rows, "poisson")
     ratio = fit.marginal_effects("k", comparison="ratio", data=rows).estimate["k"]
-    assert_allclose(ratio, fit.predict(rows.assign(k=rows.k + 1)).mean() / fit.predict().mean())
-    typical = pd.DataFrame({"g": list("abc"), "k": rows.k.mean()})
+    known = rows.dropna(subset="k")
+    assert_allclose(
+        ratio, fit.predict(known.assign(k=known.k + 1)).sum() / fit.predict(known).sum()
+    )
+    typical = pd.DataFrame({"g": [*"abc", None], "k": rows.k.mean()})
     assert_allclose(fit.means("g").estimate, fit.predict(typical))
-    slopes = (fit.params["impute(k)"] * fit.predict() * rows.k.notna()).groupby(rows.g.fillna("z"))
+    slopes = (fit.params["impute(k)"] * fit.predict(known)).groupby(known.g.fillna("z"))
     assert_allclose(fit.marginal_effects("k", by="g").estimate["k"], slopes.mean())
+    blank = fit.marginal_effects("k", data=rows[rows.k.isna()])
+    assert blank.estimate.isna().all()
+    assert "For k, it is over the rows that have a value." in blank.notes
 
 
 def test_a_surveys_averages_and_typical_values_are_weighted(data):
