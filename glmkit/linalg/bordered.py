@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
 from glmkit._util.arrays import Array
 from glmkit.linalg.cholesky import Cholesky
@@ -61,7 +61,8 @@ class Bordered:
         """With the pieces of the border side by side, in the form that suits them."""
         cells = blocks.shape[0] * blocks.shape[1] * len(rest)
         if cells < _SMALL or sum(piece.size for piece in borders) > _FULL_ENOUGH * cells:
-            return cls(blocks, np.hstack([dense(piece) for piece in borders]), rest)
+            filled = [dense(piece) for piece in borders if piece.shape[1]] or [borders[0]]
+            return cls(blocks, filled[0] if len(filled) == 1 else np.hstack(filled), rest)
         pieces = [sparse.csr_array(piece) for piece in borders]
         return cls(blocks, sparse.csr_array(sparse.hstack(pieces)), rest)
 
@@ -91,7 +92,7 @@ class Bordered:
     def factor(self, components: Sequence[Component], roots: Sequence[Array]) -> "Factored | None":
         """None if ΛᵀGΛ + I is not positive definite."""
         count = sum(component.start < self.lead for component in components)
-        lead_root = linalg.block_diag(*roots[:count]) if count else np.ones((1, 1))
+        lead_root = _block_diagonal(roots[:count]) if count else np.ones((1, 1))
         blocks = lead_root.T @ self.blocks @ lead_root + np.eye(len(lead_root))
         if (half := _inverse_roots(blocks)) is None:
             return None
@@ -240,6 +241,16 @@ class RowVariances:
 
 def dense(matrix: Any) -> Array:
     return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
+
+
+def _block_diagonal(squares: Sequence[Array]) -> Array:
+    """scipy's own takes longer than all the rest of a small model's factor."""
+    size, start = sum(map(len, squares)), 0
+    whole = np.zeros((size, size))
+    for square in squares:
+        own = slice(start, start := start + len(square))
+        whole[own, own] = square
+    return whole
 
 
 def _by_level(matrices: Array, values: Any) -> Any:

@@ -13,7 +13,8 @@ from glmkit.linalg.bordered import times
 from glmkit.linalg.rows import GROUPED, MAIN, Rows
 from glmkit.linalg.whitening import triangles
 from glmkit.model.frame import ModelFrame
-from glmkit.model.mixed_checks import mixed_findings, require_estimable
+from glmkit.model.mixed_checks import require_estimable
+from glmkit.model.mixed_findings import mixed_findings
 from glmkit.model.model import Model, Smoothness
 from glmkit.model.options import Options
 from glmkit.model.random import RandomEffects, components_of

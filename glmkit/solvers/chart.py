@@ -62,6 +62,11 @@ class Chart:
         coef[self.laplace.outer] = point[len(self.entries) :]
         return coef
 
+    def sizes(self) -> Array:
+        """For each entry, the share by which a t of 1 stretches its axis, or turns it."""
+        lengths = [np.hypot(1, each) for each in self.deviations]
+        return np.array([lengths[at][i] / lengths[at][j] for at, i, j in self.entries])
+
     def changes(self, point: Array) -> list[Array]:
         """For each entry, the derivative of its component's covariance."""
         roots, changes = self.roots(point), []

@@ -32,6 +32,15 @@ _SUFFICIENT_DECREASE = 1e-4
 _MOST_HALVINGS = 25
 _LEAST_EIGENVALUE = 1e-10
 _RESTRAINT_STEP = 1e-6
+# After this many steps that do not halve the decrement, or this many in all, the average
+# information is misleading. Differences of the gradient then replace it, over this share of a
+# standard error.
+_SLOW_STEPS = 5
+_MANY_STEPS = 40
+_MOST_DIFFERENCED = 60
+_DIFFERENCE = 1e-4
+# A deviation of this many units leaves no digits for the residuals.
+_UNBOUNDED = 1e9
 
 
 class Descent(NamedTuple):
@@ -60,6 +69,10 @@ def descend(
             point, visited = chart.origin, list[tuple[Array, Array]]()
         gradient = laplace.gradient(mode)
         slope, hessian = chart.gradient(point, gradient), chart.hessian(point, mode, gradient)
+        is_slow = stalls >= _SLOW_STEPS or len(values) > _MANY_STEPS
+        if is_slow and len(point) <= _MOST_DIFFERENCED:
+            hessian = _differenced(chart, point, mode, slope, hessian)
+            visited.clear()
         if restraint is not None:
             pull = _restraint_slope(chart, point, mode, restraint)
             slope = slope + 2 * restraint(mode.roots, mode.coef) * pull
@@ -74,15 +87,19 @@ def descend(
         status: Status | None = None
         if may_diverge and decrement < _DRIFT_DECREMENT and moved > _DRIFT:
             status = "diverging"
-        elif decrement < _SHARE_OF_TOL * control.tol or (decrement < _UNRESOLVED and stalls > 4):
+        elif decrement < (_UNRESOLVED if stalls > _SLOW_STEPS else _SHARE_OF_TOL * control.tol):
             status = "converged"
+        elif max(each[0] for each in chart.deviations) > _UNBOUNDED:
+            status = "hit_boundary"
         elif len(values) > control.max_iter:
             status = "max_iter"
         elif found := _line_search(chart, point, step, mode, decrement, restraint):
             length = max(np.abs(step[: len(chart.entries)]).max(initial=0.0), moved) * found[1]
             mode, point = found[0], point + found[1] * step
+            if is_slow and restraint is None:
+                mode = _main_followed(laplace, mode)
             values.append(mode.value)
-            chart = None if length > _LONG else chart
+            chart = None if length > _LONG or is_slow else chart
         elif len(visited) > 1:
             chart = None  # try again without the corrections
         else:
@@ -102,6 +119,32 @@ def positive(hessian: Array) -> Array:
     return np.asarray(root @ root.T)
 
 
+def _differenced(chart: Chart, point: Array, mode: Mode, slope: Array, average: Array) -> Array:
+    """The observed Hessian, along directions in which the average one is the identity."""
+    is_t = np.arange(len(point)) < len(chart.entries)
+    root = np.linalg.cholesky(positive(positive(average) + np.diag(is_t)))
+    directions = np.linalg.inv(root).T
+    changes = []
+    for moved in point + _DIFFERENCE * directions.T:
+        found = chart.laplace.near(mode, chart.roots(moved), chart.coef(moved, mode))
+        if found is None:
+            return average
+        changes.append(chart.gradient(moved, chart.laplace.gradient(found)) - slope)
+    whitened = np.array(changes) @ directions / _DIFFERENCE
+    values, vectors = np.linalg.eigh((whitened + whitened.T) / 2)
+    return np.asarray((root @ vectors * np.abs(values)) @ (root @ vectors).T)
+
+
+def _main_followed(laplace: Laplace, mode: Mode) -> Mode:
+    """A step in the main coefficients alone, back to the floor of a valley that bends."""
+    if laplace.is_restricted:
+        return mode
+    coef, slope = mode.coef.copy(), laplace.gradient(mode).outer[: len(laplace.main)]
+    coef[laplace.main] -= laplace.main_covariance(mode) @ slope / 2
+    found = laplace.near(mode, mode.roots, coef)
+    return found if found is not None and found.value < mode.value else mode
+
+
 def _step(chart: Chart, mode: Mode, hessian: Array, visited: list[tuple[Array, Array]]) -> Array:
     hessian, slope = positive(hessian), visited[-1][1]
     for (start, first), (end, second) in pairwise(visited):  # BFGS
@@ -114,7 +157,7 @@ def _step(chart: Chart, mode: Mode, hessian: Array, visited: list[tuple[Array, A
     laplace, count = chart.laplace, len(chart.entries)
     sizes = laplace.objective.sizes.copy()
     sizes[laplace.objective.stack.span(MAIN)] = 0.0
-    sizes = np.append(np.ones(count), sizes[laplace.outer])
+    sizes = np.append(chart.sizes(), sizes[laplace.outer])
     factor = Cholesky.of(positive(hessian + np.diag(np.abs(slope) * sizes / _LONGEST)))
     step = 0 * slope if factor is None else -factor.solve(slope)
     excess = np.abs(step * sizes).max(initial=0.0) / _LONGEST

@@ -5,7 +5,7 @@ and that of all the other effects, among which are the wiggles of the smooths.
 """
 
 from collections.abc import Sequence
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -121,10 +121,21 @@ def _level_blocks(lead: CodedMatrix, weights: Array) -> Array:
 def _border(lead: CodedMatrix, others: CodedMatrix, weights: Array) -> Any:
     if not lead.width * others.width:
         return np.zeros((lead.width, others.width))
-    if lead.width * others.width <= _DENSE_CELLS or not others.categorical:
+    if not others.categorical:
         return lead.cross(others, weights)
-    weighted = sparse.diags_array(weights) @ others.to_sparse()
-    return sparse.csr_array(lead.to_sparse().T @ weighted)
+    if lead.width * others.width > _DENSE_CELLS:
+        weighted = sparse.diags_array(weights) @ others.to_sparse()
+        return sparse.csr_array(lead.to_sparse().T @ weighted)
+    # One count fills the whole table, which is far larger than the block.
+    cells, values = [], []
+    for left, right in product(*(map(CodedMatrix.entries, m.categorical) for m in (lead, others))):
+        cells.append(left[0] * others.width + right[0])
+        values.append(left[1] * right[1] * weights)
+    table = np.bincount(np.concatenate(cells), np.concatenate(values), lead.width * others.width)
+    table = table.reshape(lead.width, others.width)
+    if len(others.dense):
+        table[:, others.dense_at] = lead.tdot((others.dense * weights).T)
+    return table
 
 
 def _scale(objective: Objective, rows: Rows, linear: Sequence[Array]) -> Any:

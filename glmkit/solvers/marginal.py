@@ -9,7 +9,7 @@ import numpy as np
 
 from glmkit._util.arrays import Array
 from glmkit.solvers.descent import Descent, descend
-from glmkit.solvers.laplace import EXACT, Gradient, Laplace, Mode, Roots
+from glmkit.solvers.laplace import EXACT, Expansion, Gradient, Laplace, Mode, Roots
 from glmkit.solvers.separation import Separation, find_separation
 from glmkit.solvers.stopping import Control, Status
 
@@ -21,10 +21,15 @@ _NEARLY_ZERO = 1e-2
 # Other peaks come of having few levels, and are sought where that costs little.
 _FEW_LEVELS = 200
 _SCANNED_EFFECTS = 20_000
-_SCANNED_REST = 500
+_SCANNED_PRODUCTS = 1e8
+# With few rows the expansion of the loss holds only nearby, so the search also starts afresh from
+# deviations of this many units.
+_FEW_ROWS = 1_000
+_WIDE = 20.0
 # A dip in the expansion is followed up if it is no higher than this above the present one.
 _PROMISING = 2.0
 _MOST_RESTARTS = 10
+_RESCALINGS = 4
 _GAIN = 1e-7
 _ROUGH = 1e-4
 
@@ -36,6 +41,12 @@ class Peak(NamedTuple):
     status: Status
     #: The criterion at the start and after each step.
     values: list[float]
+    separation: Separation | None
+
+
+class _Start(NamedTuple):
+    laplace: Laplace
+    mode: Mode
     separation: Separation | None
 
 
@@ -54,9 +65,10 @@ def highest_peak(
     if not peaks:
         return None
     best = peaks[-1] if _is_better(peaks[-1], peaks[0]) else peaks[0]
-    for _ in range(_MOST_RESTARTS if best.status == "converged" else 0):
-        starts = chain(_out_of_zero(best), _other_dips(best))
-        found = (_to_the_limit(whole, best.laplace, m, best.separation, control) for m in starts)
+    afresh = _wide_start(best)
+    for _ in range(_MOST_RESTARTS if best.status in ("converged", "line_search_failed") else 0):
+        starts = chain(_out_of_zero(best), _other_dips(best), afresh)
+        found = (_to_the_limit(whole, *start, control) for start in starts)
         if (better := next((peak for peak in found if _is_better(peak, best)), None)) is None:
             break
         best = better._replace(values=best.values + better.values)
@@ -67,6 +79,8 @@ def _is_better(peak: Peak, best: Peak) -> bool:
     margin = _GAIN + peak.mode.noise + best.mode.noise
     if peak.status == "converged" and best.status != "converged":
         margin = -margin
+    elif peak.status == "line_search_failed" and best.status == "converged":
+        return False  # it ran into an edge, where Laplace's approximation does not hold
     return peak.mode.value < best.mode.value - margin
 
 
@@ -86,11 +100,27 @@ def _first_mode(laplace: Laplace, coef: Array) -> Mode | None:
     for at, unit in enumerate(laplace.units(expansion)):
         squares = np.mean(laplace.components[at].of(expansion.inner_score * unit) ** 2, axis=1)
         roots.append(unit * np.diag(np.sqrt(np.maximum(squares - 1, 1))))
+    if _is_cheap(laplace, expansion):
+        roots = _rescaled(laplace, expansion, roots)
     for share in (1.0, 0.1, 0.01):
         shrunk = [share * root for root in roots]
         if (mode := laplace.mode(shrunk, shrunk, coef, zeros, _ROUGH)) is not None:
             return mode
     return None
+
+
+def _rescaled(laplace: Laplace, expansion: Expansion, roots: list[Array]) -> list[Array]:
+    """Fellner and Schall's updates on the expansion at no effects, which take no pass."""
+    units = laplace.units(expansion)
+    for _ in range(_RESCALINGS):
+        if (factor := expansion.inner.factor(laplace.components, roots)) is None:
+            break
+        standard = factor.solve(laplace.transposed_times(roots, expansion.inner_score))
+        for at, component in enumerate(laplace.components):
+            used = (1 - np.einsum("lii->li", factor.inverse_blocks(component))).sum()
+            ratio = np.sum(component.of(standard) ** 2) / max(used, _NEARLY_ZERO)
+            roots[at] = roots[at] * max(np.sqrt(ratio), units[at] / roots[at].max())
+    return roots
 
 
 def _to_the_limit(
@@ -135,7 +165,23 @@ def _with_root(roots: Roots, at: int, root: Array) -> list[Array]:
     return [*roots[:at], root, *roots[at + 1 :]]
 
 
-def _out_of_zero(peak: Peak) -> Iterator[Mode]:
+def _is_cheap(laplace: Laplace, expansion: Expansion) -> bool:
+    """Whether the information can be factored many times over."""
+    size, rest = laplace.size, len(expansion.inner.rest)
+    return size <= _SCANNED_EFFECTS and size * rest**2 <= _SCANNED_PRODUCTS
+
+
+def _wide_start(peak: Peak) -> Iterator[_Start]:
+    """From the side on which the effects are nearly free."""
+    laplace, mode = peak.laplace, peak.mode
+    count = laplace.objective.rows.sum(lambda rows: rows.copies.sum())
+    if count <= _FEW_ROWS and _is_cheap(laplace, mode.expansion):
+        roots = [axes * np.maximum(each, _WIDE) for _, axes, each in _principal(peak)]
+        if (start := laplace.near(mode, roots, mode.coef, _ROUGH)) is not None:
+            yield _Start(laplace, start, peak.separation)
+
+
+def _out_of_zero(peak: Peak) -> Iterator[_Start]:
     """A root has no slope at 0, but its covariance has. If that is downhill, 0 is not the best."""
     laplace, mode = peak.laplace, peak.mode
     for at, axes, deviations in _principal(peak):
@@ -150,14 +196,14 @@ def _out_of_zero(peak: Peak) -> Iterator[Mode]:
             root[:, -1] = length * unused @ vectors[:, 0]
             found = laplace.near(mode, _with_root(mode.roots, at, root), mode.coef)
             if found is not None and found.value < mode.value:
-                yield found
+                yield _Start(laplace, found, peak.separation)
                 break
 
 
-def _other_dips(peak: Peak) -> Iterator[Mode]:
+def _other_dips(peak: Peak) -> Iterator[_Start]:
     """Move one deviation at a time, on the expansion of the loss, which takes no pass."""
     laplace, mode = peak.laplace, peak.mode
-    if laplace.size > _SCANNED_EFFECTS or len(mode.expansion.inner.rest) > _SCANNED_REST:
+    if not _is_cheap(laplace, mode.expansion):
         return
     for at, axes, deviations in _principal(peak):
         for axis in range(len(deviations) if laplace.components[at].levels <= _FEW_LEVELS else 0):
@@ -171,7 +217,7 @@ def _other_dips(peak: Peak) -> Iterator[Mode]:
             values = np.array([np.inf if each is None else each[1] for each in found])
             for dip in _dips(values, int(np.searchsorted(grid, deviations[axis]))):
                 if (start := laplace.near(mode, trials[dip], mode.coef, _ROUGH)) is not None:
-                    yield start
+                    yield _Start(laplace, start, peak.separation)
 
 
 def _dips(values: Array, here: int) -> Iterator[int]:

@@ -30,6 +30,10 @@ from glmkit.solvers.solve import Problem, solve
 from glmkit.solvers.stopping import Control
 from glmkit.solvers.submodel import widened_rank
 
+_ROUNDING = 1e-14
+# Past this many of its standard errors, an effect takes all the digits of the information.
+_WIDEST = 1e7
+
 
 class Effects(NamedTuple):
     """What a model has under a quadratic penalty."""
@@ -121,13 +125,70 @@ def solve_mixed(
     objective = Objective(rows, problem.likelihood, stack, sizes)
     laplace = Laplace(objective, _components(effects), is_restricted)
     coef = stack.from_design(plain.objective.stack.to_design(plain.coef))
-    if (peak := highest_peak(laplace, coef, plain.separation, control)) is None:
+    if _is_exact(objective, coef):
+        raise _no_residual("The terms")
+    peak = highest_peak(laplace, coef, plain.separation, control)
+    if peak is not None and _is_unbounded(peak, len(effects.components)):
+        raise _no_residual("The random effects" if effects.components else "The smooths")
+    if _is_jammed(laplace, peak) and MAIN in problem.intercepts:
+        peak = highest_peak(laplace, _levelled(objective, coef), plain.separation, control)
+    if peak is None or _is_jammed(laplace, peak):
+        what = "random effects" if effects.components else "smooths"
         raise DataError(
-            f"No random effects or smooths were found that give every row a valid mean under the "
-            f"{problem.likelihood.link.name} link. Choose another link, such as the log."
+            f"Under the {problem.likelihood.link.name} link, the {what} take some means to the "
+            "edge of what the family allows, where the marginal likelihood cannot be "
+            "approximated. Choose a link with no edge, such as the logit for a probability or "
+            "the log for a positive mean."
         )
     ranks = {**plain.ranks, MAIN: widened_rank(plain.ranks[MAIN], basis.select(free))}
     return MixedSolution(problem, effects, peak, ranks, plain.spans_constant)
+
+
+def _is_exact(objective: Objective, coef: Array) -> bool:
+    """Whether a row's error is no more than the rounding of its linear predictor."""
+
+    def sums(rows: Rows) -> tuple[float, int]:
+        linear = objective.linear(rows, coef)[1]
+        return objective.derivatives(rows, linear, "expected").weights[0, 0].sum(), len(rows)
+
+    weight, count = objective.rows.sum(sums)
+    rounding = _ROUNDING * (objective.predictor_scale(coef) or 1.0)
+    return bool(weight / count * rounding**2 > 1)
+
+
+def _is_unbounded(peak: Peak, count: int) -> bool:
+    """Whether the residuals vanish beside the curves, or beside the first `count` components."""
+    pairs = zip(peak.mode.roots[:count], peak.laplace.units(peak.mode.expansion), strict=False)
+    is_wide = any(np.abs(root).max() > _WIDEST * unit for root, unit in pairs)
+    return is_wide or peak.status == "hit_boundary"
+
+
+def _no_residual(subject: str) -> DataError:
+    return DataError(
+        f"{subject} leave no residual variation to speak of, so the likelihood has no maximum. "
+        "If the response is the same on all the rows of a group, analyse one row for each group. "
+        "Otherwise, leave out the term that determines it."
+    )
+
+
+def _is_jammed(laplace: Laplace, peak: Peak | None) -> bool:
+    """Whether the edge of the valid means has stopped the search."""
+    if peak is None:
+        return True
+    return laplace.objective.likelihood.is_bounded and peak.status == "line_search_failed"
+
+
+def _levelled(objective: Objective, coef: Array) -> Array:
+    """With every row at the average of the main predictor, which is well inside its bounds."""
+
+    def sums(rows: Rows) -> tuple[float, int]:
+        return (objective.linear(rows, coef)[1][0] - rows.offset(MAIN)).sum(), len(rows)
+
+    total, count = objective.rows.sum(sums)
+    level = coef.copy()
+    level[objective.stack.span(MAIN)] = 0.0
+    level[0] = total / count
+    return level
 
 
 def _components(effects: Effects) -> tuple[Component, ...]:

@@ -1,0 +1,126 @@
+"""What is refused of random effects and smooths, and what is said of those that are fitted."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import glmkit as gk
+from glmkit._util import limits
+
+pytestmark = pytest.mark.filterwarnings("ignore::glmkit.GlmkitWarning")
+
+
+@pytest.fixture(scope="module")
+def data():
+    """`noise` has no part in the intercept or the slope of any group."""
+    rng = np.random.default_rng(0)
+    g, x = np.repeat(np.arange(8), 6), np.tile([-2.0, -1, 0, 0, 1, 2], 8)
+    noise = rng.normal(size=(8, 6))
+    noise -= noise.mean(axis=1, keepdims=True) + np.outer(noise @ x[:6] / 10, x[:6])
+    frame = pd.DataFrame({"g": g, "x": x, "noise": noise.ravel(), "b": rng.normal(0, 2, 8)[g]})
+    frame = frame.assign(row=np.arange(48), u=rng.random(48), one=1, twin=g + 10, zero=0.0)
+    frame = frame.assign(y=frame.b + frame.noise, f=np.tile(list("pqr"), 16), few=g // 3)
+    return frame.assign(yes=(frame.y > 0).astype(int), n=rng.poisson(np.exp(frame.b)))
+
+
+def finding(fit, kind):
+    (found,) = (each for each in fit._state.findings if each.kind == kind)
+    return found
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "message"),
+    [
+        ("f ~ (1 | g)", {"family": "multinomial"}, "predictor for each class"),
+        ("y ~ (1 | g)", {"cov": "HC1"}, "cov= does not go with random effects"),
+        ("y ~ (1 | g)", {"cluster": "few"}, "cluster= does not go"),
+        ("y ~ x + s(u)", {"penalty": "lasso"}, "penalty= does not go with smooths"),
+        ("yes ~ (1 | g)", {"family": "bernoulli", "firth": True}, "firth= does not go"),
+        ("y ~ (1 | g)", {"method": "sgd"}, "method= does not go"),
+        ("y ~ (1 | g)", {"start": [0]}, "start= does not go"),
+        ("y ~ s(u)", {"reml": False}, "always chosen by REML"),
+        ("n ~ (1 | g)", {"family": "quasipoisson"}, "family has none"),
+        ("n ~ (1 | g)", {"family": "poisson", "link": "identity"}, "to the edge"),
+        ("y ~ (1 | row)", {}, "a level for every row"),
+        ("y ~ C(g) + (1 | g)", {}, "Keep one or the other"),
+        ("y ~ (1 | one)", {}, "has only the level"),
+        ("y ~ (1 | g) + (x | g)", {}, "more than one random Intercept"),
+        ("y ~ (one | g)", {}, "one is a linear combination of Intercept"),
+        ("y ~ (0 + zero | g)", {}, "0 on every row"),
+        ("y ~ (C(row) | g)", {}, "the limit is 20"),
+        ("b ~ x + (1 | g)", {}, "leave no residual"),
+        ("u ~ s(u)", {}, "leave no residual"),
+        ("y ~ s(x)", {}, "Write k=5"),
+        ("y ~ s(u, x)", {}, "of one variable"),
+        ("y ~ s(u):f", {}, "a term of its own"),
+        ("y ~ (s(u) | g)", {}, "a term of its own"),
+        ('y ~ s(g, bs="re")', {}, "Write a random effect as"),
+        ('y ~ s(u, bs="tp")', {}, "for a cubic spline"),
+        ("y ~ s(u, sp=1)", {}, "not sp"),
+        ("y ~ s(u, period=c(0, 1))", {}, "for a cyclic smooth"),
+    ],
+)
+def test_what_has_no_marginal_likelihood_is_refused(data, formula, options, message):
+    with pytest.raises(gk.GlmkitError, match=message):
+        gk.glm(formula, data, **options)
+
+
+@pytest.mark.parametrize(
+    ("limit", "formula"),
+    [("SMOOTH_CURVES", "y ~ s(u, k=4, by=f)"), ("CROSSED_EFFECTS", "y ~ (1 | g) + (1 | f)")],
+)
+def test_a_limit_is_stated(data, monkeypatch, limit, formula):
+    monkeypatch.setattr(limits, limit, 2)
+    with pytest.raises(gk.GlmkitError, match="the limit is 2"):
+        gk.glm(formula, data)
+
+
+def test_a_variance_of_zero_is_exact_and_leaves_the_plain_fit(data):
+    fit = gk.glm("noise ~ x + (1 | g)", data)
+    assert fit.random_cov().iloc[0, 0] == 0
+    assert finding(fit, "zero variance").remedy == "The fit is the same without (1 | g)."
+    np.testing.assert_allclose(fit.bse, gk.glm("noise ~ x", data).bse, rtol=1e-6)
+
+
+def test_the_term_without_a_zero_variance_gives_the_same_fit(data):
+    fit = gk.glm("y ~ x + (x || g)", data)
+    term = re.search(r"same with (.*)\.", finding(fit, "zero variance").remedy)[1]
+    assert term == "(1 | g)"
+    assert gk.glm(f"y ~ x + {term}", data).llf == pytest.approx(fit.llf, abs=1e-7)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_correlation_of_one_is_exact_and_its_remedies_run(data, sign):
+    data = data.assign(y=data.y + sign * data.b * data.x)
+    fit = gk.glm("y ~ x + (x | g)", data)
+    (first, both), (_, second) = fit.random_cov().to_numpy()
+    assert both / np.sqrt(first * second) == pytest.approx(sign, abs=1e-14)
+    found = finding(fit, "singular covariance")
+    assert f"exactly {sign:+}" in found.evidence
+    simpler = re.findall(r"\(.*?\)", found.remedy)[:-1]
+    assert simpler == ["(1 + x || g)", "(1 | g)"]
+    assert all(gk.glm(f"y ~ x + {term}", data).llf < fit.llf for term in simpler)
+
+
+@pytest.mark.parametrize("terms", ["(1 | g) + (1 | twin)", "(1 | g) + C(twin)"])
+def test_variances_that_cannot_be_told_apart_are_named(data, terms):
+    assert "(1 | g)" in finding(gk.glm(f"y ~ {terms}", data), "variances not identified").evidence
+
+
+def test_few_groups_are_better_as_fixed_effects(data):
+    remedy = finding(gk.glm("y ~ x + (x | few)", data), "too few groups").remedy
+    assert "write C(few) + x:C(few) in place of (1 + x | few)" in remedy
+
+
+def test_a_binary_response_that_is_constant_within_groups_is_not_trusted(data):
+    fit = gk.glm("yes ~ (1 | g)", data.assign(yes=data.g % 2), "bernoulli")
+    assert "hardly varies" in finding(fit, "Laplace's approximation is biased").evidence
+
+
+def test_few_binary_rows_a_level_bias_laplace(data):
+    data = data.assign(pair=data.row // 2, yes=np.tile([0, 0, 1, 1, 0, 1], 8))
+    fit = gk.glm("yes ~ (1 | pair)", data, "bernoulli")
+    assert "2 rows a level" in finding(fit, "Laplace's approximation is biased").evidence
+    assert not gk.glm("n ~ (1 | pair)", data, "poisson")._state.findings
