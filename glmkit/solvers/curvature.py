@@ -48,6 +48,8 @@ def curvature(laplace: Laplace, mode: Mode, held: Collection[int], is_linear: bo
     average = chart.hessian(chart.origin, mode, gradient)
     directions = _whitening(average, is_main, count)
     hessian = directions.T @ average @ directions
+    # Along a ridge the average information is exactly 0, which differences only come near.
+    ridges = _flats(hessian, directions, count, -_FLAT)
     differenced = ~is_main | (not is_linear and is_main.sum() <= _MOST_DIFFERENCED)
     slope = chart.gradient(chart.origin, gradient)
     main = laplace.main_covariance(mode) if is_linear else None
@@ -62,7 +64,7 @@ def curvature(laplace: Laplace, mode: Mode, held: Collection[int], is_linear: bo
         if main is not None:
             main_slopes.append((laplace.main_covariance(moved or mode) - main) / _STEP)
     hessian = (hessian + hessian.T) / 2
-    flat = _flats(hessian, directions, count)
+    flat = ridges if ridges.entries else _flats(hessian, directions, count, -np.inf)
     root = flat.basis @ _inverse_root(positive(flat.basis.T @ hessian @ flat.basis) / 2)
     # The fewest independent changes that give the variance parameters their covariance.
     own = np.linalg.qr(root[~is_main].T, mode="r")
@@ -108,12 +110,12 @@ class _Flat(NamedTuple):
     entries: list[int]
 
 
-def _flats(hessian: Array, directions: Array, count: int) -> _Flat:
+def _flats(hessian: Array, directions: Array, count: int, lowest: float) -> _Flat:
     """Combinations of the t that cost nothing once the coefficients have followed them."""
     crossed = hessian[count:, :count]
     following = np.linalg.solve(positive(hessian[count:, count:]), crossed)
     values, vectors = np.linalg.eigh(hessian[:count, :count] - crossed.T @ following)
-    is_flat = values < _FLAT
+    is_flat = (lowest < values) & (values < _FLAT)
     moves = np.abs(directions[:count, :count] @ vectors[:, is_flat])
     takes_part = (moves > _TAKES_PART * moves.max(axis=0, initial=0.0)).any(axis=1)
     basis = linalg.block_diag(vectors[:, ~is_flat], np.eye(len(hessian) - count))

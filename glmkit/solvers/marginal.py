@@ -64,18 +64,18 @@ def highest_peak(
             peaks.append(_to_the_limit(whole, laplace, mode, limit, control))
     if not peaks:
         return None
-    best = peaks[-1] if _is_better(peaks[-1], peaks[0]) else peaks[0]
-    afresh = _wide_start(best)
+    best = peaks[-1] if is_better(peaks[-1], peaks[0]) else peaks[0]
+    afresh = _far_starts(best)
     for _ in range(_MOST_RESTARTS if best.status in ("converged", "line_search_failed") else 0):
         starts = chain(_out_of_zero(best), _other_dips(best), afresh)
         found = (_to_the_limit(whole, *start, control) for start in starts)
-        if (better := next((peak for peak in found if _is_better(peak, best)), None)) is None:
+        if (better := next((peak for peak in found if is_better(peak, best)), None)) is None:
             break
         best = better._replace(values=best.values + better.values)
     return _with_exact_zeros(best)
 
 
-def _is_better(peak: Peak, best: Peak) -> bool:
+def is_better(peak: Peak, best: Peak) -> bool:
     margin = _GAIN + peak.mode.noise + best.mode.noise
     if peak.status == "converged" and best.status != "converged":
         margin = -margin
@@ -171,12 +171,24 @@ def _is_cheap(laplace: Laplace, expansion: Expansion) -> bool:
     return size <= _SCANNED_EFFECTS and size * rest**2 <= _SCANNED_PRODUCTS
 
 
-def _wide_start(peak: Peak) -> Iterator[_Start]:
-    """From the side on which the effects are nearly free."""
+def has_few_rows(peak: Peak) -> bool:
+    """Whether other peaks are likely, and cheap to seek by starting again."""
+    count = peak.laplace.objective.rows.sum(lambda rows: rows.copies.sum())
+    return bool(count <= _FEW_ROWS) and _is_cheap(peak.laplace, peak.mode.expansion)
+
+
+def _far_starts(peak: Peak) -> Iterator[_Start]:
+    """With the effects nearly free, and then with a weak direction of a covariance taken away."""
     laplace, mode = peak.laplace, peak.mode
-    count = laplace.objective.rows.sum(lambda rows: rows.copies.sum())
-    if count <= _FEW_ROWS and _is_cheap(laplace, mode.expansion):
-        roots = [axes * np.maximum(each, _WIDE) for _, axes, each in _principal(peak)]
+    if not has_few_rows(peak):
+        return
+    trials = [[axes * np.maximum(each, _WIDE) for _, axes, each in _principal(peak)]]
+    for at, axes, deviations in _principal(peak):
+        rank = int((deviations > _NEARLY_ZERO).sum())
+        if rank > 1 and deviations[rank - 1] < _WIDE:
+            is_kept = np.arange(len(deviations)) < rank - 1
+            trials.append(_with_root(mode.roots, at, axes * deviations * is_kept))
+    for roots in trials:
         if (start := laplace.near(mode, roots, mode.coef, _ROUGH)) is not None:
             yield _Start(laplace, start, peak.separation)
 

@@ -4,7 +4,7 @@ The wiggles of a smooth are effects like any other: one column, with a level for
 leave the main design while the model is fitted, and join it again in the result.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -20,9 +20,9 @@ from glmkit.linalg.coded import CodedMatrix
 from glmkit.linalg.rows import GROUPED, MAIN, Rows
 from glmkit.linalg.stack import Stack
 from glmkit.linalg.whitening import whitened
-from glmkit.solvers.effect_sums import LEAD, OTHERS
+from glmkit.solvers.effect_sums import LEAD, OTHERS, with_effects
 from glmkit.solvers.laplace import Laplace
-from glmkit.solvers.marginal import Peak, highest_peak
+from glmkit.solvers.marginal import Peak, has_few_rows, highest_peak, is_better
 from glmkit.solvers.objective import Objective
 from glmkit.solvers.rank import Rank
 from glmkit.solvers.separation import Separation
@@ -118,7 +118,8 @@ def solve_mixed(
     arrange = partial(_arranged, effects, columns, basis.restricted(wiggly)[0])
     rows = problem.rows.map(arrange).stored()
     bases: dict[str, Basis] = {**problem.bases, MAIN: free_basis}
-    plain = solve(replace(problem, rows=rows, bases=bases), Control())
+    unpenalised = replace(problem, rows=rows, bases=bases)
+    plain = solve(unpenalised, Control())
 
     stack = Stack(problem.likelihood.predictors, {p: r.basis for p, r in plain.ranks.items()})
     sizes = stack.spread({part: rank.sizes for part, rank in plain.ranks.items()})
@@ -140,8 +141,32 @@ def solve_mixed(
             "approximated. Choose a link with no edge, such as the logit for a probability or "
             "the log for a positive mean."
         )
+    if problem.likelihood.is_multimodal and has_few_rows(peak):
+        for start, limit in _starts_given_effects(unpenalised, peak):
+            other = highest_peak(laplace, start, limit, control)
+            if other is not None and is_better(other, peak):
+                peak = other
     ranks = {**plain.ranks, MAIN: widened_rank(plain.ranks[MAIN], basis.select(free))}
     return MixedSolution(problem, effects, peak, ranks, plain.spans_constant)
+
+
+def _starts_given_effects(
+    problem: Problem, peak: Peak
+) -> Iterator[tuple[Array, Separation | None]]:
+    """Without the effects, a zero part may explain what they do. So its peaks are sought again."""
+    objective, mode = peak.laplace.objective, peak.mode
+
+    def offset(rows: Rows) -> Rows:
+        main = with_effects(objective, mode.effects, 0 * mode.coef, rows)[1][0]
+        return replace(rows, offsets={**rows.offsets, MAIN: main})
+
+    rows = problem.rows.map(offset).stored()
+    found = solve(replace(problem, rows=rows, offsets=problem.offsets | {MAIN}), Control())
+    coef = objective.stack.from_design(found.objective.stack.to_design(found.coef))
+    yield coef, found.separation
+    for rival in found.rivals:
+        if rival.direction is None:
+            yield objective.stack.from_design(rival.coef), None
 
 
 def _is_exact(objective: Objective, coef: Array) -> bool:

@@ -42,7 +42,7 @@ def finding(fit, kind):
         ("y ~ (1 | g)", {"start": [0]}, "start= does not go"),
         ("y ~ s(u)", {"reml": False}, "always chosen by REML"),
         ("n ~ (1 | g)", {"family": "quasipoisson"}, "family has none"),
-        ("n ~ (1 | g)", {"family": "poisson", "link": "identity"}, "to the edge"),
+        ("I(n * (g > 1)) ~ (1 | g)", {"family": "poisson", "link": "identity"}, "to the edge"),
         ("y ~ (1 | row)", {}, "a level for every row"),
         ("y ~ C(g) + (1 | g)", {}, "Keep one or the other"),
         ("y ~ (1 | one)", {}, "has only the level"),
