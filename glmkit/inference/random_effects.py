@@ -22,7 +22,7 @@ from glmkit.tables.table import Table
 
 RESIDUAL = "Residual"
 #: Of the latent response that each link cuts into classes.
-_LATENT_VARIANCES: dict[type, float] = {Logit: np.pi**2 / 3, Probit: 1.0, CLogLog: np.pi**2 / 6}
+LATENT_VARIANCES: dict[type, float] = {Logit: np.pi**2 / 3, Probit: 1.0, CLogLog: np.pi**2 / 6}
 
 
 class Parameter(NamedTuple):
@@ -165,7 +165,7 @@ def intraclass_correlations(model: Model) -> pd.Series:
     if (reason := why_no_intraclass(model)) is not None:
         raise GlmkitError(f"This model has no one intraclass correlation, since {reason}.")
     variances = np.array([covariance[0, 0] for covariance in random.covariances])
-    residual = model.scale if model.likelihood.is_linear else _LATENT_VARIANCES[type(model.link)]
+    residual = model.scale if model.likelihood.is_linear else LATENT_VARIANCES[type(model.link)]
     names = [grouping.name for grouping in model.spec.groupings]
     return pd.Series(variances / (variances.sum() + residual), names, name="icc")
 
@@ -176,6 +176,6 @@ def why_no_intraclass(model: Model) -> str | None:
     if model.likelihood.is_linear:
         return None if np.isfinite(model.scale) else "its residual variance differs by row"
     is_cut = model.mean_model.takes_trials or model.response.is_classifier
-    if not is_cut or type(model.link) not in _LATENT_VARIANCES:
+    if not is_cut or type(model.link) not in LATENT_VARIANCES:
         return "its residual variance changes with the mean"
     return None

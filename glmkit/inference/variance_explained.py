@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from glmkit._util.arrays import Array
-from glmkit.inference.random_effects import _LATENT_VARIANCES, require_random
+from glmkit.inference.random_effects import LATENT_VARIANCES, require_random
 from glmkit.linalg.rows import GROUPED, Rows, scaled
 from glmkit.linalg.whitening import by_component
 from glmkit.links import Log
@@ -59,7 +59,7 @@ def _totals(model: Model, rows: Rows) -> tuple[Array, Array]:
 def _residual_variance(model: Model, means: _Means) -> float:
     """Of a latent response for classes, and the log-normal approximation under the log link."""
     if model.mean_model.takes_trials or model.response.is_classifier:
-        return _LATENT_VARIANCES.get(type(model.link), np.nan)
+        return LATENT_VARIANCES.get(type(model.link), np.nan)
     if model.has_parts:
         return np.nan
     dispersion = model.scale * means.looseness

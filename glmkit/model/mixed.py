@@ -18,7 +18,7 @@ from glmkit.model.mixed_findings import mixed_findings
 from glmkit.model.model import Model, Smoothness
 from glmkit.model.options import Options
 from glmkit.model.random import RandomEffects, components_of
-from glmkit.model.solving import problem_of
+from glmkit.model.solving import problem_of, with_effects_as_offset
 from glmkit.model.state import FitState
 from glmkit.solvers.mixed import Effects, MixedSolution, solve_mixed
 from glmkit.solvers.objective import Objective
@@ -173,7 +173,9 @@ def _conditional(
     """The model as a plain one, in which the estimated effects are an offset."""
     problem = problem_of(frame)
     stack = found.stack.only(problem.likelihood.predictors)
-    rows = frame.rows if random is None else frame.rows.map(partial(_offset_by, random.effects))
+    rows = frame.rows
+    if random is not None:
+        rows = rows.map(partial(with_effects_as_offset, random.effects))
     sizes = found.widened(found.peak.laplace.objective.sizes, 1.0)[: stack.size]
     objective, coef = Objective(rows, problem.likelihood, stack, sizes), found.coef[: stack.size]
     direction = None
@@ -199,8 +201,3 @@ def _conditional(
         direction,
         inverse=inverse,
     )
-
-
-def _offset_by(effects: Array, rows: Rows) -> Rows:
-    offset = rows.offset(MAIN) + rows.matrices[GROUPED].dot(effects)
-    return replace(rows, offsets={**rows.offsets, MAIN: offset})

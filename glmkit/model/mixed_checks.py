@@ -44,6 +44,8 @@ def _refuse_clashes(options: Options, has_groups: bool) -> None:
     clashes = {
         "cov": (options.cov is not None, "the errors come from the marginal likelihood"),
         "cluster": (options.cluster is not None, "the errors come from the marginal likelihood"),
+        "sampling_weights": (options.sampling_weights is not None, "a survey has no likelihood"),
+        "strata": (options.strata is not None, "a survey has no likelihood"),
         "penalty": (options.penalty is not None, "they are a penalty of their own"),
         "firth": (options.firth, "they are a penalty of their own"),
         "method": (options.method != "irls", "they are fitted by penalised IRLS"),

@@ -36,6 +36,8 @@ def finding(fit, kind):
         ("f ~ (1 | g)", {"family": "multinomial"}, "predictor for each class"),
         ("y ~ (1 | g)", {"cov": "HC1"}, "cov= does not go with random effects"),
         ("y ~ (1 | g)", {"cluster": "few"}, "cluster= does not go"),
+        ("y ~ (1 | g)", {"sampling_weights": "one"}, "sampling_weights= does not go"),
+        ("y ~ s(u)", {"strata": "few"}, "strata= does not go with smooths"),
         ("y ~ x + s(u)", {"penalty": "lasso"}, "penalty= does not go with smooths"),
         ("yes ~ (1 | g)", {"family": "bernoulli", "firth": True}, "firth= does not go"),
         ("y ~ (1 | g)", {"method": "sgd"}, "method= does not go"),
