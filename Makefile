@@ -31,10 +31,12 @@ bench-scale: .venv/installed-dev
 
 bench-coverage: .venv/installed
 	$(BIN)/python benchmarks/coverage_study.py
+	$(BIN)/python benchmarks/mixed_coverage.py
 	$(BIN)/python benchmarks/checks_study.py 50
 
 bench-peaks: .venv/installed
 	$(BIN)/python benchmarks/peaks.py
+	$(BIN)/python benchmarks/mixed_peaks.py
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -15,6 +15,7 @@ ABOUT = {
     "engel": "Income and food spending of Belgian households, 1857 (Gamma, beta, median)",
     "grunfeld": "Investment by 11 US firms, 1935 to 1954 (absorbed factors, clusters)",
     "iris": "Flowers of three species (softmax, perceptron, separator)",
+    "smokers": "Deaths among US smokers who quit and who did not (logistic, missing values)",
     "spending": "Shares of US output by use, 1959 to 2009 (Dirichlet)",
     "stackloss": "Ammonia lost from a nitric acid plant (Gaussian, median)",
     "strikes": "Lengths of US manufacturing strikes (exponential, inverse Gaussian)",
@@ -29,6 +30,7 @@ _LEVELS = {
         "College degree",
         "Graduate degree",
     ],
+    ("smokers", "income"): ["low", "middle", "high"],
     ("travel", "mode"): ["car", "air", "train", "bus"],
     ("visits", "health"): ["excellent", "good", "fair", "poor"],
 }
