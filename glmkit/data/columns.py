@@ -188,8 +188,12 @@ class Columns:
     written: Callable[[str], Labels | None] | None = None
 
     @classmethod
-    def of(cls, frame: pd.DataFrame, names: Any, lines: Array | None = None) -> "Columns":
-        cleaned = {name: clean(frame[name], name) for name in names}
+    def of(
+        cls, frame: pd.DataFrame, names: Any, lines: Array | None = None, each: Any = map
+    ) -> "Columns":
+        """`each` maps a function over the columns."""
+        given = [(frame[name], name) for name in names]
+        cleaned = dict(zip(names, each(lambda pair: clean(*pair), given), strict=True))
         values = {name: column[0] for name, column in cleaned.items()}
         missing = {name: gaps for name, (_, gaps) in cleaned.items() if gaps is not None}
         return cls(values, missing, frame.index, range(len(frame)), lines)

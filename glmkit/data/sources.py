@@ -1,7 +1,7 @@
 """Whatever the user passes as data, behind one small interface."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
@@ -18,6 +18,9 @@ from glmkit.errors import DataError, listing, nearest, quote
 from glmkit.linalg.blocks import Blocks, MemoryBlocks
 
 T = TypeVar("T")
+
+# With so many rows, reading a column takes much longer than handing it to a thread.
+_WORTH_THREADS = 250_000
 
 
 class Source(ABC):
@@ -162,12 +165,19 @@ class MemorySource(Source):
         if self.ready and not self.attached and self.ready.keys() >= set(names):
             values, index = {name: self.ready[name] for name in names}, self.frame.index
             return MemoryBlocks([Columns(values, {}, index, range(len(index)))])
-        columns = Columns.of(self._select(names), names, self.lines)
+        each: Any = _in_threads if len(self.frame.index) >= _WORTH_THREADS else map
+        columns = Columns.of(self._select(names), names, self.lines, each)
         if self.checksums is not None:
-            for name, value in columns.values.items():
-                is_new = name not in self.checksums and name not in self.attached
-                if is_new and isinstance(value, np.ndarray):
-                    self.checksums[name] = (value, array_checksum(value))
+            new = {
+                name: value
+                for name, value in columns.values.items()
+                if isinstance(value, np.ndarray)
+                and name not in self.checksums
+                and name not in self.attached
+            }
+            checksums = each(array_checksum, new.values())
+            for (name, value), checksum in zip(new.items(), checksums, strict=True):
+                self.checksums[name] = (value, checksum)
         if self.written or self.dates:
             columns = replace(columns.with_levels(self.dates), written=self.written)
         return MemoryBlocks([columns])
@@ -194,6 +204,10 @@ class MemorySource(Source):
         texts = (name for name in names if frame[name].dtype.kind == "O")
         dates = {name: telling_dates(frame[name]) for name in texts if has_open_layout(frame[name])}
         return MemorySource(frame.loc[chosen, list(names)], written=written, dates=dates)
+
+
+def _in_threads(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
+    return MemoryBlocks[Any](list(items)).each(function)
 
 
 def _written_in(written: Callable[[str], Labels | None], rows: Array, name: str) -> Labels | None:

@@ -51,11 +51,17 @@ def _logistic(
     odds = np.exp(wrong * linear)
     if not odds.max() < np.inf:
         return None
+    # This is the inner loop of a logistic fit, so arrays are written over once they have served.
     total = 1 + odds
-    # This is log1p(odds) to the last digit or so, in half its time.
-    loss = np.log(total) + (odds - (total - 1)) / total
     missed = odds / total
-    return 2 * loss, -wrong * missed, missed / total if information else None
+    # The logarithm, with what rounding took from `total`, is log1p(odds) in half its time.
+    lost = np.subtract(odds, total - 1, out=odds)
+    loss = np.divide(lost, total, out=lost)
+    weight = missed / total if information else None
+    loss += np.log(total, out=total)
+    loss *= 2
+    missed *= wrong
+    return loss, np.negative(missed, out=missed), weight
 
 
 class PoissonGLM(GLM):

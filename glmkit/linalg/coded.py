@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import accumulate, combinations_with_replacement, pairwise
+from operator import iadd
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +14,8 @@ from glmkit._util.arrays import Array, by_row
 
 # Up to this many columns, a factor is quicker as dummies inside one block than as codes.
 NARROW = 6
+# Rows that are weighted at a time. A copy of the whole block would cost more than its product.
+_STRIP = 4096
 
 
 class CategoricalBlock(NamedTuple):
@@ -86,9 +90,8 @@ class CodedMatrix:
             CategoricalBlock(codes[id(s.codes)], None if s.values is None else s.values[rows], s.at)
             for s in self.categorical
         )
-        return CodedMatrix(
-            np.ascontiguousarray(self.dense[:, rows]), self.dense_at, categorical, self.width
-        )
+        dense = self.dense.take(np.arange(len(self))[rows], axis=1)
+        return CodedMatrix(dense, self.dense_at, categorical, self.width)
 
     @staticmethod
     def stack(blocks: Sequence["CodedMatrix"]) -> "CodedMatrix":
@@ -276,8 +279,10 @@ def _cross_table(left: CategoricalBlock, right: CategoricalBlock, values: Array)
 def _weighted_square(columns: Array, weights: Array) -> Array:
     """Where the weights have one sign, numpy sees A·Aᵀ and does half the work."""
     if not weights.min() < 0:
-        rooted = columns * np.sqrt(weights)
-        return np.asarray(rooted @ rooted.T)
+        roots = np.sqrt(weights)
+        strips = (slice(start, start + _STRIP) for start in range(0, len(roots), _STRIP))
+        rooted = (columns[:, strip] * roots[strip] for strip in strips)
+        return np.asarray(reduce(iadd, (each @ each.T for each in rooted)))
     if weights.max() > 0:
         return np.asarray((columns * weights) @ columns.T)
     return -_weighted_square(columns, -weights)

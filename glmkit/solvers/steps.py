@@ -24,12 +24,13 @@ _LONGEST_STEP = 10.0
 # Steps so short that the loss cannot judge them: with a decrement as small, and in any case.
 _SHORT_STEP = 1e-6
 _TINY_STEP = 1e-9
-# Quasi-Newton steps go on while each is this much shorter: as a rule, and on the widest designs.
-# The third is what is expected of a fresh information.
-_FAST_SHRINKAGE = 0.35
-_SLOW_SHRINKAGE = 0.7
+# Quasi-Newton steps go on while they shrink this much in the time that an information would take,
+# and each by at least the second. The third is what is expected of a fresh information.
+_WORTHWHILE_SHRINKAGE = 0.07
+_SLOWEST_SHRINKAGE = 0.7
 _FIRST_SHRINKAGE = 0.02
-# From so many numeric columns on, the cost of an information grows with their square.
+# An information costs so many scores, and more in proportion past so many numeric columns.
+_INFORMATION_COST = 2.5
 _WIDE = 50
 
 
@@ -134,9 +135,10 @@ def lbfgs_steps(
     """
     if not has_cheap_scores(objective):
         return None
-    slowest = _slowest_shrinkage(objective)
+    cost = _information_cost(objective)
     pairs: list[tuple[Array, Array]] = []
-    change, shrinkage = step.change, _FIRST_SHRINKAGE  # the least that any step has shrunk
+    change = step.change
+    shrinkage = min(_FIRST_SHRINKAGE, step.size)  # the least that any step has shrunk
     # The last step needs no pass of its own, once the one after it would be well under `tol`.
     while (
         objective.relative_step(current.coef, change) * shrinkage > tol / 3 and len(losses) < most
@@ -154,7 +156,7 @@ def lbfgs_steps(
         current = trial
         change = _two_loop(objective, step.factor, pairs, current.score)
         shrinkage = max(shrinkage, objective.length(change) / objective.length(pairs[-1][0]))
-        if shrinkage > slowest:
+        if _is_information_due(objective.relative_step(current.coef, change), shrinkage, cost, tol):
             break
     if not pairs:
         return None
@@ -167,11 +169,19 @@ def has_cheap_scores(objective: Objective) -> bool:
     return isinstance(objective.rows, MemoryBlocks) and len(objective.rows.items) > 3
 
 
-def _slowest_shrinkage(objective: Objective) -> float:
-    """The wider the design, the more scores one information costs, and the longer it is put off."""
+def _information_cost(objective: Objective) -> float:
+    """In passes for the score alone."""
     assert isinstance(objective.rows, MemoryBlocks)
     width = len(objective.rows.items[0].matrices[MAIN].dense) if not objective.rows.steps else 0
-    return float(min(_FAST_SHRINKAGE ** (1 / max(width / _WIDE, 1)), _SLOW_SHRINKAGE))
+    return _INFORMATION_COST * max(width / _WIDE, 1)
+
+
+def _is_information_due(size: float, shrinkage: float, cost: float, tol: float) -> bool:
+    """Whether Newton's step would now be quicker than going on at this shrinkage."""
+    if shrinkage > _SLOWEST_SHRINKAGE or shrinkage**cost > _WORTHWHILE_SHRINKAGE:
+        return True
+    # From here, an information and one more score would finish: they cube the error.
+    return size**3 < tol < size * shrinkage ** (cost + 2)
 
 
 def is_worse(trial: Evaluation, current: Evaluation) -> bool:
