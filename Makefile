@@ -23,7 +23,6 @@ guides: .venv/installed-dev
 
 bench: .venv/installed-dev .venv-peers/installed
 	$(BIN)/python benchmarks/speed.py .venv-peers/bin/python
-	$(BIN)/python benchmarks/models.py .venv-peers/bin/python
 	$(BIN)/python benchmarks/sizes.py
 
 bench-scale: .venv/installed-dev

@@ -1,7 +1,7 @@
-"""Time one library on one workload, in a process of its own, and print the result as JSON.
+"""Time one library on one workload, and print the result as JSON: `contenders.py LIBRARY NAME`.
 
 Each goes from a pandas frame to coefficients and standard errors, with its defaults and the
-input form that suits it best.
+input form that suits it best. It then offers a figure by which the answers are compared.
 """
 
 import gc
@@ -11,16 +11,47 @@ import time
 import warnings
 from pathlib import Path
 
+import model_workloads
 import numpy as np
 import workloads
 
+RUNS = 3
+#: In seconds. A run repeats a quick fit until the first has passed; past the second, one is enough.
+SHORTEST_RUN, LONGEST_RUN = 0.3, 90
+FOLDS = 10
 
-def glmkit(data, formula, family):
+
+def workload(name, scale=1.0):
+    """A lasso's folds are a column, since held-out deviances compare only on the same folds."""
+    if name not in model_workloads.NAMES:
+        data, formula, family = workloads.make(name, scale)
+        return data, formula, {"family": family}
+    data, formula, options = model_workloads.make(name, scale)
+    if "penalty" in options:
+        data = data.assign(fold=np.arange(len(data)) % FOLDS + 1)
+    return data, formula, options
+
+
+def glmkit(data, formula, **options):
     import glmkit as gk
 
+    if "penalty" in options:
+        options["penalty"] = gk.ElasticNet(l1_ratio=1, folds="fold")
+
+    def figure(fit):
+        """The one that the peers give."""
+        if not fit.converged:
+            raise RuntimeError("did not converge")
+        if fit.path is not None:
+            return fit.path.cv_loss.min()
+        if " | worker" in formula:
+            return fit.params["x0"]
+        has_deviance = options.keys() == {"family"} and options["family"] != "ordinal"
+        return fit.deviance if has_deviance and "|" not in formula else fit.llf
+
     def run():
-        fit = gk.glm(formula, data, family)
-        return fit.params, fit.bse, lambda: fit.deviance, lambda: fit.predict(data)
+        fit = gk.glm(formula, data, **options)
+        return fit.params, None if "penalty" in options else fit.bse, lambda: figure(fit)
 
     return run
 
@@ -32,16 +63,19 @@ def statsmodels(data, formula, family):
     def run():
         if family == "multinomial":
             fit = smf.mnlogit(formula, data).fit(disp=False)
-            return fit.params, fit.bse, lambda: -2 * fit.llf, lambda: fit.predict(data)
+            return fit.params, fit.bse, lambda: -2 * fit.llf
         kind = sm.families.Poisson() if family == "poisson" else sm.families.Binomial()
         fit = smf.glm(formula, data, family=kind).fit()
-        return fit.params, fit.bse, lambda: fit.deviance, lambda: fit.predict(data)
+        return fit.params, fit.bse, lambda: fit.deviance
 
     return run
 
 
-def glum(data, formula, family):
+def glum(data, formula, family, penalty=None):
     from glum import GeneralizedLinearRegressor
+
+    if penalty:
+        return glum_lasso(data)
 
     def run():
         # A frame of numbers and categories is its fastest input; only interactions need a formula.
@@ -51,12 +85,25 @@ def glum(data, formula, family):
         x, y = data.drop(columns="y"), data.y.to_numpy()
         x = x.astype(dict.fromkeys(x.select_dtypes(exclude=["number", "category"]), "category"))
         errors = fit.fit(x, y).std_errors(x, y, robust=False)
-        return (
-            fit.coef_,
-            errors,
-            lambda: fit.family_instance.deviance(y, fit.predict(x)),
-            lambda: fit.predict(x),
-        )
+        return fit.coef_, errors, lambda: fit.family_instance.deviance(y, fit.predict(x))
+
+    return run
+
+
+def glum_lasso(data):
+    """Its own grid of 100 strengths, on the same folds."""
+    from glum import GeneralizedLinearRegressorCV
+    from sklearn.model_selection import PredefinedSplit
+
+    x, y = data.drop(columns=["y", "fold"]).to_numpy(), data.y.to_numpy()
+    folds = PredefinedSplit(data.fold)
+    ratio = 1e-4 if len(x) > x.shape[1] else 1e-2
+
+    def run():
+        fit = GeneralizedLinearRegressorCV(
+            family="binomial", l1_ratio=1, cv=folds, scale_predictors=True, min_alpha_ratio=ratio
+        ).fit(x, y)
+        return fit.coef_, None, lambda: fit.deviance_path_.mean(axis=0).min()  # of folds' means
 
     return run
 
@@ -79,7 +126,7 @@ def rustystats(data, formula, family):
     def run():
         kind = family.replace("bernoulli", "binomial")
         fit = rs.glm_dict("y", terms, frame, crossed or None, family=kind).fit()
-        return fit.params, fit.bse(), lambda: fit.deviance, lambda: fit.predict(frame)
+        return fit.params, fit.bse(), lambda: fit.deviance
 
     return run
 
@@ -89,31 +136,34 @@ def megabytes(field):
     return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
 
 
-def measure(library, workload, scale):
-    data, formula, family = workloads.make(workload, scale)
-    run = globals()[library](data, formula, family)
+def needs_another_run(times):
+    return len(times) < RUNS and max(times, default=0) < LONGEST_RUN
+
+
+def measure(library, name, scale=1.0):
+    """The median of the runs. Memory is the first fit's peak, beyond the frame."""
+    data, formula, options = workload(name, scale)
+    run = globals()[library](data, formula, **options)
     gc.collect()
     Path("/proc/self/clear_refs").write_text("5")  # restart the high-water mark of memory
-    before, times = megabytes("VmRSS"), []
-    while not times or (len(times) < 5 and sum(times) < 12) or sum(times) < 1:
-        result, start = None, time.perf_counter()
-        result = run()
-        times.append(time.perf_counter() - start)
-        if len(times) == 1:
-            peak = megabytes("VmHWM") - before
-    _, errors, deviance, predict = result
-    start = time.perf_counter()
-    predict()
+    before, peak, times = megabytes("VmRSS"), None, []
+    while needs_another_run(times):
+        fits = []
+        while sum(fits) < SHORTEST_RUN:
+            result, start = None, time.perf_counter()
+            result = run()
+            fits.append(time.perf_counter() - start)
+            peak = megabytes("VmHWM") - before if peak is None else peak
+        times.append(np.median(fits))
     return {
-        "predict": time.perf_counter() - start,
-        "seconds": min(times),
-        "peak_mb": peak,
-        "frame_mb": data.memory_usage(deep=True).sum() / 2**20,
-        "deviance": float(deviance()),
-        "errors": int(np.isfinite(np.asarray(errors)).sum()),
+        "seconds": np.median(times),
+        "figure": float(result[-1]()),
+        "peak": peak,
+        "frame": data.memory_usage(deep=True).sum() / 2**20,
+        "rows": len(data),
     }
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    print(json.dumps(measure(sys.argv[1], sys.argv[2], float(sys.argv[3]))))
+    print(json.dumps(measure(*sys.argv[1:3], *map(float, sys.argv[3:]))))

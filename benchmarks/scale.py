@@ -1,7 +1,7 @@
 """How time and memory grow with the rows.
 
 `scale.py [MILLIONS ...]` fits Parquet rows of the `factors` kind through Dask, and
-`scale.py --absorbed [SHARE]` fits the absorbed workloads at SHARE of their rows and at ten times
+`scale.py --memory [SHARE]` fits some workloads in memory, at SHARE of their rows and at ten times
 that. With no arguments it does both.
 """
 
@@ -10,10 +10,8 @@ import subprocess
 import sys
 import tempfile
 import time
-import warnings
 from pathlib import Path
 
-import models
 import workloads
 from contenders import megabytes
 
@@ -37,12 +35,13 @@ def fit(folder, millions):
     )
 
 
-def absorbed(share=0.5):
+def in_memory(share=0.5):
     """Each fit is in a process of its own. Its memory is what it adds to the frame's."""
     print("| Workload | Rows | Time | Memory | Ten times the rows | Growth |", flush=True)
     steep = []
-    for name in ("absorbed", "absorbed-sparse"):
-        commands = ([sys.executable, __file__, "--measure", name, str(share * k)] for k in (1, 10))
+    script = Path(__file__).with_name("contenders.py")
+    for name in ("tall", "factors", "absorbed", "absorbed-sparse"):
+        commands = ([sys.executable, script, "glmkit", name, str(share * k)] for k in (1, 10))
         small, large = (json.loads(subprocess.check_output(each)) for each in commands)
         growth = [large[key] / small[key] for key in ("seconds", "peak")]
         print(
@@ -75,13 +74,10 @@ def main(sizes):
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--fit"]:
         fit(*sys.argv[2:])
-    elif sys.argv[1:2] == ["--measure"]:
-        warnings.simplefilter("ignore")
-        print(json.dumps(models.measure("glmkit", sys.argv[2], float(sys.argv[3]))))
-    elif sys.argv[1:2] == ["--absorbed"]:
-        absorbed(*map(float, sys.argv[2:]))
+    elif sys.argv[1:2] == ["--memory"]:
+        in_memory(*map(float, sys.argv[2:]))
     elif sys.argv[1:]:
         main([int(size) for size in sys.argv[1:]])
     else:
         main([5, 50])
-        absorbed()
+        in_memory()

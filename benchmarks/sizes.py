@@ -1,4 +1,4 @@
-"""The time of reports, of the other linear predictors, and of importing glmkit."""
+"""The time of reports, of predictions, of the other linear predictors, and of importing glmkit."""
 
 import subprocess
 import sys
@@ -6,6 +6,7 @@ import tempfile
 import time
 import timeit
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,11 @@ def timed(label, work):
     print(f"| {label} | {time.perf_counter() - start:.1f} s | {remark} |", flush=True)
 
 
+def repeated(label, work, number):
+    seconds = np.median(timeit.repeat(work, number=number, repeat=3)) / number
+    print(f"| {label} | {1000 * seconds:.2g} ms | |", flush=True)
+
+
 def report(fit):
     with tempfile.TemporaryDirectory() as folder:
         fit.report(path := Path(folder) / "report.html")
@@ -32,6 +38,16 @@ for name in ("small", "factors"):
     data, formula, family = workloads.make(name)
     fit = gk.glm(formula, data, family)
     timed(f"Report of `{name}`", lambda fit=fit: report(fit))
+
+for name in ("tall", "factors"):
+    data, formula, family = workloads.make(name)
+    fit = gk.glm(formula, data, family)
+    repeated(f"`predict` on `{name}`", partial(fit.predict, data), 1)
+
+data, formula, family = workloads.make("small")
+fit = gk.glm(formula, data, family)
+repeated("One row, from a mapping", partial(fit.predict, data.iloc[0].to_dict()), 200)
+repeated("One row, from a frame", partial(fit.predict, data.iloc[:1]), 200)
 
 rng = np.random.default_rng(0)
 x = rng.normal(size=(100_000, 10))
