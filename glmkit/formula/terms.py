@@ -119,41 +119,11 @@ def parse_formula(formula: str, columns: Sequence[str]) -> Formula:
     return _expanded(formula, others)
 
 
-def updated(sides: tuple[str, ...], change: str) -> str:
-    """R's update(): in `change`, a dot on either side stands for that side as it was.
-
-    Brackets are enough, since a 0 or an offset inside them still speaks for the whole formula.
-    A third side holds the absorbed factors. They go with the right side's dot, unless the change
-    has a bar of its own, after which a dot stands for them.
-    """
-    tokens = tokenize(change if isinstance(change, str) else "")
-    texts = ["", *(token.text for token in tokens), ""]
-    tilde = next((token.start for token in tokens if token.text == "~"), 0)
-    bar = _outer_bar(tokens, tilde)
-    if sides[2:] and bar is None and any(t.text == "." and t.start > tilde for t in tokens):
-        change = f"{change} | {sides[2]}"
-    for at, token in reversed(list(enumerate(tokens))):
-        if token.text != ".":
-            continue
-        before = texts[at]
-        after = texts[at + 2]
-        if token.start < tilde:
-            old = sides[0]
-            node = Expression.parse(old).node
-            is_operation = isinstance(node, Call) and not old.startswith(f"{node.function}(")
-            plain = not is_operation or (before in ("", "(", ",") and after in ("~", ")", ","))
-        else:
-            old = sides[1] if bar is None or at < bar else "".join(sides[2:]) or "0"
-            plain = before in ("~", "|") and after in ("", "+", "-", "|")
-        change = change[: token.start] + (old if plain else f"({old})") + change[token.end :]
-    return f"{sides[0]} {change}" if tokens and tokens[0].text == "~" else change
-
-
 def before_and_after_bar(formula: str) -> tuple[str, str]:
     """The text on each side of the bar that starts the absorbed factors."""
     tokens = tokenize(formula)
     tilde = next((token.start for token in tokens if token.text == "~"), 0)
-    if (bar := _outer_bar(tokens, tilde)) is None:
+    if (bar := outer_bar(tokens, tilde)) is None:
         return formula, ""
     return formula[: tokens[bar].start], formula[tokens[bar].end :]
 
@@ -183,7 +153,7 @@ def _split_text(formula: str) -> _Sides:
             f"I({response.text}) for the sum, or cbind({', '.join(response.names)}).",
         )
     right = tokens[tilde + 1 :]
-    if (bar := _outer_bar(right)) is None:
+    if (bar := outer_bar(right)) is None:
         return _Sides(response, tuple(_pieces(formula, right)), ())
     if bar in (0, len(right) - 1):
         message = "A bar has predictors before it and factors after it, as in y ~ 1 | firm + year."
@@ -191,7 +161,7 @@ def _split_text(formula: str) -> _Sides:
     return _Sides(response, tuple(_pieces(formula, right[:bar])), _absorbed(formula, right, bar))
 
 
-def _outer_bar(tokens: Sequence[Token], start: int = 0) -> int | None:
+def outer_bar(tokens: Sequence[Token], start: int = 0) -> int | None:
     """The first bar that no bracket encloses, from this place in the text on."""
     depths = accumulate(token.nesting for token in tokens)
     outer = (at for at, depth in enumerate(depths) if not depth and tokens[at].start >= start)
@@ -202,7 +172,7 @@ def _absorbed(formula: str, tokens: Sequence[Token], bar: int) -> tuple[_Typed, 
     """The pieces after the bar, where fixest's a^b is a:b."""
     after = tokens[bar + 1 :]
     has_slope = any(a.kind != "symbol" and b.text == "[" for a, b in pairwise(after))
-    if has_slope or any(token.text == "~" for token in after) or _outer_bar(after) is not None:
+    if has_slope or any(token.text == "~" for token in after) or outer_bar(after) is not None:
         message = (
             "After the bar come only factors to absorb, as in firm + origin^year. There are no "
             "instruments, and a slope for each level is written before the bar, as x:C(firm)."

@@ -16,7 +16,7 @@ from glmkit.data.columns import Columns, Level
 from glmkit.errors import DataError, GlmkitError, counted, joined, listing, quote, require_choice
 from glmkit.formula.absorbed import absorbed_name
 from glmkit.formula.factors import level_positions
-from glmkit.formula.terms import updated
+from glmkit.formula.update import updated
 from glmkit.inference.reliability import NO_INFORMATION
 from glmkit.inference.scores import ORDER, Scores, score
 from glmkit.linalg.rows import MAIN, Rows

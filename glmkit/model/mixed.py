@@ -10,7 +10,7 @@ from glmkit.errors import DataError, joined
 from glmkit.likelihoods import with_free_dispersion
 from glmkit.likelihoods.dispersion import DISPERSION
 from glmkit.linalg.bordered import times
-from glmkit.linalg.rows import GROUPED, MAIN, Rows
+from glmkit.linalg.rows import GROUPED
 from glmkit.linalg.whitening import triangles
 from glmkit.model.frame import ModelFrame
 from glmkit.model.mixed_checks import require_estimable

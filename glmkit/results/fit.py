@@ -12,8 +12,8 @@ from glmkit._util import progress
 from glmkit._util.arrays import quiet
 from glmkit.errors import GlmkitError, refuse_unknown
 from glmkit.families.base import ExponentialFamily
-from glmkit.formula.terms import updated
 from glmkit.formula.tokens import tokenize
+from glmkit.formula.update import updated
 from glmkit.inference import (
     anova,
     coefficients,
