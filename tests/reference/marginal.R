@@ -1,5 +1,5 @@
 # Writes marginal.json, the data and the values that tests/solvers/test_marginal.py expects.
-# Run from the repository's root, with glmmTMB, jsonlite, lme4, mgcv and ordinal.
+# Run from the repository's root, with glmmTMB, jsonlite, lme4, mgcv, nlme and ordinal.
 suppressMessages({library(glmmTMB); library(lme4); library(mgcv)})
 set.seed(1)
 n <- 120
@@ -22,6 +22,9 @@ tmb <- function(formula, family, ...) {
   list(params = fixef(fit)$cond, bse = sqrt(diag(vcov(fit)$cond)), llf = c(logLik(fit)),
        cov = c(VarCorr(fit)$cond$g))
 }
+# A linear model's errors take the variances as known, as nlme's do. glmmTMB's do not.
+unequal <- tmb(y ~ x + (1 | g), gaussian, dispformula = ~u)
+unequal$bse <- sqrt(diag(vcov(nlme::lme(y ~ x, d, ~ 1 | g, weights = nlme::varExp(form = ~u), method = "ML"))))
 smooth <- function(formula, family = gaussian) {
   fit <- gam(formula, family, d, method = "REML", control = list(newton = list(conv.tol = 1e-10)))
   list(fitted = fitted(fit)[1:8], edf = sum(fit$edf))
@@ -37,7 +40,7 @@ jsonlite::write_json(list(
     negative_binomial = tmb(count ~ x + (1 | g) + (1 | h), nbinom2),
     gamma = tmb(amount ~ x + (1 | g), Gamma("log")),
     zero_inflation = tmb(count ~ x + (1 | g), poisson, ziformula = ~1),
-    dispersion = tmb(y ~ x + (1 | g), gaussian, dispformula = ~u)),
+    dispersion = unequal),
   ordinal = c(logLik(ordered)),
   smooths = list(
     cubic = smooth(y ~ x + s(u, bs = "cr")), cyclic = smooth(count ~ s(u, bs = "cc", k = 6), poisson),
