@@ -81,6 +81,14 @@ def absorbed_findings(fit: FitState, in_extreme_levels: int) -> Iterator[Finding
             f"{counted(others, 'row')}, now left out. {ending}",
             "Pool levels or drop the term." if names else "Nothing needs to be done.",
         )
+    if fit.status == "hit_boundary":
+        yield Finding(
+            "optimum on the edge",
+            "serious",
+            f"Under the {model.link.name} link, some fitted means reached the limit of what the "
+            "family allows, and a fit with absorbed factors stops there.",
+            "Use the default link, or write the factors before the bar, with C().",
+        )
     yield from _incidental_bias(fit)
 
 

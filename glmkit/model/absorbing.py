@@ -20,6 +20,7 @@ from glmkit.solvers.absorbed import AbsorbedObjective
 from glmkit.solvers.absorbed_separation import extreme_levels, separating_direction
 from glmkit.solvers.demeaning import Demeaning
 from glmkit.solvers.irls import irls
+from glmkit.solvers.objective import Evaluation, Objective
 from glmkit.solvers.rank import Rank
 from glmkit.solvers.solve import Problem, Solution, solve
 from glmkit.solvers.stopping import Control, SolverResult
@@ -33,6 +34,8 @@ _NOISE = 1e-8
 # The shape and the means take turns until its log moves by less than this.
 _SETTLED_SHAPE = 1e-8
 _MOST_TURNS = 100
+# A row this near the edge of the valid means, relative to the predictor, is up against it.
+_NEAR_EDGE = 1e-6
 
 
 class Direction(NamedTuple):
@@ -128,7 +131,7 @@ def _fit(
     threshold = _DIVERGING * abs(current.value)
     while True:
         left = control.max_iter - max(len(losses) - 1, 0)
-        result = irls(
+        result = _irls_inside(
             objective, current, replace(control, max_iter=left, diverging_below=threshold)
         )
         losses = result.losses = losses[:-1] + result.losses
@@ -140,6 +143,22 @@ def _fit(
         if direction is not None or result.status != "diverging":
             return Fitted(demeaning, rank, result), direction
         current, threshold = result.last, _DIVERGING * float(result.last.score @ result.step)
+
+
+def _irls_inside(objective: Objective, start: Evaluation, control: Control) -> SolverResult:
+    """There is no barrier to fall back on, so halved steps go on until a mean reaches the edge."""
+    losses = [start.loss]
+    while True:
+        left = control.max_iter - (len(losses) - 1)
+        result = irls(objective, start, replace(control, max_iter=left))
+        losses = result.losses = losses + result.losses[1:]
+        if result.status not in ("converged", "hit_boundary"):
+            return result
+        if result.last.gap <= _NEAR_EDGE * objective.predictor_scale(result.coef):
+            return replace(result, status="hit_boundary")
+        if result.status == "converged":
+            return result
+        start = result.last
 
 
 def _has_exact_rows(result: SolverResult) -> bool:
@@ -178,7 +197,7 @@ def _with_shape(
             break
         held = likelihood_of(likelihood.family_at({DISPERSION: value}), likelihood.link)
         objective, previous = replace(result.objective, likelihood=held), value
-        result = irls(objective, objective.evaluate(result.coef) or result.last, control)
+        result = _irls_inside(objective, objective.evaluate(result.coef) or result.last, control)
     else:
         result.status = "max_iter"
     result.losses = losses

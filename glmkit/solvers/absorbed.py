@@ -16,6 +16,7 @@ from glmkit._util.arrays import Array
 from glmkit.errors import DataError
 from glmkit.likelihoods.base import Information, Likelihood
 from glmkit.linalg.basis import Basis
+from glmkit.linalg.blocks import Extent
 from glmkit.linalg.coded import CodedMatrix
 from glmkit.linalg.levels import Connection, LevelSystem, LevelTables, level_sums
 from glmkit.linalg.rows import GROUPED, MAIN, Rows
@@ -131,9 +132,9 @@ class AbsorbedObjective(Objective):
         found = self.rows.sum(partial(self._sums, coef, information))
         if found is None or not np.isfinite(found[0] + found[1].sum()):
             return None
-        loss, score, squares, sums = found
+        loss, score, gaps, squares, sums = found
         factor = self.projection(sums[0], squares) if sums else None
-        return Evaluation(coef, float(loss), score, None, factor=factor)
+        return Evaluation(coef, float(loss), score, None, gaps.low, factor=factor)
 
     def projection(self, sums: WeightedSums, scale: float) -> Projection:
         system = LevelSystem(sums.tables, self.levels, self.memory.connection)
@@ -164,21 +165,22 @@ class AbsorbedObjective(Objective):
 
     def _sums(
         self, coef: Array, information: Information, rows: Rows
-    ) -> tuple[float, Array, float, tuple[WeightedSums, ...]] | None:
+    ) -> tuple[float, Array, Extent, float, tuple[WeightedSums, ...]] | None:
         linear = [rows.matrices[MAIN].dot(coef) + rows.offsets.get(MAIN, 0.0)]
-        if not self.gaps(rows, linear[0]).low > 0:
+        if not (gaps := self.gaps(rows, linear[0])).low > 0:
             return None
         loss, (score,), weights = self.derivatives(rows, linear, information)
         if not np.isfinite(total := loss.sum()):
             return None
+        score = rows.matrices[MAIN].tdot(score)
         if not information:
-            return total, rows.matrices[MAIN].tdot(score), 0.0, ()
+            return total, score, gaps, 0.0, ()
         weight = weights[0, 0]
         if information == "observed" and not self.likelihood.is_canonical:
             expected = self.derivatives(rows, linear, "expected").weights[0, 0]
             weight = np.where(weight > _LEAST_OBSERVED * expected, weight, expected)
         squares = abs(total) + weight @ np.square(linear[0])
-        return total, rows.matrices[MAIN].tdot(score), squares, (WeightedSums.of(rows, weight),)
+        return total, score, gaps, squares, (WeightedSums.of(rows, weight),)
 
     def _working_sums(
         self, means: Array, centre: float, rows: Rows

@@ -158,6 +158,20 @@ def test_separation_by_two_factors_alone_is_found():
         apart.predict(bridge)
 
 
+def test_means_at_the_edge_of_what_the_family_allows_are_not_called_converged():
+    with pytest.warns(gk.GlmkitWarning) as caught:
+        fit = gk.glm("count ~ x | firm + year", panel(2, rows=60), "poisson", link="identity")
+    assert not fit.converged
+    assert any("reached the limit" in str(each.message) for each in caught)
+
+
+def test_an_optimum_inside_the_valid_means_is_reached_after_many_halved_steps():
+    data = panel(1, rows=400)
+    fit = gk.glm("amount ~ x | firm + year", data, "inverse_gaussian")
+    dummies = gk.glm("amount ~ x + firm + C(year)", data, "inverse_gaussian")
+    assert_allclose(fit.table().loc["x"], dummies.table().loc["x"], rtol=1e-7)
+
+
 def test_on_matched_pairs_the_odds_ratio_is_squared_and_that_is_said():
     outcomes = [(1, 0)] * 30 + [(0, 1)] * 10 + [(1, 1)] * 7 + [(0, 0)] * 5
     data = pd.DataFrame({"y": np.ravel(outcomes), "x": [1, 0] * 52, "pair": np.arange(104) // 2})
