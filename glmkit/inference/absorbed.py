@@ -23,6 +23,10 @@ def fixed_effects(model: Model) -> dict[str, pd.Series]:
         own -= first
     effects = np.where(absorbed.is_used, np.concatenate(values), np.nan)
     if (rates := absorbed.direction) is not None:
-        effects = np.where(np.abs(rates) > NEGLIGIBLE, np.copysign(np.inf, rates), effects)
+        # Unless a coefficient is infinite, the infinite effects on a fitted row only cancel.
+        is_infinite = (np.abs(rates) > NEGLIGIBLE) & (
+            ~absorbed.is_used | np.isinf(model.estimates).any()
+        )
+        effects = np.where(is_infinite, np.copysign(np.inf, rates), effects)
     pairs = zip(model.spec.absorbed, absorbed.split(effects), strict=True)
     return {absorbed_name(each): pd.Series(own, each.index(), name="effect") for each, own in pairs}

@@ -177,7 +177,10 @@ def _has_exact_rows(result: SolverResult) -> bool:
 def _cleaned(fitted: Fitted, direction: Array) -> Direction:
     """Without the rounding error that would make every estimate infinite."""
     own, effects = fitted.in_designs(direction)
-    effects = referenced(fitted.demeaning.system, effects)
+    system = fitted.demeaning.system
+    # Three factors can trade effects among themselves in more ways than `referenced` takes out.
+    moves_rows = np.abs(system.dot(effects[:, None])[:, 0]) > _NOISE * system.tables.diagonal
+    effects = referenced(system, effects) if moves_rows.any() else 0 * effects
     own = np.where(np.abs(own * fitted.rank.design_sizes) > _NOISE, own, 0.0)
     return Direction(own, np.where(np.abs(effects) > _NOISE, effects, 0.0))
 

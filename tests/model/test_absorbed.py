@@ -154,8 +154,20 @@ def test_separation_by_two_factors_alone_is_found():
     apart = gk.glm("count ~ x | worker + firm", data, "poisson")
     assert_allclose(fit.table(), apart.table(), rtol=1e-7)
     assert fit.df_resid == apart.df_resid
+    for name, effects in fit.fixed_effects().items():
+        assert_allclose(effects, apart.fixed_effects()[name], atol=1e-7)
     with pytest.warns(gk.AliasingWarning, match="no fitted rows link"):
         apart.predict(bridge)
+
+
+def test_a_separating_predictor_leaves_the_effects_of_age_period_and_cohort_finite():
+    data = panel(5).assign(cohort=lambda d: d.year - d.worker)
+    data["z"] = 1 * ((data["count"] == 0) & (data.index % 9 == 0))
+    fit = quietly("count ~ x + z | worker + year + cohort", data, "poisson")
+    rest = data.loc[fit.fittedvalues.index]
+    total = sum(each[rest[name]].to_numpy() for name, each in fit.fixed_effects().items())
+    assert fit.separated == ("z",)
+    assert_allclose(np.exp(total + fit.params.x * rest.x), fit.fittedvalues, rtol=1e-7)
 
 
 def test_means_at_the_edge_of_what_the_family_allows_are_not_called_converged():
