@@ -9,6 +9,7 @@ from glmkit.errors import GlmkitError, LimitError, counted, joined
 from glmkit.families.support import ResponseKind
 from glmkit.formula.absorbed import absorbed_name
 from glmkit.likelihoods.base import Likelihood
+from glmkit.linalg.rows import Rows, scaled
 from glmkit.model.findings import Finding
 from glmkit.model.frame import ModelFrame
 from glmkit.model.options import Options
@@ -89,7 +90,26 @@ def absorbed_findings(fit: FitState, in_extreme_levels: int) -> Iterator[Finding
             "family allows, and a fit with absorbed factors stops there.",
             "Use the default link, or write the factors before the bar, with C().",
         )
+    if not absorbed.is_rank_exact:
+        yield Finding(
+            "effects counted from above",
+            "note",
+            f"At most {absorbed.rank:,} absorbed effects can be told apart. Counting them exactly "
+            "would take too long, so the residual degrees of freedom may be too few.",
+            "Nothing needs to be done: it makes the errors slightly cautious.",
+        )
     yield from _incidental_bias(fit)
+
+
+def _counts_outcomes(fit: FitState) -> bool:
+    """A quasi-likelihood may be given shares instead, which have no such bias."""
+    likelihood = fit.model.likelihood
+
+    def shares(rows: Rows) -> int:
+        events = scaled(likelihood.modelled(rows.y), rows.trials)
+        return int(np.count_nonzero(~np.isclose(events, np.round(events))))
+
+    return fit.model.family.has_density or not fit.rows().rows.sum(shares)
 
 
 def _incidental_bias(fit: FitState) -> Iterator[Finding]:
@@ -99,7 +119,7 @@ def _incidental_bias(fit: FitState) -> Iterator[Finding]:
     name = absorbed_name(model.spec.absorbed[0])
     if model.likelihood.response_kind is ResponseKind.BINARY or model.mean_model.takes_trials:
         each = fit.rows().rows.sum(lambda rows: rows.repeats.sum()) / absorbed.rank
-        if each < _ENOUGH_OUTCOMES and len(model.estimates) and model.family.has_density:
+        if each < _ENOUGH_OUTCOMES and len(model.estimates) and _counts_outcomes(fit):
             size = f"by about {1 / (each - 1):.0%}" if each > 2.5 else "to about twice their size"
             yield Finding(
                 "few rows for each effect",

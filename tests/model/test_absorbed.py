@@ -93,11 +93,15 @@ def test_it_equals_statsmodels_on_the_dummies():
     assert_allclose(np.exp(total + fit.params.x * data.x) * data.w, theirs.fittedvalues, rtol=1e-7)
 
 
-def test_three_way_gravity_has_the_rank_of_its_dummies():
+def test_three_way_gravity_has_the_rank_of_its_dummies_or_says_so(monkeypatch):
     data = pd.DataFrame(list(np.ndindex(5, 4, 3)), columns=["i", "j", "t"])
     data[["x", "y"]] = np.random.default_rng(0).normal(size=(60, 2))
     fit = gk.glm("y ~ x | i^t + j^t + i^j", data)
     assert fit.df_resid == (5 - 1) * (4 - 1) * (3 - 1) - 1
+    assert "At most" not in " ".join(fit.table().notes)
+    monkeypatch.setattr("glmkit.linalg.connectivity._MOST_WORK", 0)
+    bounded = gk.glm(fit.formula, data)
+    assert bounded.df_resid < fit.df_resid and "At most" in " ".join(bounded.table().notes)
 
 
 @pytest.mark.parametrize("tol", [None, 0.1])
@@ -184,13 +188,19 @@ def test_an_optimum_inside_the_valid_means_is_reached_after_many_halved_steps():
     assert_allclose(fit.table().loc["x"], dummies.table().loc["x"], rtol=1e-7)
 
 
-def test_on_matched_pairs_the_odds_ratio_is_squared_and_that_is_said():
+@pytest.mark.parametrize("family", ["bernoulli", "quasibinomial"])
+def test_on_matched_pairs_the_odds_ratio_is_squared_and_that_is_said(family):
     outcomes = [(1, 0)] * 30 + [(0, 1)] * 10 + [(1, 1)] * 7 + [(0, 0)] * 5
     data = pd.DataFrame({"y": np.ravel(outcomes), "x": [1, 0] * 52, "pair": np.arange(104) // 2})
     with pytest.warns(gk.GlmkitWarning, match="odds ratio is squared"):
-        fit = gk.glm("y ~ x | pair", data, "bernoulli")
+        fit = gk.glm("y ~ x | pair", data, family)
     assert_allclose(np.exp(fit.params.x), (30 / 10) ** 2)
     assert fit.nobs == 80
+
+
+def test_shares_are_not_taken_for_yes_or_no_outcomes():
+    data = panel(0).assign(share=lambda d: expit(d.x + d.w))
+    assert "biased" not in " ".join(gk.glm("share ~ x | worker", data, "quasibinomial").table().notes)
 
 
 def test_weakly_linked_firms_are_solved_exactly():
