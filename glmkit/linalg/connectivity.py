@@ -22,6 +22,14 @@ _MOST_WORK = 30_000_000
 
 def connected_sets(system: LevelSystem, first: int, second: int, live: Array) -> tuple[int, Array]:
     """How many sets the `live` levels of two factors form, and the set of each of their levels."""
+    if (first, second) not in system.sets:
+        system.sets[first, second] = _labels(system, first, second)
+    labels, spans = system.sets[first, second], system.spans
+    is_live = np.append(live[spans[first]], live[spans[second]])
+    return int(np.count_nonzero(np.bincount(labels, is_live))), labels
+
+
+def _labels(system: LevelSystem, first: int, second: int) -> Array:
     spans, lead = system.spans, system.sizes[0]
     right = slice(spans[second].start - lead, spans[second].stop - lead)
     table: Any = system.tables.border
@@ -31,9 +39,7 @@ def connected_sets(system: LevelSystem, first: int, second: int, live: Array) ->
     table.eliminate_zeros()
     starts = np.append(table.indptr, np.full(system.sizes[second], table.nnz))
     graph = sparse.csr_array((table.data, table.indices + count, starts), (len(starts) - 1,) * 2)
-    labels = csgraph.connected_components(graph, directed=False)[1]
-    is_live = np.append(live[spans[first]], live[spans[second]])
-    return int(np.count_nonzero(np.bincount(labels, is_live))), labels
+    return np.asarray(csgraph.connected_components(graph, directed=False)[1])
 
 
 def pairwise_rank(system: LevelSystem, factors: Sequence[int], live: Array) -> int:

@@ -77,6 +77,8 @@ class LevelSystem:
     #: How many levels each factor has, the lead first.
     sizes: Sequence[int]
     connection: Connection = field(default_factory=Connection)
+    #: For the pairs of factors that have been asked about, the connected set of each level.
+    sets: dict[tuple[int, int], Array] = field(default_factory=dict)
 
     @property
     def spans(self) -> list[slice]:
@@ -88,6 +90,13 @@ class LevelSystem:
         first = self.tables.diagonal[: len(lead), None] * lead + self.tables.border @ rest
         return np.vstack([first, self.tables.border.T @ lead + self.rest @ rest])
 
+    def gram(self, values: Array) -> Array:
+        """valuesᵀ·DᵀWD·values, in one pass over the tables where `dot` takes two."""
+        lead, rest = np.split(values, self.sizes[:1])
+        crossed = lead.T @ (self.tables.border @ rest)
+        own = lead.T @ (self.tables.diagonal[: len(lead), None] * lead)
+        return np.asarray(own + crossed + crossed.T + rest.T @ (self.rest @ rest))
+
     def energy(self, right: Array) -> Array:
         """For each column, about how much of a sum of squares its solution would explain."""
         return np.asarray(_inverse(self.tables.diagonal) @ np.square(right))
@@ -96,10 +105,9 @@ class LevelSystem:
         """Each column is done when the energy of its residual is under its `enough`."""
         lead, rest = np.split(right, self.sizes[:1])
         lead = lead * self._lead_inverse
-        residual = rest - self.tables.border.T @ lead
         found = np.zeros_like(rest) if start is None else start[len(lead) :].copy()
-        if start is not None:
-            residual -= self._schur(found)
+        eliminated = lead if start is None else self._lead_given(lead, found)
+        residual = rest - self.tables.border.T @ eliminated - self.rest @ found
         is_done = not self.connection.is_weak and self._iterate(
             found, residual, enough, self._jacobi, _PATIENCE
         )
@@ -107,7 +115,7 @@ class LevelSystem:
             self.connection.is_weak = True
             is_done = self._iterate(found, residual, enough, self._approximate, _MOST_STEPS)
             self.connection.is_solved &= is_done
-        return np.vstack([lead - self._lead_inverse * (self.tables.border @ found), found])
+        return np.vstack([self._lead_given(lead, found), found])
 
     @cached_property
     def rest(self) -> sparse.csr_array:
@@ -140,6 +148,10 @@ class LevelSystem:
             residual -= length * image
             previous = energy
         return False
+
+    def _lead_given(self, alone: Array, others: Array) -> Array:
+        """The lead's solution, from what it would be if the others' were 0."""
+        return np.asarray(alone - self._lead_inverse * (self.tables.border @ others))
 
     def _schur(self, values: Array) -> Array:
         border = self.tables.border

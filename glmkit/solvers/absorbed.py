@@ -89,7 +89,7 @@ class Projection:
     def information(self) -> Array:
         """Of the coefficients alone, in a form in which the regression's error is squared."""
         regression, crossed = self.regression, self.sums.crossed
-        net = self.sums.gram - regression.T @ (2 * crossed - self.system.dot(regression))
+        net = self.sums.gram - 2 * regression.T @ crossed + self.system.gram(regression)
         return np.asarray((net + net.T) / 2)
 
     @cached_property

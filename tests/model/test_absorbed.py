@@ -200,7 +200,9 @@ def test_on_matched_pairs_the_odds_ratio_is_squared_and_that_is_said(family):
 
 def test_shares_are_not_taken_for_yes_or_no_outcomes():
     data = panel(0).assign(share=lambda d: expit(d.x + d.w))
-    assert "biased" not in " ".join(gk.glm("share ~ x | worker", data, "quasibinomial").table().notes)
+    assert "biased" not in " ".join(
+        gk.glm("share ~ x | worker", data, "quasibinomial").table().notes
+    )
 
 
 def test_weakly_linked_firms_are_solved_exactly():
