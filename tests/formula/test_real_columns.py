@@ -84,7 +84,8 @@ def test_a_branch_is_evaluated_and_differentiated_only_where_its_column_has_a_va
     start, slope = fit.params
     assert_allclose(fit.predict({"x": None, "z": 2}), start + 2 * slope)
     effects = fit.marginal_effects()
-    of_x, of_z = (data.z * (data.x > 9))[data.x.notna()], (data.x - 9).clip(0).fillna(1)
+    of_x = (data.z * (data.x >= 9))[data.x.notna()]  # at the kink, the slope that a rise meets
+    of_z = (data.x - 9).clip(0).fillna(1)
     assert_allclose(effects.estimate[["x", "z"]], [slope * of_x.mean(), slope * of_z.mean()])
     assert not effects.attrs["warnings"]
     with pytest.warns(gk.GlmkitWarning, match="jumps"):

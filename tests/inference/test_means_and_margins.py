@@ -231,7 +231,11 @@ def test_a_numbers_gaps_neither_dilute_its_effect_nor_enter_its_typical_value(da
     slopes = (fit.params["impute(k)"] * fit.predict(known)).groupby(known.g.fillna("z"))
     assert_allclose(fit.marginal_effects("k", by="g").estimate["k"], slopes.mean())
     blank = fit.marginal_effects("k", data=rows[rows.k.isna()])
-    assert blank.estimate.isna().all()
+    assert np.isnan(blank.estimate["k"])
+    gaps = rows[rows.k.isna()]
+    filled = gaps.assign(k=known.k.median())
+    of_gap = (fit.predict(gaps) - fit.predict(filled)).mean()
+    assert_allclose(blank.estimate["is.na(k)[T.True]"], of_gap)
     assert "For k, it is over the rows that have a value." in blank.notes
 
 
