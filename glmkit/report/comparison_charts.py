@@ -7,7 +7,7 @@ from typing import Any
 from glmkit.inference import held_out
 from glmkit.model.state import FitState
 from glmkit.report import style
-from glmkit.report.figures import Gallery, Picture
+from glmkit.report.gallery import Gallery, Picture
 
 SCORE_TITLES = {
     "deviance": "Mean deviance",

@@ -19,7 +19,7 @@ from glmkit.inference.variables import Variable, as_floats, describe, grid, pick
 from glmkit.linalg.rows import MAIN
 from glmkit.model.predict import LIMITS, Query
 from glmkit.model.state import FitState
-from glmkit.report import mixed, style, words
+from glmkit.report import logarithms, mixed, naming, style, words
 from glmkit.report.style import GREY, PALE
 
 MOST_ROWS = 40
@@ -103,12 +103,12 @@ def forest_series(
         if (design := section.design) is None or part not in (None, section.part):
             continue
         prefix = "" if part or section.part == MAIN else f"{words.capital(section.part)}: "
-        named = words.column_labels(design, labels, contrasted)
+        named = naming.column_labels(design, labels, contrasted)
         terms = [term for term in design.terms if not design.is_smooth(term)]
         plain = [
             term
             for term in design.ordered_terms
-            if term in terms and not (part and words.is_curve(design, term))
+            if term in terms and not (part and naming.is_curve(design, term))
         ]
         if not plain and (part or not design.curves):
             plain = terms
@@ -151,7 +151,9 @@ def effect(
         if np.isin(values, (0, 1)).all():
             along = np.array([0.0, 1.0])
             variable = replace(variable, levels=(0, 1))
-        elif is_logged := words.is_logged(fit.model, variable.name) and variable.extent.low > 0:
+        elif (
+            is_logged := logarithms.is_logged(fit.model, variable.name) and variable.extent.low > 0
+        ):
             along = np.geomspace(variable.extent.low, variable.extent.high, _POINTS)
     table = effects.effect(fit, name, by, along, Query(interval="confidence", part=part), variables)
     frame, levels = pd.DataFrame(table).reindex(columns=LIMITS), list(table.index.names)

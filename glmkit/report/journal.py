@@ -21,7 +21,7 @@ from glmkit.linalg.rows import MAIN, Rows, scaled
 from glmkit.model.model import WHY_NO_ERRORS, Model
 from glmkit.model.sections import Section
 from glmkit.model.state import FitState
-from glmkit.report import mixed, words
+from glmkit.report import logarithms, mixed, naming, words
 from glmkit.tables.table import number
 
 FOLD_AFTER = 15
@@ -108,7 +108,7 @@ def journal(fit: FitState, labels: Mapping[str, str]) -> Journal:
             "edf: a smooth's effective degrees of freedom. Its p is of an approximate "
             f"{mixed.smooth_statistic(model)} test that the curve is flat."
         )
-    notes += [*mixed.conditional_note(model), *words.elasticity_notes(model, labels)]
+    notes += [*mixed.conditional_note(model), *logarithms.elasticity_notes(model, labels)]
     if ratio_if_any(model):
         notes += _logged_ratios(model, labels)
     notes += where_main_holds(model)
@@ -123,10 +123,12 @@ def _logged_ratios(model: Model, labels: Mapping[str, str]) -> list[str]:
     """A step of 1 in a logarithm multiplies its column by the base."""
     design, notes = model.spec.design, []
     for term in design.ordered_terms:
-        if len(term) == 1 and (found := words.logarithm(design.factors[term[0]].expression.node)):
+        if len(term) == 1 and (
+            found := logarithms.logarithm(design.factors[term[0]].expression.node)
+        ):
             column, base = found
             notes.append(
-                f"The ratio of {words.term_label(design, term, labels)} is for {base:.3g} times "
+                f"The ratio of {naming.term_label(design, term, labels)} is for {base:.3g} times "
                 f"the {labels.get(column, column)}."
             )
     return notes
@@ -168,7 +170,7 @@ def _blocks(
     if design is None:
         rows = zip(section.names, section.rows, strict=True)
         return [TermBlock(Line(name, *_cells(records[row], ratio)), []) for name, row in rows]
-    blocks, parts = [], words.column_parts(design)
+    blocks, parts = [], naming.column_parts(design)
     room = max(_MOST_LINES // (max(len(design.terms), 1) * len(model.sections.each)), 300)
     for term in sorted(design.terms, key=len):
         span = design.layout.spans[term]
@@ -181,10 +183,10 @@ def _blocks(
             Line(parts[at], *_cells(records[row], ratio))
             for at, row in zip(span, rows_of_term, strict=True)
         ]
-        for line in lines if ratio and words.is_curve(design, term) else ():
+        for line in lines if ratio and naming.is_curve(design, term) else ():
             line.cells |= {"ratio": "", "interval": ""}
         lines = _with_levels(design, term, lines, tallies.get(term, []))
-        head = Line(words.term_label(design, term, labels))
+        head = Line(naming.term_label(design, term, labels))
         if len(lines) == 1 and not lines[0].label:
             head, lines = Line(head.label, lines[0].cells, lines[0].remark), []
         if term and tests is not None:
@@ -200,7 +202,7 @@ def _blocks(
 def _smooth_block(model: Model, term: Term, labels: Mapping[str, str]) -> TermBlock:
     """One line, or one for each level of its `by`."""
     design, tests, lines = model.spec.design, smooth_tests(model), []
-    label = words.term_label(design, term, labels)
+    label = naming.term_label(design, term, labels)
     for curve, test in zip(design.curves, tests.itertuples(), strict=True):
         if curve.term == term:
             name = label if curve.level is None else str(curve.level)

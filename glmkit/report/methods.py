@@ -15,7 +15,7 @@ from glmkit.linalg.rows import MAIN
 from glmkit.links import LINKS, Link
 from glmkit.model.penalty import ElasticNet
 from glmkit.model.state import FitState
-from glmkit.report import mixed, words
+from glmkit.report import mixed, naming, words
 from glmkit.report.journal import Journal
 
 _MOST_TERMS = 30
@@ -113,13 +113,13 @@ def paragraph(fit: FitState, table: Journal, labels: Mapping[str, str], confirme
             used = f"{_mixed_kind(fit)} ({words.family(fit)}), fitted by {words.estimation(fit)}"
         sentences = [f"{subject}.", f"We used {used}."]
     for part, design in model.spec.designs.items():
-        terms = _listed([words.term_label(design, term, labels) for term in design.ordered_terms])
+        terms = _listed([naming.term_label(design, term, labels) for term in design.ordered_terms])
         if part != MAIN:
             predictor = words.capital(model.mean_model.quantities[part].predictor)
             sentences.append(f"{predictor} was {f'linear in {terms}' if terms else 'constant'}.")
         elif terms:
             sentences.append(f"The {'fixed ' if model.random else ''}terms were {terms}.")
-    if offsets := words.offset_labels(model.spec.design, labels):
+    if offsets := naming.offset_labels(model.spec.design, labels):
         sentences.append(f"The offset was {' + '.join(offsets)}.")
     for factors in words.absorbed(model, labels).values():
         sentences.append(f"Fixed effects of {factors} were absorbed.")

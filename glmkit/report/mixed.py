@@ -13,7 +13,7 @@ from glmkit.inference import random_effects
 from glmkit.model.model import Model
 from glmkit.model.random import components_of
 from glmkit.model.state import FitState
-from glmkit.report import words
+from glmkit.report import naming, words
 
 
 class RandomRow(NamedTuple):
@@ -29,14 +29,14 @@ class RandomRow(NamedTuple):
 
 
 def group_label(grouping: Grouping, labels: Mapping[str, str]) -> str:
-    return words.group_label(grouping.groups, labels)
+    return naming.group_label(grouping.groups, labels)
 
 
 def effect_labels(grouping: Grouping, labels: Mapping[str, str]) -> list[str]:
     """For each of a group's columns."""
     if not labels:
         return grouping.names
-    return [name for term in grouping.terms for name in words.column_labels(term.design, labels)]
+    return [name for term in grouping.terms for name in naming.column_labels(term.design, labels)]
 
 
 def random_rows(fit: FitState, labels: Mapping[str, str]) -> tuple[list[RandomRow], list[str]]:
@@ -100,11 +100,11 @@ def smooth_sentence(design: Design, labels: Mapping[str, str]) -> str:
     for term in filter(design.is_smooth, design.ordered_terms):
         state = words.smooth_state(design, term[0])
         kind = "cyclic cubic" if state["is_cyclic"] else "cubic regression"
-        text = f"a {kind} spline of {words.smoothed_label(design, term[0], labels)}"
+        text = f"a {kind} spline of {naming.smoothed_label(design, term[0], labels)}"
         text += f" with {len(state['knots'])} knots"
         for by in term[1:]:
             how = "for each level of" if design.factors[by].levels else "as the coefficient of"
-            text += f" {how} {words.factor_label(design, by, labels)}"
+            text += f" {how} {naming.factor_label(design, by, labels)}"
         texts.append(text)
     return (
         f"The {'smooths were' if texts[1:] else 'smooth was'} {joined(texts, len(texts))}. Each "

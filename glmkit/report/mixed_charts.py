@@ -18,7 +18,7 @@ from glmkit.formula.smooth_basis import SMOOTH
 from glmkit.inference import random_effects
 from glmkit.model.model import Model
 from glmkit.model.state import FitState
-from glmkit.report import style, words
+from glmkit.report import logarithms, naming, style, words
 from glmkit.report.style import BLUE, GREY, PALE
 
 #: Up to this many levels are named, and up to this many drawn.
@@ -114,8 +114,8 @@ def curve_values(model: Model, curve: Curve) -> pd.DataFrame:
 def smooth(ax: Any, fit: FitState, curves: Sequence[Curve], labels: Mapping[str, str]) -> Any:
     """Some curves of one term. A model that has its rows gets a rug for each."""
     model, design, term = fit.model, fit.model.spec.design, curves[0].term
-    argument = words.smooth_argument(design, term[0])
-    column = words.natural_log_of(argument.node)
+    argument = naming.smooth_argument(design, term[0])
+    column = logarithms.natural_log_of(argument.node)
     shown = np.exp if column else np.asarray
     colours, rugs = style.shades(len(curves)), _rugs(fit, curves)
     ax.axhline(0, color=GREY, linewidth=0.8, linestyle="--")
@@ -132,12 +132,12 @@ def smooth(ax: Any, fit: FitState, curves: Sequence[Curve], labels: Mapping[str,
         ax.vlines(shown(values), *ends, transform=ax.get_xaxis_transform(), **look)
     low, high = ax.get_ylim()
     ax.set_ylim(low - step * len(rugs) * (high - low), high)
-    across = words.smoothed_label(design, term[0], labels)
+    across = naming.smoothed_label(design, term[0], labels)
     if column:
         ax.set_xscale("log")
         style.log_axis(ax.xaxis, x[0], x[-1])
         across = f"{labels.get(column, column)} (log scale)"
-    by = words.factor_label(design, term[-1], labels)
+    by = naming.factor_label(design, term[-1], labels)
     up = f"Coefficient of {by}" if _is_slope(curves[0]) else "Smooth effect"
     return style.finish(ax, across, up + _on_scale(model), by if curves[1:] else None)
 
@@ -155,7 +155,7 @@ def _rugs(fit: FitState, curves: Sequence[Curve]) -> list[Array]:
     if fit.frame is None:
         return []
     design, term = fit.model.spec.design, curves[0].term
-    argument, by = words.smooth_argument(design, term[0]), design.with_terms([term[1:]])
+    argument, by = naming.smooth_argument(design, term[0]), design.with_terms([term[1:]])
     blocks = fit.at_hand.columns.sum(
         lambda columns: [(design.scope.evaluate(argument, columns), by.values(columns))]
     )

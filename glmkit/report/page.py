@@ -18,8 +18,17 @@ from glmkit.inference.coefficients import coefficient_table
 from glmkit.inference.scores import dropped_rows, score
 from glmkit.linalg.rows import MAIN, Rows
 from glmkit.model.state import FitState
-from glmkit.report import estimate_charts, figures, methods, mixed, words
+from glmkit.report import (
+    diagnostic_figures,
+    estimate_charts,
+    figures,
+    methods,
+    mixed,
+    naming,
+    words,
+)
 from glmkit.report.comparison_charts import SCORE_TITLES, double_lifts
+from glmkit.report.gallery import Gallery
 from glmkit.report.journal import FOLD_AFTER, figure, journal, p_text
 from glmkit.report.notation import notation_of
 from glmkit.tables.table import Table, number
@@ -72,7 +81,7 @@ def write_report(
 def _contents(
     fit: FitState, title: str | None, labels: Mapping[str, str], judged: FitState
 ) -> dict[str, Any]:
-    model, has_rows, gallery = fit.model, fit.frame is not None, figures.Gallery()
+    model, has_rows, gallery = fit.model, fit.frame is not None, Gallery()
     own = quality.Outcomes.of(fit) if has_rows else None
     outcomes = own if judged is fit else quality.Outcomes.of(judged)
     findings = check.check(fit) if fit.solution else check.as_table(fit, fit.findings)
@@ -118,8 +127,8 @@ def _contents(
         "doubts": doubts,
         "quality": []
         if outcomes is None
-        else list(figures.quality(gallery, judged, outcomes, labels)),
-        "residuals": [] if own is None else list(figures.residuals(gallery, fit, own)),
+        else list(diagnostic_figures.quality(gallery, judged, outcomes, labels)),
+        "residuals": [] if own is None else list(diagnostic_figures.residuals(gallery, fit, own)),
         "history": list(figures.history(gallery, fit)),
         "notation": notation_of(model) if model.has_likelihood else None,
         "paragraph": methods.paragraph(fit, table, labels, second is not None and second.ok),
@@ -173,7 +182,7 @@ def _data(fit: FitState, labels: Mapping[str, str]) -> dict[str, str]:
             "Overall rate": figure(actual / exposure),
         }
     for groups in (*(grouping.groups for grouping in model.spec.groupings), *model.spec.absorbed):
-        lines[f"Levels of {words.group_label(groups, labels)}"] = f"{len(groups):,}"
+        lines[f"Levels of {naming.group_label(groups, labels)}"] = f"{len(groups):,}"
     lines |= {"Clusters": f"{fit.clusters:,}"} if fit.clusters else {}
     return lines | {role: labels.get(column, column) for role, column in words.roles(fit).items()}
 
@@ -225,8 +234,8 @@ def write_comparison(
     labels: Mapping[str, str],
 ) -> None:
     """`judged` are the fits themselves, or the fits on the held-out rows that `scores` is of."""
-    labels, series, gallery = _checked_labels(labels, list(fits.values())), {}, figures.Gallery()
-    contrasted = words.unlike_factors(fits.values())
+    labels, series, gallery = _checked_labels(labels, list(fits.values())), {}, Gallery()
+    contrasted = naming.unlike_factors(fits.values())
     for name, fit in fits.items():
         table = pd.DataFrame({"estimate": fit.model.estimates, "std_error": np.nan})
         if fit.has_errors:
@@ -295,7 +304,7 @@ def _described(fit: FitState) -> str:
 def _smooth_rows(fit: FitState, labels: Mapping[str, str]) -> dict[str, str]:
     design, rows = fit.model.spec.design, {}
     for curve, smoothness in zip(design.curves, fit.model.smoothness, strict=True):
-        name = words.term_label(design, curve.term, labels)
+        name = naming.term_label(design, curve.term, labels)
         name += "" if curve.level is None else f": {curve.level}"
         rows[name] = f"edf {smoothness.effective_df:.2f}"
     return rows

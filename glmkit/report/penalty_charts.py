@@ -73,3 +73,10 @@ def _finish(ax: Any, found: PenaltyPath, label: str, legend: str | None) -> Any:
     style.log_axis(ax.xaxis, strengths[-1], strengths[0])
     ax.set_xlim(strengths[0] * 1.1, strengths[-1] / 1.1)
     return style.finish(ax, "Strength of the penalty (weaker to the right)", label, legend)
+
+
+def largest_first(fit: FitState, names: list[str]) -> list[str]:
+    """Under a penalty, those that it kept, by their coefficients. Otherwise as they are."""
+    if fit.path is None:
+        return names
+    return [name for name in variables_by_size(fit) if name in names]

@@ -8,7 +8,7 @@ import pandas as pd
 from glmkit._util.arrays import quiet
 from glmkit.inference.smooths import smooth_tests
 from glmkit.model.state import FitState
-from glmkit.report import mixed, words
+from glmkit.report import logarithms, mixed, words
 from glmkit.tables.table import Table, aligned, noted, number, p_value, wrapped
 
 _FIGURES_IN_LINE = 4
@@ -113,7 +113,7 @@ def summary(fit: FitState, table: Table) -> Summary:
     legend = " Stars: * p < 0.05, ** p < 0.01, *** p < 0.001." if "p_value" in table else ""
     if zeros := words.hidden_zeros(fit):
         legend += f" {words.zeros_note(zeros)}"
-    notes = [" ".join(table.attrs["notes"]) + legend, *words.elasticity_notes(fit.model, {})]
+    notes = [" ".join(table.attrs["notes"]) + legend, *logarithms.elasticity_notes(fit.model, {})]
     lines = [
         words.kind(fit),
         *heading,
@@ -134,7 +134,9 @@ def summary_html(fit: FitState, table: Table) -> str:
     above = "<br>".join(
         f"<b>{label}:</b> {html.escape(text)}" for label, text in _heading(fit).items()
     )
-    below = "<br>".join(map(html.escape, [*words.elasticity_notes(fit.model, {}), *_footing(fit)]))
+    below = "<br>".join(
+        map(html.escape, [*logarithms.elasticity_notes(fit.model, {}), *_footing(fit)])
+    )
     title = html.escape(words.kind(fit))
     tables = "".join(each._repr_html_() for each in (table, _random_table(fit)) if each is not None)
     return (

@@ -1,29 +1,22 @@
 """A model described in sentences."""
 
-import re
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
-from itertools import product
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from glmkit.errors import counted, joined
-from glmkit.formula.coding import Coding
 from glmkit.formula.design import Design
-from glmkit.formula.expression import Call, Name, Node, walk
-from glmkit.formula.factors import Factor
-from glmkit.formula.groups import Groups
-from glmkit.formula.terms import Expression, Term
+from glmkit.formula.expression import Call
 from glmkit.inference.r_squared import r_squared
-from glmkit.inference.variables import wraps_column
 from glmkit.linalg.rows import MAIN
-from glmkit.links import Identity, Log, Logit
+from glmkit.links import Identity, Logit
 from glmkit.model.model import Model
 from glmkit.model.options import FORMULAS
 from glmkit.model.roles import GROUPS
 from glmkit.model.sections import Section
 from glmkit.model.state import FitState
+from glmkit.report.naming import group_label, inside_offset
 from glmkit.tables.table import number
 
 #: Models that are not likelihoods, by their method.
@@ -36,7 +29,6 @@ LINEAR = {
 _METHODS = {"irls": "IRLS", "gradient": "gradient ascent", "sgd": "stochastic gradient ascent"}
 _LONG = 40
 AT_ZERO = "at a random effect of 0"
-_LOG_BASES = {"log": np.e, "log2": 2.0, "log10": 10.0}
 
 
 def capital(text: str) -> str:
@@ -96,21 +88,11 @@ def total_name(model: Model) -> str:
 def has_exposure(model: Model) -> bool:
     """Whether exp(offset) is an exposure. Any offset but a logarithm may be another model's fit."""
     spec = model.spec
-    offsets = [_inside_offset(each) for each in spec.design.offsets]
+    offsets = [inside_offset(each) for each in spec.design.offsets]
     is_logged = all(
         isinstance(n, Call) and n.function.removeprefix("np.") == "log" for n in offsets
     )
     return model.is_rate and is_logged and "offset" not in spec.roles
-
-
-def _inside_offset(offset: Expression) -> Node:
-    node = offset.node
-    return node.args[0] if isinstance(node, Call) and node.function == "offset" else node
-
-
-def offset_labels(design: Design, labels: Mapping[str, str]) -> list[str]:
-    """Of the formula's offset() terms."""
-    return [_labelled(each.source, _inside_offset(each), labels) for each in design.offsets]
 
 
 def total(value: float) -> str:
@@ -178,11 +160,6 @@ def formulas(fit: FitState) -> dict[str, str]:
     return {"Formula": fit.model.spec.formula, **given}
 
 
-def group_label(groups: Groups, labels: Mapping[str, str]) -> str:
-    names = (labels.get(each.name, each.name) for each in groups.expressions)
-    return labels.get(groups.name, ":".join(names))
-
-
 def absorbed(model: Model, labels: Mapping[str, str]) -> dict[str, str]:
     """The absorbed factors with their sizes, by label; nothing, if there are none."""
     texts = [f"{group_label(g, labels)} ({counted(len(g), 'level')})" for g in model.spec.absorbed]
@@ -215,170 +192,9 @@ def predicted(fit: FitState, labels: Mapping[str, str]) -> str:
     return response.axis_label(name, fit.model.spec.roles, fit.model.mean_model.centre)
 
 
-def term_label(design: Design, term: Term, labels: Mapping[str, str]) -> str:
-    factors = [factor_label(design, name, labels) for name in term]
-    is_by_level = design.is_smooth(term) and design.factors[term[-1]].levels
-    link = ", by " if is_by_level else " × "
-    return labels.get(":".join(term)) or link.join(factors) or "Intercept"
-
-
-def factor_label(design: Design, name: str, labels: Mapping[str, str]) -> str:
-    """Its own label, or that of its column, which shows through a spline or another call."""
-    factor = design.factors[name]
-    node = factor.expression.node
-    if name in labels:
-        return labels[name]
-    if (column := wraps_column(node)) is not None:
-        return labels.get(column, column)
-    if labels.keys().isdisjoint(factor.expression.names):
-        return name
-    if factor.width > 1 and isinstance(node, Call) and len(design.inputs((name,))) == 1:
-        return f"{_labelled(factor.expression.source, node.args[0], labels)}, {curve_name(factor)}"
-    return _labelled(factor.expression.source, node, labels)
-
-
-def curve_name(factor: Factor) -> str:
-    """Of a factor that has several columns of numbers."""
-    node = factor.expression.node
-    if isinstance(node, Call) and node.function == "poly":
-        return "polynomial"
-    return "smooth" if factor.wiggles else "spline"
-
-
-def _labelled(source: str, node: Node, labels: Mapping[str, str]) -> str:
-    """An expression as it was typed, with labels in place of its columns."""
-    start, stop = node.span
-    text = source[start:stop]
-    named = (each for each in walk(node) if isinstance(each, Name) and each.name in labels)
-    for each in sorted(named, key=lambda each: each.span, reverse=True):
-        text = text[: each.span[0] - start] + labels[each.name] + text[each.span[1] - start :]
-    return text
-
-
 def smooth_state(design: Design, name: str) -> Any:
     """What a smooth learned from the rows, its knots among it."""
     return design.scope.states[design.factors[name].expression.node.key]
-
-
-def smooth_argument(design: Design, name: str) -> Expression:
-    """The x of s(x)."""
-    smooth = design.factors[name].expression
-    assert isinstance(smooth.node, Call)
-    return Expression.parse(smooth.source[slice(*smooth.node.args[0].span)])
-
-
-def smoothed_label(design: Design, name: str, labels: Mapping[str, str]) -> str:
-    argument = smooth_argument(design, name)
-    return _labelled(argument.source, argument.node, labels)
-
-
-def logarithm(node: Node) -> tuple[str, float] | None:
-    """The column and the base, if an expression is just the logarithm of a column."""
-    if isinstance(node, Call) and len(node.children) == len(node.args) == 1:
-        base, column = _LOG_BASES.get(node.function.removeprefix("np.")), node.args[0]
-        if base and isinstance(column, Name):
-            return column.name, base
-    return None
-
-
-def natural_log_of(node: Node) -> str | None:
-    """The column, if an expression is just its natural logarithm."""
-    column, base = logarithm(node) or (None, None)
-    return column if base == np.e else None
-
-
-def is_logged(model: Model, column: str) -> bool:
-    """Whether some term of the model reads the column through its logarithm."""
-    nodes = (node for f in model.spec.factors.values() for node in walk(f.expression.node))
-    return any(found[0] == column for found in map(logarithm, nodes) if found)
-
-
-def elasticities(model: Model) -> dict[Term, str]:
-    """The terms log(x) whose coefficient is d log(y) / d log(x), with their columns."""
-    if model.has_parts or model.response.is_vector:
-        return {}
-    is_log_linear = natural_log_of(model.response.expression.node) is not None
-    if not isinstance(model.link, Identity if is_log_linear else Log):
-        return {}
-    design, found = model.spec.design, dict[Term, str]()
-    uses = [name for term in design.terms for name in design.inputs(term)]
-    uses += [*model.spec.offset_variables, *model.spec.roles.values()]
-    for term in design.terms:
-        column = natural_log_of(design.factors[term[0]].expression.node) if term else None
-        if len(term) == 1 and column and uses.count(column) == 1:
-            found[term] = column
-    return found
-
-
-def elasticity_notes(model: Model, labels: Mapping[str, str]) -> list[str]:
-    notes, design = [], model.spec.design
-    name = natural_log_of(model.response.expression.node) or model.response.name
-    is_risk = model.response.is_classifier or model.response.is_indicator
-    outcome = "the risk" if is_risk else labels.get(name, name)
-    for term, column in elasticities(model).items():
-        (row,) = model.sections.each[0].rows_of(design.layout.spans[term])
-        value = float(model.estimates[row])
-        if np.isfinite(value) and value:
-            notes.append(
-                f"The coefficient of {term_label(design, term, labels)} is an elasticity: where "
-                f"{labels.get(column, column)} is 1% higher, {outcome} is about "
-                f"{number(abs(value), 3)}% {'higher' if value > 0 else 'lower'}."
-            )
-    return notes
-
-
-def column_parts(design: Design, contrasted: Collection[str] = ()) -> list[str]:
-    """What sets each column apart in its term: its levels, or its number in a spline.
-
-    The levels of the factors in `contrasted` name their reference too.
-    """
-    parts = []
-    for group in design.layout.groups:
-        each = [_coding_parts(coding, contrasted) for coding in group.codings]
-        parts += [" × ".join(filter(None, chosen[::-1])) for chosen in product(*each[::-1])]
-    return parts
-
-
-def _coding_parts(coding: Coding, contrasted: Collection[str]) -> list[str]:
-    if not coding.factor.levels:
-        return [f"basis {at + 1}" if suffix else "" for at, suffix in enumerate(coding.suffixes)]
-    parts = [re.sub(r"^\[(T\.)?(.*)\]$", r"\2", text, flags=re.DOTALL) for text in coding.suffixes]
-    if coding.omitted is None or coding.factor.name not in contrasted:
-        return parts
-    return [f"{part} against {_reference(coding)}" for part in parts]
-
-
-def _reference(coding: Coding) -> Any:
-    levels = coding.factor.levels
-    return None if levels is None or coding.omitted is None else levels[coding.omitted]
-
-
-def unlike_factors(fits: Iterable[FitState]) -> set[str]:
-    """The factors whose levels these fits do not all measure from the same reference."""
-    references: dict[tuple[str, frozenset[str], str], set[Any]] = defaultdict(set)
-    for fit in fits:
-        for part, design in fit.model.spec.designs.items():
-            for group in design.layout.groups:
-                names = frozenset(coding.factor.name for coding in group.codings)
-                for coding in group.codings:
-                    references[part, names, coding.factor.name].add(_reference(coding))
-    return {name for (*_, name), found in references.items() if len(found) > 1}
-
-
-def is_curve(design: Design, term: Term) -> bool:
-    """A spline's or polynomial's coefficients mean nothing one by one."""
-    return any(design.factors[name].width > 1 for name in term)
-
-
-def column_labels(
-    design: Design, labels: Mapping[str, str], contrasted: Collection[str] = ()
-) -> list[str]:
-    parts, spans = column_parts(design, contrasted), design.layout.spans
-    return [
-        ": ".join(filter(None, (term_label(design, term, labels), parts[at])))
-        for term in spans
-        for at in spans[term]
-    ]
 
 
 def progress(fit: FitState) -> str:

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
 import glmkit as gk
-from glmkit.report import figures
+from glmkit.report.gallery import Gallery, Picture
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*end of the grid")
 LASSO = gk.ElasticNet(0.3, l1_ratio=1)
@@ -22,14 +22,14 @@ def text(tmp_path, monkeypatch):
     """A report's words, with captions in place of the pictures, which are slow."""
 
     def draw(self, title, caption, *_, **__):
-        return [figures.Picture(title, "", caption)]
+        return [Picture(title, "", caption)]
 
     def text(fit, **options):
         fit.report(tmp_path / "report.html", **options)
         page = (tmp_path / "report.html").read_text(encoding="utf-8")
         return " ".join(html.unescape(re.sub(r"<[^>]+>", " ", page)).split())
 
-    monkeypatch.setattr(figures.Gallery, "draw", draw)
+    monkeypatch.setattr(Gallery, "draw", draw)
     return text
 
 

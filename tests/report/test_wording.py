@@ -6,7 +6,8 @@ from matplotlib.figure import Figure
 from pages import page_of, text_of
 
 import glmkit as gk
-from glmkit.report import figures, words
+from glmkit.report import diagnostic_figures, words
+from glmkit.report.gallery import Gallery
 from glmkit.report.journal import journal
 from glmkit.report.notation import notation_of
 from glmkit.results.base import state_of
@@ -110,10 +111,10 @@ def test_a_rate_model_shows_exposure_and_one_way_plots(doctors, tmp_path):
 
 
 def test_the_influence_caption_speaks_of_names_only_if_there_are_any(monkeypatch):
-    monkeypatch.setattr(figures.Gallery, "draw", lambda self, title, caption, *_: [caption])
+    monkeypatch.setattr(Gallery, "draw", lambda self, title, caption, *_: [caption])
     for last, is_named in ((1.0, False), (9.0, True)):
         state = state_of(gk.glm("y ~ x", {"x": [0, 0, 1, 1] * 5, "y": [*[0, 1] * 9, 0, last]}))
-        caption = next(figures._influence(figures.Gallery(), state))
+        caption = next(diagnostic_figures._influence(Gallery(), state))
         assert ("named" in caption) == is_named
 
 

@@ -18,7 +18,7 @@ from glmkit.linalg.rows import MAIN
 from glmkit.model.model import Model
 from glmkit.model.sections import Section
 from glmkit.model.state import FitState
-from glmkit.report import mixed, words
+from glmkit.report import mixed, naming, words
 from glmkit.report.journal import level_counts, p_text
 from glmkit.report.regression import terms
 from glmkit.report.regression.style import Style
@@ -61,7 +61,7 @@ class Place(NamedTuple):
 def is_one_row(design: Design, term: Term, style: Style) -> bool:
     """Whether a term gets one row, with a test of all its coefficients, in place of a row each."""
     is_named = not terms.term_names(design, term).isdisjoint(style.collapse)
-    return words.is_curve(design, term) or is_named
+    return naming.is_curve(design, term) or is_named
 
 
 def measure(model: Model, part: str, exponentiate: bool) -> str:

@@ -10,7 +10,7 @@ from glmkit.inference.quality import pseudo_r2
 from glmkit.inference.random_effects import why_no_intraclass
 from glmkit.model.roles import role_values
 from glmkit.model.state import FitState
-from glmkit.report import mixed, words
+from glmkit.report import logarithms, mixed, naming, words
 from glmkit.report.journal import figure
 from glmkit.report.regression.style import Style
 from glmkit.report.regression.terms import Labels, expression_label, in_words
@@ -33,7 +33,7 @@ def foot_rows(fit: FitState, labels: Labels) -> dict[str, str]:
     if model.has_likelihood and model.family.shape_value is not None:
         rows[words.capital(str(model.family.shape_name))] = figure(model.family.shape_value)
     for groups in model.spec.absorbed:
-        rows[f"{words.group_label(groups, labels)}: absorbed levels"] = f"{len(groups):,}"
+        rows[f"{naming.group_label(groups, labels)}: absorbed levels"] = f"{len(groups):,}"
     explained = {label: _fixed(value, 3) for label, value in words.explained(fit).items()}
     return rows | _random_rows(fit, labels) | explained
 
@@ -105,7 +105,7 @@ def method_notes(fit: FitState, exponentiate: bool, style: Style) -> list[str]:
             "edf: a smooth's effective degrees of freedom. Its test is Wood's approximate "
             f"{mixed.smooth_statistic(model)} test."
         )
-    notes += words.elasticity_notes(model, labels) if not exponentiate else []
+    notes += logarithms.elasticity_notes(model, labels) if not exponentiate else []
     if fit.options.firth:
         notes.append("Estimates have Firth's bias reduction.")
     for text in words.penalty(fit).values():

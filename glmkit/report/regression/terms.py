@@ -15,7 +15,7 @@ from glmkit.formula.factors import Factor
 from glmkit.formula.terms import Expression, Term
 from glmkit.inference.variables import wraps_column
 from glmkit.model.model import Model
-from glmkit.report.words import curve_name
+from glmkit.report.naming import curve_name
 
 Labels = Mapping[Any, str]
 INTERCEPT = "Intercept"
