@@ -263,7 +263,7 @@ def _distribution(ax: Any, fit: FitState, variable: Variable, values: Array) -> 
     if variable.levels is not None:
         counts = np.bincount(values[values >= 0].astype(int), minlength=len(variable.levels))
         x, width = np.arange(len(counts)), 0.5
-        style.level_ticks(ax, variable.levels)
+        style.level_ticks(ax, naming.level_names(variable))
         ax.set_xlim(-0.5, len(counts) - 0.5)
     elif ax.get_xscale() == "log":
         counts, edges = np.histogram(np.log(values), 30)
@@ -330,12 +330,13 @@ def boundary(ax: Any, fit: FitState, labels: Mapping[str, str]) -> Any:
     sample = fit.at_hand.sample(3000)
     y = Outcomes.of(fit, sample).y
     actual = y.argmax(axis=1) if y.ndim > 1 else (y >= 0.5).astype(int)
-    points = list(
-        map(
-            np.concatenate,
-            sample.columns.sum(lambda columns: tuple([columns[v.name]] for v in axes)),
-        )
-    )
+
+    def places(columns: Columns) -> tuple[list[Array], ...]:
+        """A row that misses a value has no place, whatever stands in for it."""
+        gaps = columns.gaps(lines)
+        return tuple([np.where(gaps, np.nan, columns[name])] for name in lines)
+
+    points = list(map(np.concatenate, sample.columns.sum(places)))
     for at, label in enumerate(classes):
         look = {
             "color": style.series(at)["color"],

@@ -109,6 +109,7 @@ def journal(fit: FitState, labels: Mapping[str, str]) -> Journal:
             f"{mixed.smooth_statistic(model)} test that the curve is flat."
         )
     notes += [*mixed.conditional_note(model), *logarithms.elasticity_notes(model, labels)]
+    notes += naming.imputation_notes(model, labels)
     if ratio_if_any(model):
         notes += _logged_ratios(model, labels)
     notes += where_main_holds(model)
@@ -362,7 +363,8 @@ def _with_levels(
     elif factor.levels is None or (reference := reference_position(factor)) is None:
         return lines
     elif len(lines) < len(factor.levels):
-        lines.insert(reference, Line(str(factor.levels[reference]), remark="reference"))
+        name = naming.level_name(factor, factor.levels[reference])
+        lines.insert(reference, Line(name, remark="reference"))
     for line, cells in zip(lines, tallies, strict=False):
         line.cells |= cells
     return lines

@@ -8,12 +8,60 @@ from typing import Any
 
 from glmkit.formula.coding import Coding
 from glmkit.formula.design import Design
+from glmkit.formula.evaluation import AS_FACTOR, RELABELLING
 from glmkit.formula.expression import Call, Name, Node, walk
 from glmkit.formula.factors import Factor
 from glmkit.formula.groups import Groups
+from glmkit.formula.missing import is_guard
 from glmkit.formula.terms import Expression, Term
-from glmkit.inference.variables import wraps_column
+from glmkit.inference.variables import MISSING, Variable
+from glmkit.model.model import Model
 from glmkit.model.state import FitState
+
+#: The levels, or a note, say what these calls did to their first argument.
+UNSPOKEN = (*AS_FACTOR, *RELABELLING, "impute")
+
+
+def unwrapped(node: Node, calls: Collection[str] = UNSPOKEN) -> Node:
+    while isinstance(node, Call) and node.function in calls and node.args:
+        node = node.args[0]
+    return node
+
+
+def tested_for_gaps(node: Node) -> Node | None:
+    """The x of is.na(x)."""
+    return node.args[0] if isinstance(node, Call) and node.function == "is.na" else None
+
+
+def level_name(factor: Factor, level: Any) -> str:
+    """With words for those of is.na(), and for the NA that addNA() made."""
+    node = factor.expression.node
+    if tested_for_gaps(unwrapped(node)) is not None:
+        return {"False": "no", "True": "yes"}.get(str(level), str(level))
+    inner = unwrapped(node, (*AS_FACTOR, "lump"))
+    is_added = isinstance(inner, Call) and inner.function == "addNA" and len(inner.children) == 1
+    if is_added and level == MISSING and "missing" not in (factor.levels or ()):
+        return "missing"
+    return str(level)
+
+
+def level_names(variable: Variable) -> list[Any]:
+    """A column's levels, with the word for its gaps that the table has."""
+    levels = variable.levels or ()
+    is_added = variable.members.get(None) == MISSING and "missing" not in levels
+    return ["missing" if is_added and level == MISSING else level for level in levels]
+
+
+def imputation_notes(model: Model, labels: Mapping[str, str]) -> list[str]:
+    """A heading leaves impute() out, so a reader learns of it here."""
+    scope, notes = model.spec.scope, []
+    for factor in model.spec.factors.values():
+        for node in walk(factor.expression.node):
+            if isinstance(node, Call) and node.function == "impute" and is_guard(node, scope.env):
+                name = labelled(factor.expression.source, node.args[0], labels)
+                fill = scope.states[node.key]["fill"]
+                notes.append(f"Missing values of {name} were set to {fill:,.6g}.")
+    return list(dict.fromkeys(notes))
 
 
 def inside_offset(offset: Expression) -> Node:
@@ -23,7 +71,7 @@ def inside_offset(offset: Expression) -> Node:
 
 def offset_labels(design: Design, labels: Mapping[str, str]) -> list[str]:
     """Of the formula's offset() terms."""
-    return [_labelled(each.source, inside_offset(each), labels) for each in design.offsets]
+    return [labelled(each.source, inside_offset(each), labels) for each in design.offsets]
 
 
 def group_label(groups: Groups, labels: Mapping[str, str]) -> str:
@@ -44,13 +92,16 @@ def factor_label(design: Design, name: str, labels: Mapping[str, str]) -> str:
     node = factor.expression.node
     if name in labels:
         return labels[name]
-    if (column := wraps_column(node)) is not None:
-        return labels.get(column, column)
+    source, inner = factor.expression.source, unwrapped(node)
+    if isinstance(inner, Name):
+        return labels.get(inner.name, inner.name)
+    if (tested := tested_for_gaps(inner)) is not None:
+        return f"{labelled(source, tested, labels)} missing"
     if labels.keys().isdisjoint(factor.expression.names):
         return name
     if factor.width > 1 and isinstance(node, Call) and len(design.inputs((name,))) == 1:
-        return f"{_labelled(factor.expression.source, node.args[0], labels)}, {curve_name(factor)}"
-    return _labelled(factor.expression.source, node, labels)
+        return f"{labelled(source, unwrapped(node.args[0]), labels)} ({curve_name(factor)})"
+    return labelled(source, node, labels)
 
 
 def curve_name(factor: Factor) -> str:
@@ -61,7 +112,7 @@ def curve_name(factor: Factor) -> str:
     return "smooth" if factor.wiggles else "spline"
 
 
-def _labelled(source: str, node: Node, labels: Mapping[str, str]) -> str:
+def labelled(source: str, node: Node, labels: Mapping[str, str]) -> str:
     """An expression as it was typed, with labels in place of its columns."""
     start, stop = node.span
     text = source[start:stop]
@@ -80,7 +131,7 @@ def smooth_argument(design: Design, name: str) -> Expression:
 
 def smoothed_label(design: Design, name: str, labels: Mapping[str, str]) -> str:
     argument = smooth_argument(design, name)
-    return _labelled(argument.source, argument.node, labels)
+    return labelled(argument.source, argument.node, labels)
 
 
 def column_parts(design: Design, contrasted: Collection[str] = ()) -> list[str]:
@@ -99,9 +150,10 @@ def _coding_parts(coding: Coding, contrasted: Collection[str]) -> list[str]:
     if not coding.factor.levels:
         return [f"basis {at + 1}" if suffix else "" for at, suffix in enumerate(coding.suffixes)]
     parts = [re.sub(r"^\[(T\.)?(.*)\]$", r"\2", text, flags=re.DOTALL) for text in coding.suffixes]
+    parts = [level_name(coding.factor, part) for part in parts]
     if coding.omitted is None or coding.factor.name not in contrasted:
         return parts
-    return [f"{part} against {_reference(coding)}" for part in parts]
+    return [f"{part} against {level_name(coding.factor, _reference(coding))}" for part in parts]
 
 
 def _reference(coding: Coding) -> Any:

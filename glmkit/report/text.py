@@ -12,6 +12,7 @@ from glmkit.report import logarithms, mixed, words
 from glmkit.tables.table import Table, aligned, noted, number, p_value, wrapped
 
 _FIGURES_IN_LINE = 4
+_LINE_WIDTH = 100
 
 
 class Summary(str):
@@ -40,9 +41,11 @@ def _footing(fit: FitState) -> list[str]:
     starts = (*list(words.explained(fit))[:1], "REML criterion", words.likelihood_name(fit))
     lines: list[list[str]] = [[]]
     for label, text in words.statistics(fit).items():
-        if label in starts or len(lines[-1]) == _FIGURES_IN_LINE:
+        figure = f"{label}: {text}"
+        is_long = len("   ".join([*lines[-1], figure])) > _LINE_WIDTH
+        if label in starts or is_long or len(lines[-1]) == _FIGURES_IN_LINE:
             lines.append([])
-        lines[-1].append(f"{label}: {text}")
+        lines[-1].append(figure)
     return [*("   ".join(line) for line in lines if line), f"{words.progress(fit)}."]
 
 

@@ -2,6 +2,7 @@
 
 import io
 import os
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,11 @@ from glmkit.tables.targets import deliver_bytes
 _ENGINES = {".xlsx": "openpyxl", ".xlsm": "openpyxl", ".ods": "odf"}
 _LONGEST_SHEET_NAME = 31
 _NOTES_SUFFIX = " notes"
-_NOTES_WIDTH = 100
+# Widths are in characters, and heights in points. The notes fit across an upright page.
+_NOTES_WIDTH = 80
+_NUMBER_WIDTH = 11
+_LINE_HEIGHT = 15
+_TALLEST_ROW = 409
 
 
 def write(frame: pd.DataFrame, notes: Sequence[str], target: Any, **options: Any) -> None:
@@ -45,7 +50,10 @@ def _add_sheets(
 ) -> None:
     """The notes have a sheet of their own, so that the table reads back as it was."""
     name = options.pop("sheet_name", "Sheet1")
+    is_new = name not in writer.sheets
     name = _add_sheet(frame, writer, name, options)
+    if is_new and writer.engine == "openpyxl":
+        _fit_columns(writer.sheets[name])
     name = name[: _LONGEST_SHEET_NAME - len(_NOTES_SUFFIX)] + _NOTES_SUFFIX
     if not notes and name not in writer.sheets:
         return
@@ -53,6 +61,9 @@ def _add_sheets(
     corner = {key: options.get(key, 0) for key in ("startrow", "startcol")}
     cell = pd.DataFrame(["\n".join(notes)])
     name = _add_sheet(cell, writer, name, {"header": False, "index": False, **corner})
+    # A spreadsheet does not always fit a row's height to its text.
+    lines = sum(len(textwrap.wrap(note, _NOTES_WIDTH)) for note in notes)
+    height = min(_LINE_HEIGHT * (lines + 1), _TALLEST_ROW)
     if writer.engine == "openpyxl":
         from openpyxl.styles import Alignment  # type: ignore[import-untyped, unused-ignore]
 
@@ -60,6 +71,21 @@ def _add_sheets(
         written = sheet.cell(corner["startrow"] + 1, corner["startcol"] + 1)
         written.alignment = Alignment(wrap_text=True, vertical="top")
         sheet.column_dimensions[written.column_letter].width = _NOTES_WIDTH
+        sheet.row_dimensions[written.row].height = height
+    elif writer.engine == "xlsxwriter":
+        wrapping = writer.book.add_format({"text_wrap": True, "valign": "top"})
+        writer.sheets[name].set_column(corner["startcol"], corner["startcol"], _NOTES_WIDTH)
+        writer.sheets[name].set_row(corner["startrow"], height, wrapping)
+
+
+def _fit_columns(sheet: Any) -> None:
+    """Text that is wider than its column is hidden by the next cell."""
+    from openpyxl.utils import get_column_letter
+
+    for at, values in enumerate(sheet.iter_cols(values_only=True)):
+        longest = max((len(value) for value in values if isinstance(value, str)), default=0)
+        width = min(max(longest + 2, _NUMBER_WIDTH), _NOTES_WIDTH)
+        sheet.column_dimensions[get_column_letter(at + 1)].width = width
 
 
 def _add_sheet(frame: pd.DataFrame, writer: Any, name: str, options: dict[str, Any]) -> str:

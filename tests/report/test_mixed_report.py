@@ -142,7 +142,7 @@ def test_a_loaded_model_prints_and_reports_its_effects_and_curves(voters, tmp_pa
     text = text_of(page_of(loaded, tmp_path, labels={"tv_news": "News", "income_band": "Band"}))
     assert str(loaded) == str(fit)
     for expected in (
-        f"News, smooth edf {fit.edf['s(tv_news)']:.2f}",
+        f"News (smooth) edf {fit.edf['s(tv_news)']:.2f}",
         f"Band 24 sd(Intercept) {fit.random_table().estimate.iloc[0]:.3g}",
         "Band: Intercept",
         "an additive mixed model (Gaussian, identity link), fitted by REML.",
@@ -160,5 +160,5 @@ def test_a_regression_table_has_the_random_effects_and_one_row_for_a_smooth(grou
     between, within = R["mixed"]["deviations"]
     assert f"income_band: levels 24 income_band: sd(Intercept) {between:.3g}" in text
     assert f"Residual: sd {within:.3g}" in text and "Fitted by REML" in text
-    assert f"age, smooth edf {R['additive']['edf']:.2f}" in text
+    assert f"age (smooth) edf {R['additive']['edf']:.2f}" in text
     assert f"Adjusted R² {R['additive']['adjusted']:.3f}" in text

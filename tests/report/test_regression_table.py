@@ -165,7 +165,7 @@ def test_labels_reach_transforms_splines_and_levels(mixed):
     labels = {"z": "Size", "x": "Age", "k": "Kind", ("k", 1): "One", ("g", "a"): "A"}
     index = list(cells(gk.glm(formula, mixed), labels=labels).index)
     assert index[1:13] == [
-        *("log(Size)", "Size²", "Age, spline", "Kind", "One", "2", "3", "g"),
+        *("log(Size)", "Size²", "Age (spline)", "Kind", "One", "2", "3", "g"),
         *("A against the average", "b against the average", "Kind == 1 × Size", "False"),
     ]
     assert index[13] == "True"

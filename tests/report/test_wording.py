@@ -52,7 +52,7 @@ def test_a_zero_one_column_has_counts_and_two_points(mixed):
 def test_labels_show_through_splines_and_logarithms(mixed):
     fit = gk.glm("amount ~ ns(x, 3) + log(z + 1) + poly(id, 2)", mixed)
     assert list(blocks_of(fit, x="Age", z="Dose"))[1:] == [
-        "Age, spline",
+        "Age (spline)",
         "log(Dose + 1)",
         "poly(id, 2)",
     ]

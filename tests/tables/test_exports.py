@@ -280,3 +280,11 @@ def test_markdown_takes_pandas_options(table, tmp_path):
 def test_a_bad_option_is_named(table, export, options, words):
     with pytest.raises(gk.GlmkitError, match=words):
         getattr(table, export)(**options)
+
+
+def test_a_workbook_has_room_for_its_labels_and_every_note(tmp_path):
+    table = gk.glm("vote ~ party", gk.datasets.load("election"), "bernoulli").marginal_effects()
+    table.to_excel(tmp_path / "table.xlsx")
+    cells, notes = openpyxl.load_workbook(tmp_path / "table.xlsx").worksheets
+    assert cells.column_dimensions["A"].width > len("party[T.Independent]")
+    assert notes.row_dimensions[1].height >= 15 * len(table.notes)

@@ -80,7 +80,16 @@ def description(fit: FitState, labels: Labels) -> str:
     model, kind = fit.model, words.kind(fit)
     if kind[1:].startswith(f"{model.mean_model.title[1:]} ") and model.has_likelihood:
         kind += f" ({model.link.name} link)"
-    return f"{kind} for {model.describe({**labels, model.response.name: outcome(fit, labels)})}."
+    return f"{kind} for {_modelled(fit, labels)}."
+
+
+def _modelled(fit: FitState, labels: Labels) -> str:
+    """Of two labels it names the event, unless that is a plain 1 or True."""
+    model, response, name = fit.model, fit.model.response, outcome(fit, labels)
+    if response.event is None or response.columns or "trials" in model.spec.roles:
+        return model.describe({**labels, response.name: name})
+    other, event = (labels.get((response.name, label), label) for label in response.classes)
+    return name if (other, event) == (0, 1) else f"{name} ({event} against {other})"
 
 
 def method_notes(fit: FitState, exponentiate: bool, style: Style) -> list[str]:
@@ -92,6 +101,7 @@ def method_notes(fit: FitState, exponentiate: bool, style: Style) -> list[str]:
             notes.append(f"{role}: {labels.get(column, column)}.")
     for offset in model.spec.design.offsets:
         notes.append(f"Offset: {expression_label(offset, labels)}.")
+    notes += naming.imputation_notes(model, labels)
     for part in model.sections.parts[1:]:
         if part in model.spec.designs or style.intercept:
             notes.append(f"The {part} part models {model.mean_model.quantities[part].predictor}.")

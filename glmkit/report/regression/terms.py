@@ -9,18 +9,24 @@ from typing import Any, NamedTuple
 from glmkit.errors import quote
 from glmkit.formula.coding import Coding
 from glmkit.formula.design import Design
-from glmkit.formula.evaluation import AS_FACTOR
-from glmkit.formula.expression import Call, Name, Node, walk
+from glmkit.formula.expression import Call, Name, Node
 from glmkit.formula.factors import Factor
 from glmkit.formula.terms import Expression, Term
-from glmkit.inference.variables import wraps_column
+from glmkit.inference.variables import levels_column, whole_if_so, wraps_column
 from glmkit.model.model import Model
-from glmkit.report.naming import curve_name
+from glmkit.report.naming import (
+    UNSPOKEN,
+    curve_name,
+    labelled,
+    level_name,
+    tested_for_gaps,
+    unwrapped,
+)
 
 Labels = Mapping[Any, str]
 INTERCEPT = "Intercept"
-#: The levels, or nothing at all, say what these calls did to their first argument.
-_TRANSPARENT = (*AS_FACTOR, "I", "cut", "ordered")
+#: The levels, a note, or nothing at all, say what these calls did to their first argument.
+_TRANSPARENT = (*UNSPOKEN, "I", "cut", "ordered")
 _CONTRASTS = {
     r"\[S\.(.*)\]": "{} against the average",
     r"\[H\.intercept\]|\[mean\]|\.Constant": "average",
@@ -46,21 +52,24 @@ def expression_label(expression: Expression, labels: Labels) -> str:
     """As typed, less any wrapping, with a label in place of each column."""
     if expression.name in labels:
         return labels[expression.name]
-    node = expression.node
-    while isinstance(node, Call) and node.function in _TRANSPARENT and node.args:
-        node = node.args[0]
+    node = unwrapped(expression.node, _TRANSPARENT)
+    if (tested := tested_for_gaps(node)) is not None:
+        return f"{labelled(expression.source, tested, labels)} missing"
     if isinstance(node, Name):
         return labels.get(node.name, node.name)
-    text, at = "", node.span[0]
-    for name in sorted(_names(node), key=lambda name: name.span):
-        text += expression.source[at : name.span[0]] + labels.get(name.name, name.name)
-        at = name.span[1]
-    text += expression.source[at : node.span[1]]
+    text = _spelt(expression.source, node, labels)
     return re.sub(r" ?(\^|\*\*) ?([23])(?![\w.])", lambda power: "²³"[int(power[2]) - 2], text)
 
 
-def _names(node: Node) -> list[Name]:
-    return [part for part in walk(node) if isinstance(part, Name)]
+def _spelt(source: str, node: Node, labels: Labels) -> str:
+    """An imputed column stands for itself, wherever it is."""
+    if isinstance(column := unwrapped(node, ["impute"]), Name):
+        return labels.get(column.name, column.name)
+    text, at = "", node.span[0]
+    for child in sorted(node.children if isinstance(node, Call) else (), key=lambda c: c.span):
+        text += source[at : child.span[0]] + _spelt(source, child, labels)
+        at = child.span[1]
+    return text + source[at : node.span[1]]
 
 
 def factor_label(design: Design, name: str, labels: Labels) -> str:
@@ -72,7 +81,7 @@ def factor_label(design: Design, name: str, labels: Labels) -> str:
     inputs = [expression_label(arg, labels) for arg in inner if design.scope.inputs(arg)]
     if not inputs or node.function in design.scope.env:
         return expression_label(factor.expression, labels)
-    return f"{', '.join(inputs)}, {curve_name(factor)}"
+    return f"{', '.join(inputs)} ({curve_name(factor)})"
 
 
 def term_label(design: Design, term: Term, labels: Labels) -> str:
@@ -97,11 +106,12 @@ def term_names(design: Design, term: Term) -> set[str]:
 
 
 def level_label(factor: Factor, level: Any, labels: Labels) -> str:
-    for name in (factor.name, wraps_column(factor.expression.node)):
-        if (name, level) in labels:
-            return labels[name, level]
+    for name in (factor.name, levels_column(factor.expression.node)):
+        for key in (level, level_name(factor, level)):
+            if (name, key) in labels:
+                return labels[name, key]
     # A gap in one fit's rows makes a column's whole numbers floats.
-    return str(int(level) if isinstance(level, float) and level.is_integer() else level)
+    return level_name(factor, whole_if_so(level))
 
 
 def levels(design: Design, term: Term, labels: Labels) -> list[Level]:
