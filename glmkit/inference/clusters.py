@@ -14,7 +14,8 @@ from glmkit._util.arrays import Array
 from glmkit.data.keys import cluster_keys
 from glmkit.errors import DataError
 from glmkit.inference.leverage import observation_derivatives
-from glmkit.linalg.connectivity import pairwise_rank
+from glmkit.linalg.coded import CodedMatrix
+from glmkit.linalg.connectivity import rank_and_null
 from glmkit.linalg.levels import LevelSystem, LevelTables
 from glmkit.linalg.rows import GROUPED, MAIN, Rows
 from glmkit.model.model import Model
@@ -142,18 +143,22 @@ def _nested_effects(fit: FitState) -> int:
     for way in cluster_ways(model).values():
         count, total, squares = blocks.sum(partial(_key_moments, model, way))
         is_nested |= [each.all() for each in absorbed.split(count * squares == total**2)]
-    if not is_nested.any():
+    nested = np.flatnonzero(is_nested).tolist()
+    if not nested:
         return 0
+    if is_nested.all():  # each singleton takes one effect with it
+        return absorbed.rank - int(absorbed.is_singleton.sum()) - 1
+    if len(nested) == 1:
+        return int(np.count_nonzero(absorbed.split(count)[nested[0]])) - 1
 
     def tables(rows: Rows) -> LevelTables:
-        weights = np.zeros(len(rows))
+        weights, factors = np.zeros(len(rows)), rows.matrices[GROUPED].categorical
         weights[_counted(model, rows)] = 1.0
-        return LevelTables.of(rows.matrices[GROUPED], weights)
+        dummies = CodedMatrix.of_codes([factors[at] for at in nested], len(rows))
+        return LevelTables.of(dummies, weights)
 
-    live, nested = count > 0, np.flatnonzero(is_nested).tolist()
-    if len(nested) == 1:
-        return int(absorbed.split(live)[nested[0]].sum()) - 1
-    return pairwise_rank(LevelSystem(blocks.sum(tables), absorbed.sizes), nested, live) - 1
+    system = LevelSystem(blocks.sum(tables), [absorbed.sizes[at] for at in nested])
+    return rank_and_null(system)[0] - 1
 
 
 def _key_moments(model: Model, way: Sequence[str], rows: Rows) -> Array:

@@ -79,6 +79,30 @@ def test_clustered_errors_are_rs(name, formula, family, ways):
     assert_allclose(fit.refit(". ~ .").bse, R[name], rtol=1e-6)
 
 
+@pytest.mark.parametrize("other", ["", " + route"])
+def test_three_nested_factors_cost_no_degrees_of_freedom_but_for_one_constant(other):
+    """Effects by origin and year, destination and year, and pair overlap in many ways."""
+    rng = np.random.default_rng(0)
+    data = pd.MultiIndex.from_product(map(range, (7, 6, 4)), names=["o", "d", "t"]).to_frame(False)
+    data["x"], data["y"] = rng.normal(size=(2, len(data)))
+    data["route"] = rng.integers(3, size=len(data))
+    fit = gk.glm(f"y ~ x | o^t + d^t + o^d{other}", data, cluster=["o", "d"])
+
+    def dummies(*columns):
+        return pd.get_dummies(data.groupby(list(columns)).ngroup()).to_numpy(float)
+
+    nested = np.hstack([dummies("o", "t"), dummies("d", "t"), dummies("o", "d")])
+    effects = np.hstack([nested, dummies("route")]) if other else nested
+    x, y = (data[["x", "y"]] - effects @ np.linalg.lstsq(effects, data[["x", "y"]])[0]).to_numpy().T
+    scores, meat = x * (y - x * (x @ y) / (x @ x)), 0
+    for sign, way in ((1, "o"), (1, "d"), (-1, "od")):
+        sums = scores @ dummies(*way)
+        meat += sign * (sums @ sums) * len(sums) / (len(sums) - 1)
+    counted = 2 + np.linalg.matrix_rank(effects) - np.linalg.matrix_rank(nested)
+    factor = (len(data) - 1) / (len(data) - counted)
+    assert_allclose(fit.bse, np.sqrt(meat * factor) / (x @ x), rtol=1e-6)
+
+
 def test_a_list_as_long_as_the_data_is_still_one_way_of_clustering():
     by_name, by_value = (gk.glm("y ~ x", DATA, cluster=c) for c in ("region", list(DATA.region)))
     assert_allclose(by_value.bse, by_name.bse)
