@@ -12,9 +12,6 @@ from glmkit.results.base import Results
 from glmkit.results.fit import Fit, fit_formula
 from glmkit.results.halfspace import Halfspace, Perceptron
 from glmkit.results.median import MedianFit
-from glmkit.saving import document
-from glmkit.saving.decode import decode
-from glmkit.saving.rows import with_rows
 
 _BY_METHOD: dict[str, type[Results]] = {
     "perceptron": Perceptron,
@@ -130,6 +127,10 @@ def load(path: PathLike, *, data: Any = None, env: Mapping[str, Any] | None = No
     >>> round(gk.load(path).predict({"income": [1000]})[0].item())
     644
     """
+    from glmkit.saving import document
+    from glmkit.saving.decode import decode
+    from glmkit.saving.rows import with_rows
+
     try:
         state = decode(document.read(path), env or {})
         kind = _BY_METHOD.get(state.method, Fit)

@@ -134,6 +134,11 @@ def test_importing_loads_no_heavy_library():
         "jinja2",
         "scipy.stats",
         "scipy.optimize",
+        "scipy.sparse.linalg",
+        "glmkit.solvers.mixed",
+        "glmkit.solvers.absorbed",
+        "glmkit.inference.check",
+        "glmkit.saving.decode",
     }
 
 

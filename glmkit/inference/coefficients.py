@@ -11,7 +11,6 @@ from scipy import special
 from glmkit._util.arrays import Array
 from glmkit.errors import GlmkitError, require_alpha, require_choice
 from glmkit.formula.hypothesis import parse_hypothesis
-from glmkit.inference.profile import profile_limits
 from glmkit.inference.reliability import examined
 from glmkit.inference.smooths import smooth_tests
 from glmkit.likelihoods.zeros import ZERO
@@ -68,6 +67,8 @@ def coefficient_table(fit: FitState, exponentiate: bool, ci: str, alpha: float) 
     index, df = model.sections.index, model.coefficient_df
     frame = wald_frame(model, model.estimates, model.errors, alpha, index, df)
     if ci == "profile":
+        from glmkit.inference.profile import profile_limits
+
         model.require_errors("Profile intervals")
         frame[["lower", "upper"]] = profile_limits(fit, alpha)
     notes = [f"{level(alpha)} {'Wald' if ci == 'wald' else 'profile-likelihood'} intervals."]

@@ -19,7 +19,6 @@ from glmkit.linalg.whitening import whitened
 from glmkit.model.model import Model
 from glmkit.model.random import RandomEffects
 from glmkit.model.state import FitState
-from glmkit.solvers.posterior import Posterior
 
 
 @dataclass(frozen=True)
@@ -86,6 +85,8 @@ def _effects(fit: FitState, random: RandomEffects) -> Effects:
     marginal = fit.marginal
     assert marginal is not None
     if marginal.problem.information != "expected":
+        from glmkit.solvers.posterior import Posterior
+
         marginal = replace(marginal, problem=replace(marginal.problem, information="expected"))
         among, crossed = Posterior(marginal, fit.model.likelihood.is_linear).information()
         random = replace(random, information=among, crossed=crossed[:, : fit.model.stack.size])

@@ -13,7 +13,6 @@ from glmkit._util.arrays import Array
 from glmkit.errors import GlmkitError, listing, nearest, quote, require_alpha, require_choice
 from glmkit.formula.random import Grouping
 from glmkit.inference.coefficients import level, unfound_limits
-from glmkit.inference.mixed_profile import correlation_limits, deviation_limits, residual_limits
 from glmkit.links import CLogLog, Logit, Probit
 from glmkit.model.model import Model
 from glmkit.model.random import RandomEffects, components_of
@@ -111,14 +110,16 @@ def random_table(fit: FitState, ci: str, alpha: float) -> Table:
     if frame["lower"].isna().any():
         notes.append("An estimate at the end of its range has no Wald interval.")
     notes.append(
-        'Prefer ci="profile" for a deviation that may be near 0, or a correlation near ±1, where '
-        "Wald intervals fail."
+        "Wald intervals fail for a deviation near 0 or a correlation near ±1. For those, use "
+        'random_table(ci="profile").'
     )
     return fit.table(frame, notes)
 
 
 def _profile_limits(fit: FitState, alpha: float) -> Array:
     """A row for each of `parameters`, and one for a residual deviation."""
+    from glmkit.inference.mixed_profile import correlation_limits, deviation_limits, residual_limits
+
     if not fit.converged:
         raise GlmkitError('Profile intervals need a fit that converged. Use the "wald" intervals.')
     model, found = fit.model, dict[tuple[int, ...], Array]()

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse import csgraph
 
 from glmkit._util.arrays import Array
 from glmkit.linalg.coded import CodedMatrix
@@ -30,6 +29,8 @@ def connected_sets(system: LevelSystem, first: int, second: int, live: Array) ->
 
 
 def _labels(system: LevelSystem, first: int, second: int) -> Array:
+    from scipy.sparse import csgraph
+
     spans, lead = system.spans, system.sizes[0]
     right = slice(spans[second].start - lead, spans[second].stop - lead)
     table: Any = system.tables.border

@@ -14,13 +14,10 @@ from glmkit.likelihoods.zeros import ZeroMixture
 from glmkit.linalg.blocks import Extent, single_threaded_blas
 from glmkit.linalg.rows import Rows
 from glmkit.model import explain
-from glmkit.model.absorbed_fit import fit_absorbed
 from glmkit.model.findings import Finding
 from glmkit.model.frame import ModelFrame
-from glmkit.model.mixed import fit_mixed
 from glmkit.model.model import Model
 from glmkit.model.options import Options
-from glmkit.model.penalized import fit_penalized
 from glmkit.model.separated import separation_findings
 from glmkit.model.solving import model_of, solve_frame, solve_submodel
 from glmkit.model.state import FitState
@@ -37,11 +34,17 @@ FAMILY_LIMIT = "limit of the family"
 def fit_frame(frame: ModelFrame, options: Options) -> FitState:
     """Solve, estimate φ, and say what the reader must know."""
     if frame.spec.absorbed:
+        from glmkit.model.absorbed_fit import fit_absorbed
+
         with single_threaded_blas():  # its products are all thin, and threads would only wait
             state = fit_absorbed(frame, options)
     elif frame.spec.is_mixed:
+        from glmkit.model.mixed import fit_mixed
+
         state = fit_mixed(frame, options)
     elif (penalty := options.elastic_net) is not None:
+        from glmkit.model.penalized import fit_penalized
+
         state = fit_penalized(frame, options, penalty)
     else:
         state = _plain_fit(frame, options)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -18,10 +18,12 @@ from glmkit.model.penalty import PenaltyPath
 from glmkit.model.roles import GROUPS
 from glmkit.model.spec import UNSEEN
 from glmkit.model.statistics import Statistics
-from glmkit.solvers.mixed import MixedSolution
 from glmkit.solvers.solve import Solution
 from glmkit.solvers.stopping import CONVERGED
 from glmkit.tables.table import Table, noted
+
+if TYPE_CHECKING:
+    from glmkit.solvers.mixed import MixedSolution
 
 # Diagnostics of a Dask fit use this many rows. In memory they use all.
 SAMPLE_ROWS = 200_000
@@ -57,7 +59,7 @@ class FitState:
     frame: ModelFrame | None = None
     solution: Solution | None = None
     #: With random effects or smooths: the peak itself. `solution` then takes the effects as given.
-    marginal: MixedSolution | None = None
+    marginal: "MixedSolution | None" = None
 
     @property
     def converged(self) -> bool:

@@ -334,7 +334,7 @@ def boundary(ax: Any, fit: FitState, labels: Mapping[str, str]) -> Any:
     def places(columns: Columns) -> tuple[list[Array], ...]:
         """A row that misses a value has no place, whatever stands in for it."""
         gaps = columns.gaps(lines)
-        return tuple([np.where(gaps, np.nan, columns[name])] for name in lines)
+        return tuple([np.where(gaps, np.nan, np.asarray(columns[name]))] for name in lines)
 
     points = list(map(np.concatenate, sample.columns.sum(places)))
     for at, label in enumerate(classes):

@@ -11,7 +11,7 @@ from glmkit._util import progress
 from glmkit._util.arrays import quiet
 from glmkit._util.atomic import PathLike
 from glmkit.errors import GlmkitError, attribute_hint
-from glmkit.inference import coefficients, quality, scores, validation
+from glmkit.inference import coefficients, quality, scores
 from glmkit.model.findings import announce
 from glmkit.model.matrix import model_matrix
 from glmkit.model.options import Options
@@ -169,6 +169,8 @@ class Results(ABC):
         >>> fit.cross_validate(5).shape
         (5, 4)
         """
+        from glmkit.inference import validation
+
         return validation.cross_validate(self._state, self._fit_again, folds, seed, unseen)
 
     @abstractmethod

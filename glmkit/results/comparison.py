@@ -8,7 +8,6 @@ import pandas as pd
 from glmkit._util.arrays import quiet
 from glmkit._util.atomic import PathLike
 from glmkit.errors import GlmkitError
-from glmkit.inference import comparison, held_out
 from glmkit.model.state import FitState
 from glmkit.report import words
 from glmkit.results.base import state_of
@@ -33,6 +32,8 @@ class Comparison:
     def __init__(
         self, fits: Mapping[str, FitState], test: Any = None, unseen: str = "error"
     ) -> None:
+        from glmkit.inference import comparison, held_out
+
         try:
             comparison.require_same_rows(fits)
         except GlmkitError as error:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -14,22 +14,8 @@ from glmkit.errors import GlmkitError, refuse_unknown
 from glmkit.families.base import ExponentialFamily
 from glmkit.formula.tokens import tokenize
 from glmkit.formula.update import updated
-from glmkit.inference import (
-    anova,
-    coefficients,
-    collinearity,
-    effects,
-    margins,
-    means,
-    quality,
-    random_effects,
-    relativities,
-    rowwise,
-    smooths,
-)
+from glmkit.inference import coefficients, quality, random_effects, rowwise, smooths
 from glmkit.inference.absorbed import fixed_effects
-from glmkit.inference.check import check
-from glmkit.inference.rating_table import RatingTable
 from glmkit.inference.sandwich import with_covariance
 from glmkit.links import Link
 from glmkit.model.findings import announce
@@ -43,6 +29,9 @@ from glmkit.model.state import FitState
 from glmkit.report import words
 from glmkit.results.base import WaldResults
 from glmkit.tables.table import Table, noted, number
+
+if TYPE_CHECKING:
+    from glmkit.inference.rating_table import RatingTable
 
 
 @quiet
@@ -287,11 +276,15 @@ class Fit(WaldResults):
     @quiet
     def anova(self, type: int = 2) -> Table:
         """A test for each term: likelihood ratio, F if φ is Pearson's, Wald if robust or Firth."""
+        from glmkit.inference import anova
+
         return anova.anova(self._state, type)
 
     @quiet
     def drop1(self) -> Table:
         """The test of dropping each term that no interaction contains, and each random term."""
+        from glmkit.inference import anova
+
         return anova.drop1(self._state)
 
     @quiet
@@ -326,6 +319,8 @@ class Fit(WaldResults):
             Whether each row has its own group's random effects, or effects of 0.
         alpha : float
         """
+        from glmkit.inference import margins
+
         options = margins.MarginOptions(by, at, data, comparison, random, alpha)
         return margins.marginal_effects(self._state, variables, options)
 
@@ -352,6 +347,8 @@ class Fit(WaldResults):
             Over rows, whether each has its own group's random effects. A grid has effects of 0.
         alpha : float
         """
+        from glmkit.inference import means
+
         return means.means(self._state, factor, by, over, random, alpha)
 
     @quiet
@@ -366,6 +363,8 @@ class Fit(WaldResults):
         part: str = "main",
     ) -> Table:
         """Pairwise differences of levels. `adjust` is "holm", "bonferroni", "tukey" or "fdr"."""
+        from glmkit.inference import effects
+
         return effects.contrasts(self._state, factor, by, adjust, exponentiate, alpha, part)
 
     @quiet
@@ -397,6 +396,8 @@ class Fit(WaldResults):
         alpha : float
         part : str, optional
         """
+        from glmkit.inference import effects
+
         if scale is None:
             scale = "response" if reference is None else "link"
         query = Query(scale, "confidence", alpha, part=part)
@@ -414,7 +415,7 @@ class Fit(WaldResults):
     @quiet
     def relativities(
         self, base: Mapping[str, Any] | None = None, *, random: bool = True, alpha: float = 0.05
-    ) -> RatingTable:
+    ) -> "RatingTable":
         """A rating table: a base rate, and the multiplier of each level of each variable.
 
         Their product is the prediction for one unit of exposure. The link must be the log.
@@ -429,6 +430,8 @@ class Fit(WaldResults):
             Whether the levels of a random intercept get rows too.
         alpha : float
         """
+        from glmkit.inference import relativities
+
         return relativities.relativities(self._state, base, random, alpha)
 
     # Diagnostics
@@ -446,6 +449,8 @@ class Fit(WaldResults):
     @quiet
     def vif(self) -> Table:
         """Generalized variance inflation factors, by term."""
+        from glmkit.inference import collinearity
+
         return collinearity.vif(self._state)
 
     @quiet
@@ -479,6 +484,8 @@ class Fit(WaldResults):
     @quiet
     def check(self) -> Table:
         """Findings ranked by severity, each with its `evidence` and its `remedy`."""
+        from glmkit.inference.check import check
+
         return check(self._state)
 
     def refit(self, formula: str | None = None, **changes: Any) -> "Fit":
