@@ -22,6 +22,7 @@ _WARNINGS: dict[str, type[GlmkitWarning] | None] = {
     "aliasing": AliasingWarning,
     "kind of weights": DataWarning,
     "levels left out": None,  # it changes no coefficient, and the tables say it
+    "effects counted from above": None,  # it errs on the side of caution, and the tables say it
     "too few clusters": None,  # common, and often unavoidable: the tables say it
     PERFECT_FIT: None,  # exact data is fitted on purpose, for its estimates: the tables say it
 }

@@ -24,8 +24,9 @@ OTHERS = "(other effects)"
 
 # Up to this many cells, a block's table of the lead against the other effects is dense.
 _DENSE_CELLS = 4_000_000
-# The difference that gives a third derivative, as a share of the predictor's scale.
-_STEP = 1e-4
+# The difference that gives a third derivative, as a share of the predictor's scale. It is wide,
+# since the standard errors difference the result again, which magnifies its rounding.
+_STEP = 5e-4
 
 
 class EffectSums(NamedTuple):
