@@ -1,6 +1,7 @@
 """From a model frame to the state of a fit, with model-based standard errors."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +16,7 @@ from glmkit.linalg.blocks import Extent, single_threaded_blas
 from glmkit.linalg.rows import Rows
 from glmkit.model import explain
 from glmkit.model.findings import Finding
-from glmkit.model.frame import ModelFrame
+from glmkit.model.frame import ModelFrame, coefficient_count
 from glmkit.model.model import Model
 from glmkit.model.options import Options
 from glmkit.model.separated import separation_findings
@@ -28,26 +29,16 @@ from glmkit.model.state import FitState
 _COLLAPSED = 1e-13
 _COLLAPSING = 1e-5
 _WIDEST_SPAN = 60.0
+# On smaller matrices, BLAS's threads gain less than they take from the passes while they wait.
+_WORTH_THREADS = 1500
 FAMILY_LIMIT = "limit of the family"
 
 
 def fit_frame(frame: ModelFrame, options: Options) -> FitState:
     """Solve, estimate φ, and say what the reader must know."""
-    if frame.spec.absorbed:
-        from glmkit.model.absorbed_fit import fit_absorbed
-
-        with single_threaded_blas():  # its products are all thin, and threads would only wait
-            state = fit_absorbed(frame, options)
-    elif frame.spec.is_mixed:
-        from glmkit.model.mixed import fit_mixed
-
-        state = fit_mixed(frame, options)
-    elif (penalty := options.elastic_net) is not None:
-        from glmkit.model.penalized import fit_penalized
-
-        state = fit_penalized(frame, options, penalty)
-    else:
-        state = _plain_fit(frame, options)
+    has_small_matrices = bool(frame.spec.absorbed) or _dense_order(frame) < _WORTH_THREADS
+    with single_threaded_blas() if has_small_matrices else nullcontext():
+        state = _solved(frame, options)
     model = state.model
     if (beyond := model.likelihood.beyond(model.constants)) is not None:
         return _limiting_fit(frame, options, *beyond)
@@ -59,6 +50,28 @@ def fit_frame(frame: ModelFrame, options: Options) -> FitState:
         state.statistics["loss"] = state.solved().last.loss
     found = (*explain.findings(state), *_separation(state), *_second_peak(state), *state.findings)
     return replace(state, findings=found)
+
+
+def _dense_order(frame: ModelFrame) -> int:
+    """At most, of the matrix that is factored. The largest group's effects are eliminated first."""
+    others = sum(grouping.size for grouping in frame.spec.groupings[1:])
+    return coefficient_count(frame.spec, frame.mean_model) + others
+
+
+def _solved(frame: ModelFrame, options: Options) -> FitState:
+    if frame.spec.absorbed:
+        from glmkit.model.absorbed_fit import fit_absorbed
+
+        return fit_absorbed(frame, options)
+    if frame.spec.is_mixed:
+        from glmkit.model.mixed import fit_mixed
+
+        return fit_mixed(frame, options)
+    if (penalty := options.elastic_net) is not None:
+        from glmkit.model.penalized import fit_penalized
+
+        return fit_penalized(frame, options, penalty)
+    return _plain_fit(frame, options)
 
 
 def _plain_fit(frame: ModelFrame, options: Options) -> FitState:

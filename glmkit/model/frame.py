@@ -124,6 +124,11 @@ def _count_chosen(
     return int(kept.sum()), float((rows.copies if has_frequencies else rows.ones()) @ kept)
 
 
+def coefficient_count(spec: ModelSpec, model: MeanModel) -> int:
+    """Of the parts that have a formula."""
+    return sum(len(spec.designs[part].names) for part in model.predictors if part in spec.designs)
+
+
 def block_size(spec: ModelSpec, model: MeanModel) -> int:
     """Rows in a block."""
     size = min(design.block_size() for design in spec.designs.values())
@@ -252,7 +257,7 @@ def _design(learned: Design, formula: Formula, part: str, model: MeanModel) -> D
 def _check_parts(spec: ModelSpec, model: MeanModel) -> None:
     if model.by_class and MAIN in spec.offset_parts:
         raise GlmkitError(f"The {model.title} family has no single linear predictor to offset.")
-    count = sum(len(spec.designs[part].names) for part in model.predictors if part in spec.designs)
+    count = coefficient_count(spec, model)
     if count > limits.COEFFICIENTS:
         raise LimitError(
             f"With all the classes or parts of {spec.response.name!r}, the model has {count:,} "
