@@ -212,7 +212,7 @@ class _Builder:
             if factor.levels is None:
                 columns = columns * self.numbers(factor.expression)
             else:
-                indicators = self._alone(self._categorical(factor))
+                indicators = self._alone(self._categorical(replace(factor, contrast=None)))
                 columns = columns * indicators[:, [factor.levels.index(curve.level)]]
         return pd.DataFrame(columns, columns=[design.names[at] for at in curve.columns])
 

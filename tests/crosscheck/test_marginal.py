@@ -23,6 +23,7 @@ CURVES = "x + s(z, k=5) + s(s1, k=5, bs='cc', period=c(0, 1))"
         ("amount ~ x + (I(x + 2000) | site)", {}),  # a singular covariance
         (f"height ~ {CURVES}", {}),
         ("height ~ s(z, k=5, by=x)", {}),
+        ("height ~ s(z, k=4, by=C(x > 0, Sum))", {}),
     ],
 )
 @pytest.mark.filterwarnings("ignore::glmkit.GlmkitWarning")
