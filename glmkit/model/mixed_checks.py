@@ -1,14 +1,21 @@
 """What random effects and smooths cannot be fitted with."""
 
-import math
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
 
 from glmkit._util import limits
+from glmkit._util.arrays import Array
 from glmkit.errors import DataError, GlmkitError, LimitError, joined
-from glmkit.formula.design import Design
 from glmkit.formula.random import Grouping
 from glmkit.likelihoods.base import Likelihood
+from glmkit.linalg.basis import Basis
+from glmkit.linalg.coded import CodedMatrix
+from glmkit.linalg.rows import GROUPED, MAIN, Rows
 from glmkit.model.frame import ModelFrame
 from glmkit.model.options import Options
+from glmkit.solvers.rank import find_rank
 
 
 def require_estimable(frame: ModelFrame, options: Options) -> None:
@@ -69,29 +76,42 @@ def _check_grouping(frame: ModelFrame, likelihood: Likelihood, grouping: Groupin
             f"{terms} has {grouping.size:,} effects, beside {width:,} coefficients; the limit on "
             f"their product is {limits.DENSE_CELLS:,}. Make a large factor a random effect too."
         )
-    if "Intercept" not in grouping.names:
-        return
-    if likelihood.is_linear and levels >= frame.counts.nobs:
+    if "Intercept" in grouping.names and likelihood.is_linear and levels >= frame.counts.nobs:
         raise DataError(
             f"{grouping.name!r} has a level for every row, so {terms} cannot be told from the "
             "residuals. Group by a column whose levels have several rows, or leave it out."
         )
-    if (fixed := _fixed_twin(frame.spec.design, grouping)) is not None:
-        raise DataError(
-            f"{fixed} gives each level of {grouping.name!r} a coefficient, which leaves nothing "
-            f"for {terms} to explain. Keep one or the other."
-        )
+    for at, name in enumerate(grouping.names):
+        if fixed := _fixed_twins(frame, grouping, at):
+            what = "a coefficient" if name == "Intercept" else f"a coefficient of {name}"
+            raise DataError(
+                f"{' + '.join(fixed)} gives each level of {grouping.name!r} {what}, which leaves "
+                f"nothing for {terms} to explain. Keep one or the other."
+            )
 
 
-def _fixed_twin(design: Design, grouping: Grouping) -> str | None:
-    expressions = grouping.groups.expressions
-    if any(each.names != [each.name] for each in expressions):
-        return None
-    for term in design.terms:
-        factors = [design.factors[name] for name in term]
-        is_same = sorted(design.inputs(term)) == sorted(each.name for each in expressions)
-        if is_same and math.prod(len(f.levels or ()) for f in factors) == math.prod(
-            len(factor.levels) for factor in grouping.groups.factors
-        ):
-            return ":".join(term)
-    return None
+def _fixed_twins(frame: ModelFrame, grouping: Grouping, at: int) -> list[str]:
+    """The unpenalised terms that can stand in for any effects of one of the group's columns.
+
+    One generic set of effects speaks for them all. It is added to the design, to be found aliased.
+    """
+    design, groupings, levels = frame.spec.design, frame.spec.groupings, len(grouping.groups)
+    width, contrasts = design.basis.columns, design.basis.contrasts
+    free = np.delete(np.arange(width + 1), [i for curve in design.curves for i in curve.wiggles])
+    if len(free) <= levels:
+        return []
+    effects = np.zeros(sum(each.size for each in groupings))
+    start = sum(each.size for each in groupings[: groupings.index(grouping)]) + at * levels
+    effects[start : start + levels] = np.random.default_rng(0).normal(size=levels)
+
+    def widened(rows: Rows) -> tuple[CodedMatrix, Array]:
+        column = rows.matrices[GROUPED].dot(effects)[None]
+        added = replace(CodedMatrix.ones(len(rows)), dense=column)
+        return rows.matrices[MAIN].beside(added), rows.ones()
+
+    if contrasts is not None:
+        contrasts = sparse.csr_array(sparse.block_diag([contrasts, np.ones((1, 1))]))
+    aliases = find_rank(frame.rows.map(widened), Basis(width + 1, contrasts).select(free)).aliases
+    used = set(aliases[width].indices) if width in aliases else set()
+    spans = design.layout.spans
+    return [design.text(term) for term in spans if term and not used.isdisjoint(spans[term])]

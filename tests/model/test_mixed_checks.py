@@ -106,9 +106,31 @@ def test_a_correlation_of_one_is_exact_and_its_remedies_run(data, sign):
     assert all(gk.glm(f"y ~ x + {term}", data).llf < fit.llf for term in simpler)
 
 
-@pytest.mark.parametrize("terms", ["(1 | g) + (1 | twin)", "(1 | g) + C(twin)"])
-def test_variances_that_cannot_be_told_apart_are_named(data, terms):
-    assert "(1 | g)" in finding(gk.glm(f"y ~ {terms}", data), "variances not identified").evidence
+def test_variances_that_cannot_be_told_apart_are_named(data):
+    fit = gk.glm("y ~ (1 | g) + (1 | twin)", data)
+    assert "(1 | g)" in finding(fit, "variances not identified").evidence
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+@pytest.mark.parametrize(
+    ("terms", "message"),
+    [
+        ("C(twin) + (1 | g)", "C(twin) gives each level of 'g' a coefficient,"),
+        ("s(u) + C(g, Sum) + (1 | few) + (1 | f)", "C(g, Sum) gives each level of 'few' a"),
+        ("C(g) * x + (0 + x | g)", "x + C(g):x gives each level of 'g' a coefficient of x,"),
+        ("b + I(b^2) + (1 | few)", "b + I(b^2) gives each level of 'few'"),
+    ],
+)
+def test_effects_that_the_fixed_terms_can_stand_in_for_are_refused(data, terms, message, family):
+    with pytest.raises(gk.DataError, match=re.escape(message)):
+        gk.glm(f"n ~ {terms}", data.assign(b=data.few + 2000), family)
+
+
+@pytest.mark.parametrize(
+    "terms", ["C(g) + (0 + x | g)", "s(g, k=8) + (1 | g)", "f * x + (1 | few)"]
+)
+def test_effects_beside_as_many_other_coefficients_are_fitted(data, terms):
+    assert gk.glm(f"y ~ {terms}", data).converged
 
 
 def test_few_groups_are_better_as_fixed_effects(data):
