@@ -60,9 +60,17 @@ def with_levels_of_curves(terms: tuple[Term, ...], factors: Mapping[str, Factor]
         if len(term) == 2 and factors[term[0]].wiggles and factors[term[1]].levels is None:
             if factors[term[1]].width > 1:
                 raise FormulaError(f"by= takes one column, but {term[1]} has several.")
-            if term[1:] not in complete:
+            if term[1:] not in complete and not _is_a_line(factors[term[1]], terms, factors):
                 complete.insert(complete.index(term), term[1:])
     return complete
+
+
+def _is_a_line(by: Factor, terms: tuple[Term, ...], factors: Mapping[str, Factor]) -> bool:
+    """Whether the intercept and a natural smooth of this variable hold it already."""
+    alone = (factors[term[0]] for term in terms if len(term) == 1)
+    calls = (each.expression.node for each in alone if 0 < each.wiggles < each.width)
+    key = by.expression.node.key
+    return () in terms and any(isinstance(c, Call) and c.args[0].key == key for c in calls)
 
 
 def _short_name(smooth: Expression) -> str:

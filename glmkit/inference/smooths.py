@@ -1,5 +1,7 @@
 """Effective degrees of freedom, and Wood's test that a smooth is 0 (Biometrika 100, 2013)."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 from scipy import special
@@ -52,7 +54,8 @@ def _test(model: Model, curve: Curve, smoothness: Smoothness) -> tuple[float, ..
     kept = [at for at, column in enumerate(curve.columns) if column not in model.aliased]
     weights = np.zeros((len(kept), len(model.coef)))
     weights[np.arange(len(kept)), np.array(curve.columns)[kept]] = 1.0
-    coef, working = model.combine(weights)
+    # As for a coefficient, the test is in the model without the aliased columns.
+    coef, working = replace(model, aliases={}).combine(weights)
     lengths, axes = np.linalg.eigh(smoothness.gram[np.ix_(kept, kept)])
     root = (axes * np.sqrt(np.maximum(lengths, 0.0))).T
     working = root @ working

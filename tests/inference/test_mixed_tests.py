@@ -262,3 +262,19 @@ def test_a_line_beside_its_own_smooth_keeps_its_test():
         both = fit("wavy ~ z + s(z)")
     row = both.anova().loc["z"]
     assert_allclose(row[["df", "p_value"]], [1, both.table().p_value["z"]])
+
+
+def test_a_curve_keeps_its_test_when_a_later_column_is_aliased_with_its_line():
+    with pytest.warns(gk.GlmkitWarning, match="aliased"):
+        both, levels = fit(f"{WAVY} + z"), fit("wavy ~ f + s(z) + s(z, by=f)")
+    assert_allclose(both.anova().loc["s(z)"], fit(WAVY).anova().loc["s(z)"], rtol=1e-6)
+    assert levels.anova().p_value.notna().all()
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_by_variable_is_not_added_beside_its_own_smooth():
+    short = fit("wavy ~ s(x) + s(z, by=x)")
+    with pytest.warns(gk.GlmkitWarning, match="aliased"):
+        assert short.llf == pytest.approx(fit("wavy ~ x + s(x) + s(z, by=x)").llf, abs=1e-5)
+    assert "x" in fit("wavy ~ 0 + s(x) + s(z, by=x)").params
+    assert "x" in fit("wavy ~ s(x, bs='cc') + s(z, by=x)").params
