@@ -75,4 +75,6 @@ def _simpler_terms(grouping: Grouping, at: int) -> Iterator[tuple[str, list[Vary
     for term in design.terms:
         if not (is_correlated and any(set(term) < set(other) for other in design.terms)):
             rest = design.with_terms([other for other in design.terms if other != term])
-            yield f"{':'.join(term) or 'Intercept'} in {text}", [Varying(rest, is_correlated)]
+            # Independent effects of a factor that is coded afresh are not a special case of these.
+            if is_correlated or set(rest.names) <= set(design.names):
+                yield f"{':'.join(term) or 'Intercept'} in {text}", [Varying(rest, is_correlated)]

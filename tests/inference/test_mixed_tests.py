@@ -278,3 +278,10 @@ def test_a_by_variable_is_not_added_beside_its_own_smooth():
         assert short.llf == pytest.approx(fit("wavy ~ x + s(x) + s(z, by=x)").llf, abs=1e-5)
     assert "x" in fit("wavy ~ 0 + s(x) + s(z, by=x)").params
     assert "x" in fit("wavy ~ s(x, bs='cc') + s(z, by=x)").params
+
+
+@pytest.mark.filterwarnings("ignore::glmkit.GlmkitWarning")
+def test_a_random_term_is_not_tested_against_a_model_that_is_not_nested():
+    """Without f, the first level of the other factor would gain a variance."""
+    tested = fit("y ~ (0 + f + I(x > 0) || g)").drop1().index
+    assert [name.split(" in ")[0] for name in tested] == ["I(x > 0)"]
