@@ -22,6 +22,8 @@ def _learn(x: Stream, k: Any = 10, bs: Any = "cr", period: Any = None) -> State:
     if period is not None and not is_cyclic:
         raise ValueError('period is for a cyclic smooth. Add bs="cc"')
     count = whole(k, "k", 3 + is_cyclic, limits.SPLINE_DF)
+    if x.mean().ndim:
+        raise ValueError("a smooth is of one column")
     distinct = _distinct(x, period)
     if len(distinct) < count:
         fix = f"Write k={len(distinct)}" if len(distinct) >= 3 + is_cyclic else "Use it as a factor"
@@ -86,8 +88,6 @@ def _spline(knots: list[float], values: Any, is_cyclic: bool) -> Any:
 
 def _curves(x: Array, knots: list[float], values: Any, is_cyclic: bool) -> Array:
     """Beyond the end knots, a natural spline goes on as a straight line."""
-    if np.ndim(x) != 1:
-        raise ValueError("a smooth is of one column")
     spline = _spline(knots, values, is_cyclic)
     inside = x if is_cyclic else np.clip(x, knots[0], knots[-1])
     curves = spline(inside)

@@ -56,6 +56,7 @@ def finding(fit, kind):
         ("u ~ s(u)", {}, "leave no residual"),
         ("y ~ s(x)", {}, "Write k=5"),
         ("y ~ s(u, x)", {}, "of one variable"),
+        ("y ~ s(poly(u, 2))", {}, "of one column"),
         ("y ~ s(u):f", {}, "a term of its own"),
         ("y ~ (s(u) | g)", {}, "a term of its own"),
         ('y ~ s(g, bs="re")', {}, "Write a random effect as"),
