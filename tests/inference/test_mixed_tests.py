@@ -285,3 +285,9 @@ def test_a_random_term_is_not_tested_against_a_model_that_is_not_nested():
     """Without f, the first level of the other factor would gain a variance."""
     tested = fit("y ~ (0 + f + I(x > 0) || g)").drop1().index
     assert [name.split(" in ")[0] for name in tested] == ["I(x > 0)"]
+
+
+def test_a_model_with_no_fixed_effect_still_tests_its_random_term():
+    table = fit("y ~ 0 + (1 | g)").drop1()
+    alone = stats.norm.logpdf(DATA.y, scale=np.sqrt(np.mean(DATA.y**2))).sum()
+    assert_allclose(table.statistic, 2 * (fit("y ~ 0 + (1 | g)").llf - alone))
