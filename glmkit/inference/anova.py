@@ -197,7 +197,9 @@ def _wald_tests(fit: FitState, questions: list[Question]) -> _Tests:
     plain = [q for q in questions if not model.spec.designs[q.part].is_smooth(q.term)]
     tests = [_wald_test(model, question) for question in plain]
     df, chi_square = np.array([(df, test.chi_square) for df, test in tests]).reshape(-1, 2).T
-    strongest = np.array([test.strongest for _, test in tests]).reshape(len(tests), model.stack.size)
+    strongest = np.array([test.strongest for _, test in tests]).reshape(
+        len(tests), model.stack.size
+    )
     findings = examined(fit, strongest, [f"the term {':'.join(q.term)}" for q in plain])
     den_df = None
     if model.covariance_slopes is not None:

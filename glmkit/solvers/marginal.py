@@ -188,8 +188,13 @@ def _far_starts(peak: Peak) -> Iterator[_Start]:
         if rank > 1 and deviations[rank - 1] < _WIDE:
             is_kept = np.arange(len(deviations)) < rank - 1
             trials.append(_with_root(mode.roots, at, axes * deviations * is_kept))
-    for roots in trials:
-        if (start := laplace.near(mode, roots, mode.coef, _ROUGH)) is not None:
+    pairs = [(roots, mode.coef) for roots in trials]
+    if laplace.objective.likelihood.has_soft_limits and peak.separation is None:
+        # A shape or a zero part may have taken the spread that the effects would explain better.
+        is_main = np.isin(np.arange(len(mode.coef)), laplace.main)
+        pairs.append((trials[0], mode.coef * is_main))
+    for roots, coef in pairs:
+        if (start := laplace.near(mode, roots, coef, _ROUGH)) is not None:
             yield _Start(laplace, start, peak.separation)
 
 

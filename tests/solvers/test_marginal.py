@@ -130,3 +130,11 @@ def test_a_group_is_taken_out_by_refit():
     assert fit.llf == pytest.approx(R["groups"]["ml"]["llf"], abs=1e-6)
     plain = fit.refit(". ~ . - (x | g)", reml=None)
     assert_allclose(plain.params, np.polyfit(DATA.x, DATA.y, 1)[::-1])
+
+
+def test_the_effects_may_explain_the_spread_better_than_theta():
+    """A lower peak has θ = 0.13 and a deviation of 0.77. The figures are glmmTMB's."""
+    path = Path(__file__).parents[1] / "reference" / "two_peaks.csv"
+    with pytest.warns(gk.GlmkitWarning, match="theta is infinite"):
+        fit = gk.glm("y ~ 0 + x + (1 | g)", path, "negative_binomial", hurdle="~ z")
+    assert_allclose([fit.llf, fit.random_table().estimate.item()], [-71.7672637, 1.992476], 1e-5)
