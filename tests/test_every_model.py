@@ -95,9 +95,11 @@ def test_marginal_effects_are_the_change_in_the_mean_prediction(mixed, family):
     options = MODELS[family][1]
     counts = mixed.get(options.get("freq_weights", options.get("sampling_weights")))
     counts = mixed["count"] + mixed.spread if family == "binomial" else counts
-    up, down = (fit.predict(mixed.assign(x=mixed.x + step)) for step in (1e-5, -1e-5))
+    # Under a curved link, an average allows for what is not known of each level's own effect.
+    own = str(family).startswith("gaussian") or "(1 |" not in MODELS[family][0]
+    up, down = (fit.predict(mixed.assign(x=mixed.x + by), random=own) for by in (1e-5, -1e-5))
     expected = np.average(up - down, axis=0, weights=counts) / 2e-5
-    assert_allclose(fit.marginal_effects("x").estimate, expected, rtol=1e-6)
+    assert_allclose(fit.marginal_effects("x", random=own).estimate, expected, rtol=1e-6)
 
 
 @every_family

@@ -13,6 +13,7 @@ from glmkit.formula.absorbed import absorbed_matrix
 from glmkit.formula.design import Design
 from glmkit.inference.delta import Estimates
 from glmkit.inference.population import Key, Piece, Population
+from glmkit.inference.shrinkage import Shrinkage, shifted
 from glmkit.inference.variables import Variable
 from glmkit.likelihoods.means import Linear
 from glmkit.linalg.blocks import add
@@ -22,7 +23,7 @@ from glmkit.linalg.stack import Matrices
 from glmkit.model.model import Model
 from glmkit.model.predict import not_estimable
 
-# Only the gradient takes a difference, and that in the linear predictor, where all is smooth.
+# Differences are taken in the linear predictor alone, where all is smooth.
 _DIFFERENCE = 1e-5
 
 #: Makes one design's matrix for some rows, as they are or with something changed.
@@ -76,14 +77,15 @@ class Averages:
 
     model: Model
     population: Population
+    shrinkage: Shrinkage | None = None
     #: Whether any so far has drawn on a prediction that is not a valid mean.
     has_invalid: bool = False
 
     def mean(self, build: Builder) -> Estimates:
-        return self._average(partial(_mean, self.model, build))
+        return self._average(partial(_mean, self.model, self.shrinkage, build))
 
     def slope(self, name: str) -> Estimates:
-        return self._average(partial(_slope, self.model, name))
+        return self._average(partial(_slope, self.model, self.shrinkage, name))
 
     def _average(self, block: Callable[[Piece], _Sum]) -> Estimates:
         sums = self.population.pieces.sum(lambda piece: _BySubgroup({piece.key: block(piece)}))
@@ -131,16 +133,18 @@ def _as_they_are(model: Model, piece: Piece) -> Matrices:
     return piece.matrices or _matrices(model, unchanged, piece)
 
 
-def _mean(model: Model, build: Builder, piece: Piece) -> _Sum:
+def _mean(model: Model, shrinkage: Shrinkage | None, build: Builder, piece: Piece) -> _Sum:
     matrices = _matrices(model, build, piece)
     linear = model.linear(matrices, piece.offsets)
     weights = piece.weights / piece.per
     total = np.atleast_1d(weights @ model.mean_model.mean(linear))
+    if shrinkage is not None:
+        total = total + weights @ shrinkage.of_mean(linear, matrices[GROUPED])
     gradients = _gradients(model, matrices, weights, model.mean_model.mean_jacobian(linear))
     return _summed(model, Estimates(total, *gradients), piece, matrices, linear)
 
 
-def _slope(model: Model, name: str, piece: Piece) -> _Sum:
+def _slope(model: Model, shrinkage: Shrinkage | None, name: str, piece: Piece) -> _Sum:
     """The chain rule, from the variable through the designs and the predictors to the mean."""
     mean_jacobian, weights = model.mean_model.mean_jacobian, piece.weights
     still = CodedMatrix(np.zeros((1, len(weights))), np.zeros(1, dtype=np.intp), (), 1)
@@ -157,11 +161,17 @@ def _slope(model: Model, name: str, piece: Piece) -> _Sum:
         sizes[0] /= np.where(linear.values[0] == 0, 1.0, np.abs(linear.values[0]))
     step = _DIFFERENCE / np.where(sizes.any(axis=0), sizes.max(axis=0), 1.0)
 
-    def moved(by: Array) -> Array:
+    def moved(by: Array) -> Linear:
         values = [v + by * c for v, c in zip(linear.values, change.values, strict=True)]
-        return mean_jacobian(Linear(values, linear.rates))
+        return Linear(values, linear.rates)
 
-    bend = (moved(step) - moved(-step)) / (2 * step[:, None, None])
+    bend = (mean_jacobian(moved(step)) - mean_jacobian(moved(-step))) / (2 * step[:, None, None])
+    if shrinkage is not None:
+        up, down = (
+            shrinkage.of_mean(moved(by), shifted(matrices[GROUPED], slopes[GROUPED], by))
+            for by in (step, -step)
+        )
+        total = total + (weights / (2 * step)) @ (up - down)
     gradients = add(
         _gradients(model, slopes, weights, jacobian), _gradients(model, matrices, weights, bend)
     )

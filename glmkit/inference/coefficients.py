@@ -118,8 +118,7 @@ def _with_curves(model: Model, frame: pd.DataFrame) -> pd.DataFrame:
     main, tests = model.sections.each[0], smooth_tests(model).drop(columns="ref_df")
     if model.has_parts:
         tests = pd.concat({main.key: tests}, names=frame.index.names)
-    hidden = [row for curve in model.spec.design.curves for row in main.rows_of(curve.columns)]
-    others = frame.iloc[np.delete(np.array(main.rows), hidden)]
+    others = frame.iloc[np.delete(np.array(main.rows), model.sections.of_curves)]
     joined = pd.concat([others, tests, frame.iloc[main.rows.stop :]])
     return joined[[*frame.columns, "edf"]]
 

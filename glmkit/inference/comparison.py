@@ -49,17 +49,20 @@ def _same_rows(one: FitState, other: FitState) -> bool:
 
 
 def coefficients(fits: Mapping[str, FitState]) -> Table:
-    parts = {
-        name: pd.DataFrame(
-            {
-                "estimate": fit.model.estimates,
-                "std_error": fit.model.errors if fit.has_errors else np.nan,
-            },
-            fit.model.sections.names,
+    """Without those of a smooth's basis, which mean nothing one by one."""
+    parts, notes = {}, []
+    for name, fit in fits.items():
+        model = fit.model
+        errors = model.errors if fit.has_errors else np.nan
+        frame = pd.DataFrame(
+            {"estimate": model.estimates, "std_error": errors}, model.sections.names
         )
-        for name, fit in fits.items()
-    }
-    return noted(pd.concat(parts, axis=1, sort=False), warnings=_warnings(fits))
+        parts[name] = frame.drop(frame.index[model.sections.of_curves])
+        if model.smoothness:
+            pairs = zip(model.spec.design.curves, model.smoothness, strict=True)
+            curves = (f"{curve.name} with edf {s.effective_df:.2f}" for curve, s in pairs)
+            notes.append(f"{name} also has {joined(curves)}.")
+    return noted(pd.concat(parts, axis=1, sort=False), notes, _warnings(fits))
 
 
 def _warnings(fits: Mapping[str, FitState]) -> list[str]:

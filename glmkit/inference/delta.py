@@ -21,6 +21,7 @@ from glmkit.model.state import FitState
 
 # A solution that leaves this share of the sum of squares gives a variance to as many digits.
 _SOLVED = 1e-14
+_ROUNDING = 1e-12
 
 
 class Estimates(NamedTuple):
@@ -53,7 +54,12 @@ class Estimates(NamedTuple):
         return Estimates(values, self.gradient * slopes[:, None], of_effects)
 
     def less(self, base: "Estimates") -> "Estimates":
-        return Estimates(*(mine - theirs for mine, theirs in zip(self, base, strict=True)))
+        """Two that are equal whatever the coefficients differ by exactly 0, with no error."""
+        change = Estimates(*(mine - theirs for mine, theirs in zip(self, base, strict=True)))
+        size = np.abs(base.gradient).max(axis=1, initial=0.0)
+        is_same = np.abs(change.gradient).max(axis=1, initial=0.0) < _ROUNDING * size
+        is_same &= np.abs(change.values) < _ROUNDING * np.maximum(np.abs(base.values), 1.0)
+        return change.through(np.where(is_same, 0.0, change.values), 1.0 - is_same)
 
     def log_ratio(self, base: "Estimates") -> "Estimates":
         """NaN where either is negative."""

@@ -82,7 +82,8 @@ def varying_slopes(working: Working, chance: float) -> list[Finding] | None:
             if ratio > _VARYING and p < chance / len(terms) / len(groupings):
                 found.append(term)
         first += len(grouping.names)
-        if found:
+        # A slope that varies shows in its interactions too.
+        if found := [term for term in found if not any(set(t) < set(term) for t in found)]:
             slopes = " + ".join(map(design.text, found))
             better = f"Add (0 + {slopes} | {grouping.groups.text})."
             if grouping.names == ["Intercept"]:

@@ -1,7 +1,7 @@
 """Average marginal effects, by variable, with delta-method errors."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from typing import Any
@@ -36,6 +36,7 @@ from glmkit.inference.coefficients import exponentiated, level
 from glmkit.inference.delta import Estimates, absorbed_notes, for_average, tested, whose_effects
 from glmkit.inference.population import Piece, population_of
 from glmkit.inference.reliability import examined
+from glmkit.inference.shrinkage import Shrinkage
 from glmkit.inference.variables import Variable, as_floats, describe, labelled_rows, pick
 from glmkit.linalg.blocks import Blocks, Extent
 from glmkit.linalg.coded import CodedMatrix
@@ -78,7 +79,8 @@ def marginal_effects(
     population = population_of(fit, model, variables, options.by, options.data)
     fixed = _fixed_values(fit, variables, options.at, population.by, len(population.keys))
     settings = [list(zip(fixed, values, strict=True)) for values in product(*fixed.values())]
-    averages = [Averages(model, population.setting(setting)) for setting in settings]
+    shrinkage = Shrinkage.of(fit, model)
+    averages = [Averages(model, population.setting(setting), shrinkage) for setting in settings]
 
     findings: list[Finding] = []
     found: dict[str, dict[int, Estimates]] = {}
@@ -217,7 +219,7 @@ class _Changes:
             return {name: self._between(with_value(variable, 0), with_value(variable, 1))}
         averages = self.averages
         if name in averages.model.spec.tolerated:  # a gap cannot rise, and would dilute the effect
-            averages = Averages(averages.model, averages.population.having(name))
+            averages = replace(averages, population=averages.population.having(name))
         try:
             if self.is_ratio:
                 raised = averages.mean(partial(_one_more, variable))

@@ -16,6 +16,7 @@ from glmkit.inference.coefficients import level
 from glmkit.inference.delta import Estimates, absorbed_notes, for_average, tested, whose_effects
 from glmkit.inference.population import column_names, population_of
 from glmkit.inference.reliability import examined
+from glmkit.inference.shrinkage import Shrinkage
 from glmkit.inference.variables import Variable, describe, labelled_rows, pick
 from glmkit.linalg.rows import MAIN
 from glmkit.links import Identity, Link, Log, Logit
@@ -56,7 +57,7 @@ def _over_rows(
     model, levels = for_average(fit.model, random), factor.choices or ()
     population = population_of(fit, model, variables, by)
     _require_another(factor, population.by)
-    averages = Averages(model, population)
+    averages = Averages(model, population, Shrinkage.of(fit, model))
     each = [averages.mean(with_value(factor, x)) for x in progress.counting("Means", levels)]
     stacked = Estimates.stack(each, model.stack.size)
     places = np.arange(len(stacked.values)).reshape(len(levels), len(population.keys), -1)

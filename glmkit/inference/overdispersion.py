@@ -164,9 +164,14 @@ def _overdispersed(fit: FitState, ratio: float) -> Finding:
     if fit.is_robust:
         evidence += "; the robust errors allow for that."
         return Finding("overdispersion", "note", evidence, f"{remedy}.")
-    evidence += f", so standard errors are about {np.sqrt(ratio):.1f} times too small."
+    evidence += f", so standard errors are {_how_much(fit, ratio)} too small."
     robust = "" if model.spec.is_mixed else ', or cov="HC1"'
     return Finding("overdispersion", "serious", evidence, f"{remedy}{robust}.")
+
+
+def _how_much(fit: FitState, ratio: float) -> str:
+    """Random effects take up the excess for what differs only between their levels."""
+    return f"{'about' if fit.model.random is None else 'up to'} {np.sqrt(ratio):.1f} times"
 
 
 def _unlike_pearson(fit: FitState, ratio: float) -> Finding:
@@ -179,9 +184,7 @@ def _unlike_pearson(fit: FitState, ratio: float) -> Finding:
         if fit.covariance == "survey":
             remedy = "Prediction intervals still rest on the family, so read them with caution."
         return Finding("overdispersion", "note", evidence, remedy)
-    evidence += (
-        f" that the standard errors use, so they are about {np.sqrt(ratio):.1f} times too small."
-    )
+    evidence += f" that the standard errors use, so they are {_how_much(fit, ratio)} too small."
     advice = 'Pass cov="HC1".'
     if fit.model.spec.is_mixed:
         advice = "Look for outliers, and for a term that dispersion= lacks."

@@ -166,6 +166,8 @@ class Binary(_Labelled):
             return f"the probability of {self.columns[0]}, against {self.columns[1]}"
         if "trials" in roles:
             return f"the probability of {name}, out of {roles['trials']}"
+        if self.weighted_shares:
+            return f"the probability of which {name} is the observed share"
         asked = "whether" if centre == "side" else "the probability that"
         return f"{asked} {name} = {quote(self.event)} (the event), not {quote(self.classes[0])}"
 

@@ -1,12 +1,15 @@
-"""What a reader must know of the estimated random effects."""
+"""What a reader must know of the estimated random effects and curves."""
 
 from collections.abc import Collection, Iterator
+
+import numpy as np
 
 from glmkit._util.arrays import Array
 from glmkit.errors import joined
 from glmkit.families.support import ResponseKind
+from glmkit.formula.design import Design
 from glmkit.formula.random import Grouping, Varying
-from glmkit.linalg.rows import GROUPED
+from glmkit.linalg.rows import GROUPED, Rows
 from glmkit.linalg.whitening import triangles
 from glmkit.model.findings import Finding
 from glmkit.model.random import RandomEffects, components_of
@@ -14,15 +17,22 @@ from glmkit.model.state import FitState
 
 _ENOUGH_LEVELS = 5
 # With fewer yes-or-no outcomes than this for each random effect, the variance is a tenth or more
-# below the one that exact integration gives.
+# from the one that exact integration gives.
 _ENOUGH_OUTCOMES = 5
 # Effects this wide make most levels all yes or all no, whose likelihood is far from normal.
 _SATURATING = 5.0
+# Past this share of such levels, a variance or a coefficient is often a tenth or more off.
+_MOST_ONE_SIDED = 0.5
+_BIASED = (
+    "Laplace's approximation is biased: the variance and the coefficients can be a tenth or more "
+    "off, either way."
+)
 
 
 def mixed_findings(fit: FitState, flat: Collection[int]) -> Iterator[Finding]:
     """`flat` has the components whose variances the data does not determine."""
     random, groupings = fit.model.random, fit.model.spec.groupings
+    yield from _curves_without_levels(fit.model.spec.design)
     if random is None:
         return
     if fit.converged:
@@ -32,6 +42,20 @@ def mixed_findings(fit: FitState, flat: Collection[int]) -> Iterator[Finding]:
             yield _not_identified([owners[at] for at in flat])
     yield from (_too_few(each) for each in groupings if len(each.groups) < _ENOUGH_LEVELS)
     yield from _laplace_bias(fit, random)
+
+
+def _curves_without_levels(design: Design) -> Iterator[Finding]:
+    for term in dict.fromkeys(curve.term for curve in design.curves if curve.level is not None):
+        by = set(design.inputs(term[1:]))
+        smooths = {curve.term for curve in design.curves}
+        if not any(by <= set(design.inputs(t)) for t in design.terms if t not in smooths):
+            yield Finding(
+                "curves with no levels",
+                "warning",
+                f"The curves of {design.text(term)} only bend round a common level: nothing in the "
+                f"model lets the levels of {term[1]!r} differ on average.",
+                f"Add {design.text(term[1:])} to the formula.",
+            )
 
 
 def _on_boundary(groupings: tuple[Grouping, ...], random: RandomEffects) -> Iterator[Finding]:
@@ -129,15 +153,20 @@ def _laplace_bias(fit: FitState, random: RandomEffects) -> Iterator[Finding]:
     for grouping, deviation in _deviations(fit, random).items():
         if deviation > _SATURATING:
             evidence = (
-                f"The effects of {grouping.name!r} have a standard deviation of {deviation:.3g}, "
-                "so the response hardly varies within its levels. Laplace's approximation then "
-                "fails, and neither the variance nor the coefficients can be trusted."
+                f"The effects of {grouping.name!r} add a standard deviation of {deviation:.3g} to "
+                "the linear predictor, so the response hardly varies within its levels. Laplace's "
+                "approximation then fails, and neither the variance nor the coefficients can be "
+                "trusted."
             )
         elif deviation > 0 and outcomes < _ENOUGH_OUTCOMES * grouping.size:
             evidence = (
                 f"{grouping.name!r} has {fit.counts.nobs / len(grouping.groups):.2g} rows a level. "
-                "With so few yes-or-no outcomes, Laplace's approximation is biased: as a rule the "
-                "variance comes out too small, and the coefficients too near 0."
+                f"With so few yes-or-no outcomes, {_BIASED}"
+            )
+        elif deviation > 0 and (share := _one_sided(fit, grouping)) > _MOST_ONE_SIDED:
+            evidence = (
+                f"In {share:.0%} of the levels of {grouping.name!r}, every outcome is the lowest "
+                f"or every one is the highest. With so many such levels, {_BIASED}"
             )
         else:
             continue
@@ -146,6 +175,19 @@ def _laplace_bias(fit: FitState, random: RandomEffects) -> Iterator[Finding]:
             "pass cluster=."
         )
         yield Finding("Laplace's approximation is biased", "warning", evidence, remedy)
+
+
+def _one_sided(fit: FitState, grouping: Grouping) -> float:
+    """The share of levels whose outcomes are all at one end of the scale."""
+    groupings = fit.model.spec.groupings
+    place = sum(len(each.names) for each in groupings[: groupings.index(grouping)])
+
+    def away_from_ends(rows: Rows) -> Array:
+        levels = rows.matrices[GROUPED].categorical[place]
+        shares = (1 - rows.y, rows.y) if rows.y.ndim == 1 else rows.y.T[[0, -1]]
+        return np.array([levels.totals(share != 1) for share in shares])
+
+    return float((fit.rows().rows.sum(away_from_ends) == 0).any(axis=0).mean())
 
 
 def _deviations(fit: FitState, random: RandomEffects) -> dict[Grouping, float]:

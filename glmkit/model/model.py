@@ -218,7 +218,9 @@ class Model:
             return None
         squares = [self.covariance, *self.covariance_slopes]
         variances, *slopes = (((working @ each) * working).sum(axis=1) for each in squares)
-        return degrees_of_freedom(variances, np.array(slopes), self.df)
+        df = degrees_of_freedom(variances, np.array(slopes), self.df)
+        # The smoothness is taken as known, which can make a curve's variance seem exact.
+        return np.minimum(df, self.df) if self.smoothness else df
 
     @cached_property
     def coefficient_df(self) -> Array | None:

@@ -59,6 +59,15 @@ class RandomEffects:
         )
         return np.concatenate(list(map(np.sqrt, variances)))
 
+    def variances(self, grouped: CodedMatrix) -> Array:
+        """Of each row's Z·b, given the coefficients."""
+        return self._variances(*whitened(grouped, self.components, self.whitenings, self._lead))
+
+    def covariance_times(self, values: Array) -> Array:
+        """With the covariance of `effects`, given the coefficients."""
+        inner = times(self.components, [root.T for root in self._own_roots], values)
+        return times(self.components, self._own_roots, self._factor.solve(inner))
+
     def on_rows(self, grouped: CodedMatrix) -> tuple[Array, Array]:
         """The variance of each row's Z·b given the coefficients, and its slopes in them.
 

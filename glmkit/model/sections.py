@@ -80,6 +80,12 @@ class Sections:
         """Of the reported coefficients among the designs'."""
         return np.concatenate([np.arange(s.positions.start, s.positions.stop) for s in self.each])
 
+    @property
+    def of_curves(self) -> list[int]:
+        """The reported coefficients that are those of a smooth's basis."""
+        main = self.each[0]
+        return [row for curve in self.spec.design.curves for row in main.rows_of(curve.columns)]
+
     @cached_property
     def selection(self) -> sparse.csr_array:
         """The reported coefficients as combinations of the designs'."""

@@ -45,7 +45,7 @@ class Comparison:
             ) from None
         self._fits = dict(fits)
         self.coefficients: Table = comparison.coefficients(fits)
-        self.coefficients.attrs["notes"] = tuple(words.unreferenced(*fits.values()))
+        self.coefficients.attrs["notes"] += tuple(words.unreferenced(*fits.values()))
         self.statistics: Table = comparison.statistics(fits)
         self.scores: Table | None = None
         self._judged = self._fits

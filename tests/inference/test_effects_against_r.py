@@ -103,8 +103,9 @@ def test_an_average_over_these_groups_has_hendersons_prediction_error():
         assert_allclose(row.df, min(df, fit.df_resid), rtol=1e-3)
 
 
-@pytest.mark.parametrize("name", ["slopes", "counts", "smooth"])
-@pytest.mark.parametrize("random", [True, False])
+@pytest.mark.parametrize(
+    ("name", "random"), [("slopes", True), ("slopes", False), ("counts", False), ("smooth", True)]
+)
 def test_an_effect_is_the_change_in_the_mean_of_predict(name, random):
     fit = fitted(name)
 

@@ -187,6 +187,7 @@ def test_a_slope_that_varies_is_found_but_not_a_variance_that_does():
     data["y"] = rng.normal(data.u + data.v * data.x)
     fit = gk.glm("y ~ x + t + (1 | g)", data)
     assert remedies(fit) == {"slope varies by group": "Write (1 + x | g) for (1 | g)."}
+    assert remedies(fit.refit("y ~ x * I(g % 2) + t + (1 | g)")) == remedies(fit)
     assert remedies(fit.refit("y ~ x + t + (1 + x | g)")) == {}
     assert remedies(fit.refit(data=data.assign(y=rng.normal(data.u, data.x.abs())))) == {}
 

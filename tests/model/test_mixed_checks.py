@@ -149,3 +149,26 @@ def test_few_binary_rows_a_level_bias_laplace(data):
     fit = gk.glm("yes ~ (1 | pair)", data, "bernoulli")
     assert "2 rows a level" in finding(fit, "Laplace's approximation is biased").evidence
     assert not gk.glm("n ~ (1 | pair)", data, "poisson")._state.findings
+
+
+def test_levels_that_are_mostly_all_no_bias_laplace():
+    rng = np.random.default_rng(0)
+    g = np.repeat(np.arange(200), 7)
+    eta = -3.5 + rng.normal(0, 2, 200)[g] + rng.logistic(size=1400)
+    data = pd.DataFrame({"g": g, "yes": (eta > 0) * 1, "grade": np.digitize(eta, [0, 2])})
+    share = (data.groupby("g").yes.nunique() == 1).mean()
+    fit = gk.glm("yes ~ (1 | g)", data, "bernoulli")
+    assert f"In {share:.0%} of" in finding(fit, "Laplace's approximation is biased").evidence
+    assert finding(gk.glm("grade ~ (1 | g)", data, "ordinal"), "Laplace's approximation is biased")
+    assert not gk.glm("I(eta > -3.5) ~ (1 | g)", data.assign(eta=eta), "bernoulli")._state.findings
+
+
+def test_curves_by_level_need_the_levels_themselves(data):
+    data = data.assign(side=np.where(data.g < 4, "left", "right"), y=data.y + data.x**2)
+    fit = gk.glm("y ~ s(x, k=4, by=side)", data)
+    assert finding(fit, "curves with no levels").remedy == "Add side to the formula."
+    effect = fit.marginal_effects("side").iloc[0]
+    assert effect.estimate == 0 and np.isnan(effect.p_value)
+    whole = gk.glm("y ~ side + s(x, k=4, by=side)", data)
+    assert not whole._state.findings
+    assert list(gk.compare(fit, whole).coefficients.index) == ["Intercept", "side[T.right]"]
