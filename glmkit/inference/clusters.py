@@ -104,7 +104,7 @@ def clustered_meat(fit: FitState) -> Meat:
     subsets = [each for size in range(len(ways)) for each in combinations(ways, size + 1)]
 
     def sums(rows: Rows) -> tuple[ClusterSums, ...]:
-        scores, kept = row_scores(model, rows), _counted(model, rows)
+        scores, kept = row_scores(model, rows), counted_rows(model, rows)
         columns = ([name for role in subset for name in ways[role]] for subset in subsets)
         return tuple(
             ClusterSums.of(row_clusters(each, rows)[kept], scores[kept]) for each in columns
@@ -127,7 +127,7 @@ def clustered_meat(fit: FitState) -> Meat:
     return Meat(np.asarray(meat), df, counts, terms[: len(ways)] if len(ways) > 1 else None)
 
 
-def _counted(model: Model, rows: Rows) -> Any:
+def counted_rows(model: Model, rows: Rows) -> Any:
     """All the rows but the singletons."""
     if model.absorbed is None or not model.absorbed.is_singleton.any():
         return slice(None)
@@ -153,7 +153,7 @@ def _nested_effects(fit: FitState) -> int:
 
     def tables(rows: Rows) -> LevelTables:
         weights, factors = np.zeros(len(rows)), rows.matrices[GROUPED].categorical
-        weights[_counted(model, rows)] = 1.0
+        weights[counted_rows(model, rows)] = 1.0
         dummies = CodedMatrix.of_codes([factors[at] for at in nested], len(rows))
         return LevelTables.of(dummies, weights)
 
@@ -163,7 +163,7 @@ def _nested_effects(fit: FitState) -> int:
 
 def _key_moments(model: Model, way: Sequence[str], rows: Rows) -> Array:
     """By level, the sums of 1, k and k² for its rows' keys k. They are exact, modulo 2⁶⁴."""
-    kept, dummies = _counted(model, rows), rows.matrices[GROUPED]
+    kept, dummies = counted_rows(model, rows), rows.matrices[GROUPED]
     keys, moments = row_clusters(way, rows)[kept], np.zeros((3, dummies.width + 1), np.uint64)
     for block in dummies.categorical:
         for totals, values in zip(moments, (np.uint64(1), keys, keys * keys), strict=True):

@@ -11,13 +11,16 @@ from glmkit.data.columns import Columns
 from glmkit.errors import DataError, listing
 from glmkit.formula.groups import Groups
 from glmkit.formula.terms import Expression
-from glmkit.inference.clusters import Meat, row_scores, square
+from glmkit.inference.clusters import Meat, counted_rows, row_scores, square
 from glmkit.linalg.rows import Rows
 from glmkit.model.state import FitState
 
 
 def survey_meat(fit: FitState) -> Meat:
-    """A cluster whose rows were all dropped is still part of the design, with a score of 0."""
+    """A cluster whose rows were all dropped is still part of the design, with a score of 0.
+
+    So is one that has only singletons, and neither gives a degree of freedom.
+    """
     model, frame, roles = fit.model, fit.rows(), fit.model.spec.roles
     names = {
         role: roles[role] for role in ("strata", "cluster", "sampling_weights") if role in roles
@@ -45,25 +48,25 @@ def survey_meat(fit: FitState) -> Meat:
     inflation = sizes / np.maximum(sizes - 1, 1)
 
     def sums(rows: Rows) -> tuple[sparse.csr_array, Array, sparse.csr_array | Array, Array | int]:
-        stratum = places(strata, rows.origin)
+        stratum, kept = places(strata, rows.origin), counted_rows(model, rows)
         scores = sparse.diags_array(np.sqrt(inflation[stratum])) @ sparse.csr_array(
             row_scores(model, rows)
         )
-        own = _totals(stratum, count, scores), np.bincount(stratum, minlength=count)
+        own = _totals(stratum, count, scores), np.bincount(stratum[kept], minlength=count)
         if clusters is None:
             return *own, square(sparse.csr_array(scores)), 0
         cluster = places(clusters, rows.origin)
         return (
             *own,
             _totals(cluster, len(clusters), scores),
-            np.bincount(cluster, minlength=len(clusters)),
+            np.bincount(cluster[kept], minlength=len(clusters)),
         )
 
     by_stratum, in_stratum, by_cluster, in_cluster = frame.rows.sum(sums)
     _refuse_lonely(strata, (sizes == 1) & (in_stratum > 0), "cluster" in names)
     centres = sparse.csr_array(sparse.diags_array(1 / np.sqrt(sizes)) @ by_stratum)
     meat = (by_cluster if clusters is None else square(by_cluster)) - square(centres)
-    units = fit.counts.used if clusters is None else int(np.count_nonzero(in_cluster))
+    units = int(in_stratum.sum() if clusters is None else np.count_nonzero(in_cluster))
     counts = {"cluster": units, "strata": int(np.count_nonzero(in_stratum))}
     df = units - counts["strata"]
     # As svyglm does, the slopes are taken off, while that leaves any.

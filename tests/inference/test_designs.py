@@ -130,3 +130,21 @@ def test_a_covariance_with_a_negative_variance_is_repaired_in_any_units():
 def test_what_a_survey_cannot_have_is_explained(options, words):
     with pytest.raises(gk.GlmkitError, match=words):
         gk.glm("y ~ x", DATA, sampling_weights="w", **options)
+
+
+@pytest.mark.parametrize(
+    ("cluster", "error", "df"), [("f", 0.14773278414, 10), (None, 0.139138625001, 46)]
+)
+def test_singletons_give_a_survey_no_degrees_of_freedom(cluster, error, df):
+    """From svyglm with dummies and degf, on the subset of the design that has no singletons."""
+    i = np.arange(60)
+    data = {
+        "f": np.where(i < 48, i // 4, i),
+        "s": np.where(i < 48, i // 24, i % 3),
+        "x": np.sin(i),
+        "y": np.sin(i) / 2 + np.cos(i**2),
+        "w": 1 + i % 5,
+    }
+    fit = gk.glm("y ~ x | f", data, sampling_weights="w", strata="s", cluster=cluster)
+    assert_allclose(fit.bse.x, error, rtol=1e-9)
+    assert fit.df_resid == df - 1  # the slope is taken off
