@@ -12,7 +12,7 @@ from scipy import sparse
 
 from glmkit._util.arrays import Array
 from glmkit.data.keys import cluster_keys
-from glmkit.errors import DataError
+from glmkit.errors import DataError, counted
 from glmkit.inference.leverage import observation_derivatives
 from glmkit.linalg.coded import CodedMatrix
 from glmkit.linalg.connectivity import rank_and_null
@@ -113,10 +113,7 @@ def clustered_meat(fit: FitState) -> Meat:
     terms, counts = [], dict[str, int]()
     for subset, found in zip(subsets, fit.rows().rows.sum(sums), strict=True):
         if (count := len(found.keys)) < 2:
-            raise DataError(
-                f"Column {model.spec.roles[subset[0]]!r} has only one cluster. Clustered errors "
-                "need many."
-            )
+            raise _too_few(fit, model.spec.roles[subset[0]], count)
         counts[subset[0]] = counts.get(subset[0], count)
         terms.append(square(found.sums) * count / (count - 1))
     rows = informative_rows(fit)
@@ -125,6 +122,13 @@ def clustered_meat(fit: FitState) -> Meat:
     meat = sum(term * (-1) ** (len(each) + 1) for each, term in zip(subsets, terms, strict=True))
     df = model.df if model.df == np.inf else min(model.df, min(counts.values()) - 1)
     return Meat(np.asarray(meat), df, counts, terms[: len(ways)] if len(ways) > 1 else None)
+
+
+def _too_few(fit: FitState, column: str, count: int) -> DataError:
+    amount, aside = "only one cluster" if count else "no clusters", ""
+    if singletons := fit.counts.nobs - informative_rows(fit):
+        aside = f", but for {counted(singletons, 'row')} that the absorbed effects fit exactly"
+    return DataError(f"Column {column!r} has {amount}{aside}. Clustered errors need many.")
 
 
 def counted_rows(model: Model, rows: Rows) -> Any:

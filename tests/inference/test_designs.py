@@ -148,3 +148,8 @@ def test_singletons_give_a_survey_no_degrees_of_freedom(cluster, error, df):
     fit = gk.glm("y ~ x | f", data, sampling_weights="w", strata="s", cluster=cluster)
     assert_allclose(fit.bse.x, error, rtol=1e-9)
     assert fit.df_resid == df - 1  # the slope is taken off
+
+
+def test_clusters_that_hold_only_singletons_are_said_to():
+    with pytest.raises(gk.DataError, match=f"no clusters, but for {len(DATA)} rows that the abs"):
+        gk.glm("y ~ x | row", DATA.assign(row=range(len(DATA))), cluster="region")
