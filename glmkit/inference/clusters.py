@@ -117,7 +117,7 @@ def clustered_meat(fit: FitState) -> Meat:
         counts[subset[0]] = counts.get(subset[0], count)
         terms.append(square(found.sums) * count / (count - 1))
     rows = informative_rows(fit)
-    left = fit.df_resid + _nested_effects(fit)
+    left = fit.df_resid + nested_effects(fit)
     terms = [term * ((rows - 1) / left if fit.df_resid > 0 else np.nan) for term in terms]
     meat = sum(term * (-1) ** (len(each) + 1) for each, term in zip(subsets, terms, strict=True))
     df = model.df if model.df == np.inf else min(model.df, min(counts.values()) - 1)
@@ -138,7 +138,7 @@ def counted_rows(model: Model, rows: Rows) -> Any:
     return np.flatnonzero(~model.absorbed.singletons(rows.matrices[GROUPED]))
 
 
-def _nested_effects(fit: FitState) -> int:
+def nested_effects(fit: FitState) -> int:
     """Absorbed effects within clusters cost them no degrees of freedom, but for one constant."""
     model, absorbed, blocks = fit.model, fit.model.absorbed, fit.rows().rows
     if absorbed is None:

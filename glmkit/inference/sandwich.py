@@ -10,7 +10,7 @@ from glmkit.errors import GlmkitError, counted
 from glmkit.inference.clusters import Meat, clustered_meat, informative_rows
 from glmkit.inference.leverage import FULL_LEVERAGE, Hat, observation_derivatives
 from glmkit.inference.reliability import robust_findings
-from glmkit.inference.survey import survey_meat
+from glmkit.inference.survey import survey_findings, survey_meat
 from glmkit.linalg.rows import Rows, scaled
 from glmkit.linalg.stack import Products, outer
 from glmkit.model.findings import Finding
@@ -40,6 +40,7 @@ def with_covariance(fit: FitState) -> FitState:
     fit = replace(fit, model=model, covariance=kind, clusters=clusters, design_counts=meat.counts)
     if kind == "survey":
         fit = replace(fit, df_resid=meat.df)
+        findings += survey_findings(fit)
     return replace(fit, findings=(*fit.findings, *findings, *robust_findings(fit)))
 
 

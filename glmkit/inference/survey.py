@@ -11,9 +11,20 @@ from glmkit.data.columns import Columns
 from glmkit.errors import DataError, listing
 from glmkit.formula.groups import Groups
 from glmkit.formula.terms import Expression
-from glmkit.inference.clusters import Meat, counted_rows, row_scores, square
+from glmkit.inference.clusters import (
+    Meat,
+    counted_rows,
+    informative_rows,
+    nested_effects,
+    row_scores,
+    square,
+)
 from glmkit.linalg.rows import Rows
+from glmkit.model.findings import Finding
 from glmkit.model.state import FitState
+
+# With more absorbed effects than this for each row, the errors are over 5% too small.
+_MOST_EFFECTS = 0.1
 
 
 def survey_meat(fit: FitState) -> Meat:
@@ -73,6 +84,23 @@ def survey_meat(fit: FitState) -> Meat:
     slopes = max(len(model.shown) - 1, 0)
     df = df - slopes if df > slopes else max(df, 1)
     return Meat(meat, df, {role: each for role, each in counts.items() if role in names})
+
+
+def survey_findings(fit: FitState) -> list[Finding]:
+    """Linearised errors have no factor n/(n − p), and absorbed effects can make p large."""
+    if (absorbed := fit.model.absorbed) is None or not len(fit.model.estimates):
+        return []
+    rows = informative_rows(fit)
+    effects = absorbed.rank - int(absorbed.is_singleton.sum()) - 1 - nested_effects(fit)
+    if effects <= _MOST_EFFECTS * rows:
+        return []
+    evidence = (
+        f"There are only {rows / effects:.2g} rows for each absorbed effect that is not within a "
+        "cluster. A survey's errors do not allow for what those take from the residuals, and are "
+        f"too small by about {1 - np.sqrt(1 - effects / rows):.0%}."
+    )
+    remedy = "Pass cluster= a column whose clusters hold whole levels, such as the factor itself."
+    return [Finding("few rows for each effect", "warning", evidence, remedy)]
 
 
 def _complete(columns: Columns) -> list[Columns]:

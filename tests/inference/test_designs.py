@@ -132,6 +132,7 @@ def test_what_a_survey_cannot_have_is_explained(options, words):
         gk.glm("y ~ x", DATA, sampling_weights="w", **options)
 
 
+@pytest.mark.filterwarnings("ignore:There are only 4.4 rows")
 @pytest.mark.parametrize(
     ("cluster", "error", "df"), [("f", 0.14773278414, 10), (None, 0.139138625001, 46)]
 )
@@ -153,3 +154,13 @@ def test_singletons_give_a_survey_no_degrees_of_freedom(cluster, error, df):
 def test_clusters_that_hold_only_singletons_are_said_to():
     with pytest.raises(gk.DataError, match=f"no clusters, but for {len(DATA)} rows that the abs"):
         gk.glm("y ~ x | row", DATA.assign(row=range(len(DATA))), cluster="region")
+
+
+def test_a_survey_warns_of_many_absorbed_effects_unless_its_clusters_hold_them():
+    """A pair's residuals keep half of their variance, and 1 − √½ is 29%."""
+    x, y = np.random.default_rng(0).normal(size=(2, 400))
+    data = {"pair": np.arange(400) // 2, "x": x, "y": y, "w": np.ones(400)}
+    with pytest.warns(gk.GlmkitWarning, match="only 2 rows for each .* too small by about 29%"):
+        loose = gk.glm("y ~ x | pair", data, sampling_weights="w")
+    held = gk.glm("y ~ x | pair", data, sampling_weights="w", cluster="pair")
+    assert_allclose(loose.bse / held.bse, np.sqrt(0.5), rtol=2e-3)
