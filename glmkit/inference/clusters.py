@@ -12,7 +12,7 @@ from scipy import sparse
 
 from glmkit._util.arrays import Array
 from glmkit.data.keys import cluster_keys
-from glmkit.errors import DataError
+from glmkit.errors import DataError, counted
 from glmkit.inference.leverage import observation_derivatives
 from glmkit.linalg.coded import CodedMatrix
 from glmkit.linalg.connectivity import rank_and_null
@@ -104,7 +104,7 @@ def clustered_meat(fit: FitState) -> Meat:
     subsets = [each for size in range(len(ways)) for each in combinations(ways, size + 1)]
 
     def sums(rows: Rows) -> tuple[ClusterSums, ...]:
-        scores, kept = row_scores(model, rows), _counted(model, rows)
+        scores, kept = row_scores(model, rows), counted_rows(model, rows)
         columns = ([name for role in subset for name in ways[role]] for subset in subsets)
         return tuple(
             ClusterSums.of(row_clusters(each, rows)[kept], scores[kept]) for each in columns
@@ -113,28 +113,32 @@ def clustered_meat(fit: FitState) -> Meat:
     terms, counts = [], dict[str, int]()
     for subset, found in zip(subsets, fit.rows().rows.sum(sums), strict=True):
         if (count := len(found.keys)) < 2:
-            raise DataError(
-                f"Column {model.spec.roles[subset[0]]!r} has only one cluster. Clustered errors "
-                "need many."
-            )
+            raise _too_few(fit, model.spec.roles[subset[0]], count)
         counts[subset[0]] = counts.get(subset[0], count)
         terms.append(square(found.sums) * count / (count - 1))
     rows = informative_rows(fit)
-    left = fit.df_resid + _nested_effects(fit)
+    left = fit.df_resid + nested_effects(fit)
     terms = [term * ((rows - 1) / left if fit.df_resid > 0 else np.nan) for term in terms]
     meat = sum(term * (-1) ** (len(each) + 1) for each, term in zip(subsets, terms, strict=True))
     df = model.df if model.df == np.inf else min(model.df, min(counts.values()) - 1)
     return Meat(np.asarray(meat), df, counts, terms[: len(ways)] if len(ways) > 1 else None)
 
 
-def _counted(model: Model, rows: Rows) -> Any:
+def _too_few(fit: FitState, column: str, count: int) -> DataError:
+    amount, aside = "only one cluster" if count else "no clusters", ""
+    if singletons := fit.counts.nobs - informative_rows(fit):
+        aside = f", but for {counted(singletons, 'row')} that the absorbed effects fit exactly"
+    return DataError(f"Column {column!r} has {amount}{aside}. Clustered errors need many.")
+
+
+def counted_rows(model: Model, rows: Rows) -> Any:
     """All the rows but the singletons."""
     if model.absorbed is None or not model.absorbed.is_singleton.any():
         return slice(None)
     return np.flatnonzero(~model.absorbed.singletons(rows.matrices[GROUPED]))
 
 
-def _nested_effects(fit: FitState) -> int:
+def nested_effects(fit: FitState) -> int:
     """Absorbed effects within clusters cost them no degrees of freedom, but for one constant."""
     model, absorbed, blocks = fit.model, fit.model.absorbed, fit.rows().rows
     if absorbed is None:
@@ -153,7 +157,7 @@ def _nested_effects(fit: FitState) -> int:
 
     def tables(rows: Rows) -> LevelTables:
         weights, factors = np.zeros(len(rows)), rows.matrices[GROUPED].categorical
-        weights[_counted(model, rows)] = 1.0
+        weights[counted_rows(model, rows)] = 1.0
         dummies = CodedMatrix.of_codes([factors[at] for at in nested], len(rows))
         return LevelTables.of(dummies, weights)
 
@@ -163,7 +167,7 @@ def _nested_effects(fit: FitState) -> int:
 
 def _key_moments(model: Model, way: Sequence[str], rows: Rows) -> Array:
     """By level, the sums of 1, k and k² for its rows' keys k. They are exact, modulo 2⁶⁴."""
-    kept, dummies = _counted(model, rows), rows.matrices[GROUPED]
+    kept, dummies = counted_rows(model, rows), rows.matrices[GROUPED]
     keys, moments = row_clusters(way, rows)[kept], np.zeros((3, dummies.width + 1), np.uint64)
     for block in dummies.categorical:
         for totals, values in zip(moments, (np.uint64(1), keys, keys * keys), strict=True):
