@@ -272,7 +272,10 @@ class Softmax(_Probability):
         if closed is not None:
             scores[closed] = -np.inf
         scores -= scores.max(axis=-1, keepdims=True)
-        scores -= np.log(np.exp(scores).sum(axis=-1, keepdims=True))
+        # The leader's 1 stays out of the sum, or a nearly certain row would lose its digits.
+        leads = scores == 0
+        rest = (np.exp(scores) - leads).sum(axis=-1, keepdims=True)
+        scores -= np.log1p(rest + (leads.sum(axis=-1, keepdims=True) - 1))
         return scores
 
 

@@ -59,3 +59,8 @@ def test_the_tweedie_density_keeps_its_digits_with_billions_of_claims(power):
     y, dispersion = np.array([0.5, 3.0, 700.0]), 1e-10
     saddlepoint = -np.log(2 * np.pi * dispersion * y**power) / 2
     assert_allclose(gk.Tweedie(power).saturated_log_density(y, dispersion), saddlepoint, 1e-9)
+
+
+def test_a_nearly_certain_class_keeps_the_digits_of_its_log_probability():
+    found = gk.links.Softmax().log_probabilities(np.array([[-40.0, -40.0], [0.0, 0.0]]))
+    assert_allclose(found[:, 0], [-2 * np.exp(-40), -np.log(3)], rtol=1e-14)
