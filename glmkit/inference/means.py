@@ -97,6 +97,8 @@ def _over_grid(
         scale = model.link.name if model.mean_model.is_inverse_link else "response"
         note += f", with the levels of {joined(balanced, 12)} weighted equally on the {scale} scale"
     notes = [f"{note}.", *whose_effects(fit.model)]
+    if model.absorbed is not None and fit.is_robust:
+        notes.append("The error of that average is approximate. Those of contrasts() are not.")
     if typical is not None:
         notes.append(grids.exposure_note(fit, varied))
     keys = list(product(*(variables[name].shown(values) for name, values in varied.items())))

@@ -5,9 +5,9 @@ import os
 import threading
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Generic, TypeVar
@@ -95,7 +95,8 @@ class MemoryBlocks(Blocks[T]):
     def sum(self, function: Callable[[T], Any]) -> Any:
         if len(self.items) == 1:
             return self._run(function, self.items[0])
-        return tree_sum(self.each(function))[0]
+        with closing(self.each(function)) as each:  # an interrupt must let go of BLAS too
+            return tree_sum(each)[0]
 
     def stored(self) -> "MemoryBlocks[T]":
         return MemoryBlocks(list(self.each(lambda block: block)))
@@ -103,7 +104,7 @@ class MemoryBlocks(Blocks[T]):
     def at(self, index: int) -> T:
         return self._run(lambda block: block, self.items[index])
 
-    def each(self, function: Callable[[T], U]) -> Iterator[U]:
+    def each(self, function: Callable[[T], U]) -> Generator[U, None, None]:
         """The results in order, whichever thread makes them."""
         if len(self.items) <= 1:
             yield from (self._run(function, item) for item in self.items)

@@ -1,6 +1,7 @@
 """Predictions for any rows, with confidence or prediction intervals."""
 
 from collections.abc import Callable, Collection, Mapping
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from numbers import Real
@@ -279,10 +280,10 @@ def predict(model: Model, data: Any, query: Query, finish: Callable[[Any], Any])
     with progress.showing("Predicting"):
         if query.interval == "prediction" and isinstance(pieces, MemoryBlocks):
             # The blocks run on other threads, so they are counted here as they arrive.
-            done = zip(
-                progress.counting("Predicting", pieces.items), pieces.each(block), strict=True
-            )
-            result = source.gather(MemoryBlocks([piece for _, piece in done]), lambda x: x, like)
+            with closing(pieces.each(block)) as each:
+                pairs = zip(progress.counting("Predicting", pieces.items), each, strict=True)
+                done: MemoryBlocks[Any] = MemoryBlocks([piece for _, piece in pairs])
+            result = source.gather(done, lambda x: x, like)
         else:
             result = source.gather(pieces, block, like)
     _warn(model, doubts)

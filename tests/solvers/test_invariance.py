@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import glmkit as gk
 from glmkit.formula.design import Design
+from glmkit.linalg.blocks import MemoryBlocks
 
 seeds = st.integers(0, 2**32 - 1)
 models = st.sampled_from(
@@ -86,6 +87,17 @@ def test_blocks_and_threads_do_not_change_the_answer(mixed, family, monkeypatch)
     assert [lib["num_threads"] for lib in threadpool_info()[: len(limits)]] == [
         lib["num_threads"] for lib in limits
     ]
+
+
+def test_an_interrupt_gives_blas_its_threads_back():
+    class Interrupting:
+        def merge(self, other):
+            raise KeyboardInterrupt
+
+    before = threadpool_info()
+    with pytest.raises(KeyboardInterrupt) as kept:  # as a notebook keeps its traceback
+        MemoryBlocks(range(20)).sum(lambda block: Interrupting())
+    assert kept.traceback and threadpool_info() == before
 
 
 def many_levels(rows, levels):
