@@ -37,11 +37,10 @@ _SHRUNK = 0.5
 def robust_findings(fit: FitState) -> list[Finding]:
     """Of the coefficients themselves."""
     model, findings = fit.model, []
-    count = fit.n_coef - (model.absorbed is not None)  # the table has no average effect
-    if fit.clusters is not None and fit.clusters < max(_ENOUGH_CLUSTERS, count):
+    if fit.clusters is not None and fit.clusters < max(_ENOUGH_CLUSTERS, fit.n_coef):
         evidence = (
-            f"With {fit.clusters} clusters for {counted(count, 'coefficient')}, clustered errors "
-            "tend to be too small."
+            f"With {fit.clusters} clusters for {counted(fit.n_coef, 'coefficient')}, clustered "
+            "errors tend to be too small."
         )
         remedy = "Read borderline p-values with caution, or analyse the clusters' totals."
         findings.append(Finding("too few clusters", "warning", evidence, remedy))

@@ -164,3 +164,9 @@ def test_a_survey_warns_of_many_absorbed_effects_unless_its_clusters_hold_them()
         loose = gk.glm("y ~ x | pair", data, sampling_weights="w")
     held = gk.glm("y ~ x | pair", data, sampling_weights="w", cluster="pair")
     assert_allclose(loose.bse / held.bse, np.sqrt(0.5), rtol=2e-3)
+
+
+@pytest.mark.filterwarnings("ignore::glmkit.GlmkitWarning")
+def test_too_few_clusters_are_set_against_the_coefficients_in_the_table():
+    fit = gk.glm("invest ~ value | firm", gk.datasets.load("grunfeld"), cluster="firm")
+    assert "With 11 clusters for 1 coefficient," in " ".join(fit.check().evidence)
