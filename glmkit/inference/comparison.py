@@ -27,6 +27,12 @@ def require_same_rows(fits: Mapping[str, FitState]) -> None:
     (first_name, first), *others = fits.items()
     for name, fit in others:
         sizes = (first.counts.used, fit.counts.used)
+        if sizes[0] != sizes[1] and first.counts.separated != fit.counts.separated:
+            raise GlmkitError(
+                f"{first_name} was fitted on {sizes[0]:,} rows and {name} on {sizes[1]:,}, since "
+                "absorbed effects leave out the rows that they fit exactly. Drop the levels whose "
+                "response is at one extreme throughout, and fit both again."
+            )
         if sizes[0] != sizes[1]:
             raise GlmkitError(
                 f"{first_name} was fitted on {sizes[0]:,} rows and {name} on {sizes[1]:,}, so "

@@ -73,6 +73,8 @@ def fit_absorbed(frame: ModelFrame, options: Options) -> FitState:
     rows = frame.rows.map(partial(with_effects_as_offset, effects))
     sizes = stack.spread({part: each.sizes for part, each in ranks.items()})
     objective = Objective(rows, model.likelihood, stack, sizes)
+    if aliases:
+        model = replace(model, aliases={MAIN: _about_average(model, objective, working)})
     evaluation = Evaluation(working, loss, 0 * working, information)
     solution = Solution(
         objective,
@@ -100,6 +102,26 @@ def fit_absorbed(frame: ModelFrame, options: Options) -> FitState:
         solution=solution,
     )
     return replace(state, findings=tuple(absorbed_findings(state, found.in_extreme_levels)))
+
+
+def _about_average(
+    model: Model, objective: Objective, working: Array
+) -> dict[int, sparse.csc_array]:
+    """The effects average 0, so the intercept takes up the average of what they stand in for.
+
+    At the average effect, an aliased column then has a prediction only at its own average.
+    """
+    basis = model.spec.design.basis
+
+    def totals(rows: Rows) -> Array:
+        linear = objective.linear(rows, working)[1]
+        weights = objective.derivatives(rows, linear, "expected").weights[0, 0] * rows.ones()
+        return basis.reduce(rows.matrices[MAIN].tdot(weights))
+
+    sums = objective.rows.sum(totals)
+    first = sparse.eye_array(len(sums), 1, format="csc")
+    pairs = model.aliases[MAIN].items()
+    return {at: null - first * float((sums @ null).item() / sums[0]) for at, null in pairs}
 
 
 def _centred(system: LevelSystem, values: Array) -> tuple[Array, Array]:

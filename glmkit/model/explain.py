@@ -90,7 +90,8 @@ def aliasing(model: Model) -> Finding:
         names = model.spec.designs[part].names
         prefix = "" if part == MAIN else f"{part}: "
         for column, null in aliases.items():
-            others = [names[at] for at in sorted(null.indices) if at != column]
+            hidden = {column, 0} if model.absorbed else {column}  # the average effect is among them
+            others = [names[at] for at in sorted(null.indices) if at not in hidden]
             others += ["the absorbed effects"] if model.absorbed else []
             cause = f"a linear combination of {joined(others, 6)}" if others else "0"
             where = model.mean_model.rows_in_words(part)

@@ -1,5 +1,6 @@
 """Columns with a role beside the formula: weights, offsets, trials, clusters and strata."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -43,6 +44,11 @@ def with_roles(source: Source, given: Mapping[str, Any]) -> tuple[Source, dict[s
     roles = {}
     for role, values in given.items():
         if isinstance(values, str):
+            if role in CLUSTERS and values not in source.names and re.search("[:^+]", values):
+                raise DataError(
+                    f"cluster= takes columns, not the formula {values!r}. For several ways, pass a "
+                    "list of columns. For pairs, make a column with a label for each pair."
+                )
             source.require([values], f"{role}= names")
             roles[role] = values
         elif values is not None:
