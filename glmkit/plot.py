@@ -315,7 +315,7 @@ def actual_vs_expected(
     _require(fit, WaldResults, "actual-against-expected")
     ax, _, charts = _start(ax)
     if by is not None:
-        return charts.one_way(ax, state_of(fit).on(data, unseen), by, by)
+        return charts.one_way(ax, state_of(fit).on(data, unseen), by, {})
     return charts.actual_vs_expected(ax, _outcomes(fit, data, unseen))
 
 

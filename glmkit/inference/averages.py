@@ -11,6 +11,8 @@ from scipy import sparse
 from glmkit._util.arrays import Array
 from glmkit.formula.absorbed import absorbed_matrix
 from glmkit.formula.design import Design
+from glmkit.formula.expression import Name
+from glmkit.formula.logs import natural_log_of
 from glmkit.inference.delta import Estimates
 from glmkit.inference.population import Key, Piece, Population
 from glmkit.inference.shrinkage import Shrinkage, shifted
@@ -20,6 +22,7 @@ from glmkit.linalg.blocks import add
 from glmkit.linalg.coded import CodedMatrix
 from glmkit.linalg.rows import GROUPED
 from glmkit.linalg.stack import Matrices
+from glmkit.links import Identity
 from glmkit.model.model import Model
 from glmkit.model.predict import not_estimable
 
@@ -95,6 +98,17 @@ class Averages:
             values = total.values * np.nan if doubtful else total.values / weight
             found.append(total.through(values, np.full(len(values), np.divide(1, weight))))
         return Estimates.stack(found, self.model.stack.size)
+
+
+def of_what(model: Model) -> list[str]:
+    """A note, if the response is a function of a column."""
+    response = model.response
+    if isinstance(response.expression.node, Name) or response.is_discrete:
+        return []
+    note = f"The response is {response.name}, and nothing is transformed back."
+    if (column := natural_log_of(response.expression.node)) and isinstance(model.link, Identity):
+        note += f" The exponential of a difference is a ratio of geometric means of {column}."
+    return [note]
 
 
 def cautions(model: Model, population: Population, has_invalid: bool) -> list[str]:
@@ -195,6 +209,8 @@ def _gradients(
 def _summed(
     model: Model, total: Estimates, piece: Piece, matrices: Matrices, linear: Linear
 ) -> _Sum:
-    doubtful = not_estimable(model, matrices, linear, model.mean_model.mean_parts).sum()
+    is_open = not_estimable(model, matrices, linear, model.mean_model.mean_parts)
+    # An infinite effect settles its level's mean, whatever else is open.
+    doubtful = (is_open & linear.is_finite() if model.absorbed else is_open).sum()
     outside = model.is_outside(linear).sum() if model.mean_model.is_bounded else 0
     return _Sum(total, float(piece.weights.sum()), int(doubtful), int(outside))

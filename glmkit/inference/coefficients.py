@@ -11,11 +11,13 @@ from scipy import special
 from glmkit._util.arrays import Array
 from glmkit.errors import GlmkitError, require_alpha, require_choice
 from glmkit.formula.hypothesis import parse_hypothesis
+from glmkit.formula.logs import natural_log_of
 from glmkit.inference.reliability import examined
 from glmkit.inference.smooths import smooth_tests
 from glmkit.likelihoods.zeros import ZERO
 from glmkit.linalg.cholesky import Cholesky
 from glmkit.linalg.rows import MAIN, Rows
+from glmkit.links import Identity
 from glmkit.model.model import Model
 from glmkit.model.state import FitState
 from glmkit.tables.table import Table
@@ -148,9 +150,17 @@ def ratio_if_any(model: Model, part: str = MAIN) -> str | None:
     return next((name for link, name in ratios.items() if isinstance(model.link, link)), None)
 
 
+def ratio_on_request(model: Model, part: str = MAIN) -> str | None:
+    """As `ratio_if_any`, but also of a logged response, which is often wanted as it is."""
+    is_logged = natural_log_of(model.response.expression.node) is not None
+    if part == MAIN and is_logged and model.has_likelihood and isinstance(model.link, Identity):
+        return "ratio of geometric means"
+    return ratio_if_any(model, part)
+
+
 def ratio_name(model: Model, part: str = MAIN) -> str:
-    """As `ratio_if_any`, or an error."""
-    if (name := ratio_if_any(model, part)) is None:
+    """As `ratio_on_request`, or an error."""
+    if (name := ratio_on_request(model, part)) is None:
         raise GlmkitError(
             f"Under the {model.link.name} link, exp(coefficient) is not a ratio of anything. "
             "Use marginal_effects(), or a log or logit link."

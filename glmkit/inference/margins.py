@@ -24,10 +24,12 @@ from glmkit.errors import (
 from glmkit.formula.derivative import has_jumps, is_step
 from glmkit.formula.design import Design
 from glmkit.formula.factors import Factor
+from glmkit.formula.logs import logarithm
 from glmkit.inference.averages import (
     Averages,
     Builder,
     cautions,
+    of_what,
     unchanged,
     with_factor,
     with_value,
@@ -75,6 +77,12 @@ def marginal_effects(
     variables = describe(fit, "marginal_effects()")
     model = for_average(fit.model, options.random)
     names = [chosen] if isinstance(chosen, str) else _on_mean(model) if chosen is None else chosen
+    if options.is_ratio and (found_log := logarithm(model.response.expression.node)):
+        raise GlmkitError(
+            f"A ratio of means of {model.response.name} changes with the units of {found_log[0]}, "
+            "so it has no meaning. Their difference is the log of a ratio of geometric means. For "
+            f'a ratio of plain means, model {found_log[0]} itself, with link="log".'
+        )
     picked = [pick(fit, variables, name) for name in names]
     population = population_of(fit, model, variables, options.by, options.data)
     fixed = _fixed_values(fit, variables, options.at, population.by, len(population.keys))
@@ -108,6 +116,7 @@ def marginal_effects(
     findings += examined(fit, estimates.gradient, named, terms)
     notes = [
         *_headline(model, options, [v for v in picked if v.name in found]),
+        *of_what(model),
         *population.notes,
         *whose_effects(fit.model, options.random),
         *absorbed_notes(fit, estimates),

@@ -11,7 +11,7 @@ import pandas as pd
 from glmkit._util import limits, progress
 from glmkit.errors import GlmkitError, LimitError, joined, require_alpha, require_choice
 from glmkit.inference import grids
-from glmkit.inference.averages import Averages, cautions, unchanged, with_value
+from glmkit.inference.averages import Averages, cautions, of_what, unchanged, with_value
 from glmkit.inference.coefficients import level
 from glmkit.inference.delta import Estimates, absorbed_notes, for_average, tested, whose_effects
 from glmkit.inference.population import column_names, population_of
@@ -33,6 +33,8 @@ def means(fit: FitState, name: str, by: _By, over: str, random: bool, alpha: flo
     require_alpha(alpha)
     variables = describe(fit, "means()")
     factor = pick(fit, variables, name)
+    if factor.choices is None and name.startswith("is.na("):
+        raise GlmkitError(f"means() takes a column. marginal_effects() has the effect of {name}.")
     if factor.choices is None:
         raise GlmkitError(
             f"means() is for the levels of a factor, and {name!r} is a number. Write C({name}) in "
@@ -168,6 +170,7 @@ def _table(
             *notes,
             "A level with no estimate needs predictions that are not estimable or valid.",
         ]
+    notes = [*notes, *of_what(model)]
     gradient = np.where(np.isfinite(values)[:, None], estimates.gradient, 0.0)
     names = [f"the mean at {key}" for key in index]
     return fit.table(frame, notes, examined(fit, gradient, names, ["means"] * len(names)))

@@ -85,7 +85,10 @@ def population_of(
     whole = _fitted(fit, model, names) if data is None else _of_data(model, names, data)
     notes = list(whole.notes)
     if model.spec.offset_parts:
-        notes.append("Each row's offset and exposure are held fixed.")
+        per_row = ", so the mean is for a row, and is not a rate" if model.is_rate else ""
+        notes.append(f"Each row's offset and exposure are held fixed{per_row}.")
+    if "weights" in model.spec.roles and not model.response.weighted_shares:
+        notes.append("The average is not weighted by weights=, which are taken as precisions.")
     if not names:
         return replace(whole, notes=notes)
     of_gaps = {name: _of_gaps(variables.get(name)) for name in names}
@@ -112,6 +115,11 @@ def column_names(by: Any) -> list[str]:
 def _fitted(fit: FitState, model: Model, by: list[str]) -> Population:
     frame = fit.rows()
     notes = [f"The average is over the fitted {_units(model.spec, model)}, {_counted(model.spec)}."]
+    if separated := fit.counts.separated:
+        notes.append(
+            f"It leaves out the {counted(separated, 'row')} that the absorbed effects fit exactly, "
+            "where nothing has an effect. To count them too, pass the whole frame as data=."
+        )
     if others := [name for name in by if name not in frame.spec.columns]:
         frame.source.require(others, "by= names")
         # A column with a role is read, and the rows that lack it are left out.

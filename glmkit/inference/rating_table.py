@@ -52,8 +52,12 @@ class RatingTable(Table):
             index if len(down) > 1 else index.get_level_values(0),
             pd.Index(layout[across], name=across),
         )
-        note = f"The {column} of {interaction}, with {across} across."
-        return noted(frame, [note], self.attrs.get("warnings", ()))
+        notes = [f"The {column} of {interaction}, with {across} across."]
+        if column not in ("exposure", "actual"):
+            notes.append(
+                "It is a further factor, which multiplies the variables' own relativities."
+            )
+        return noted(frame, notes, self.attrs.get("warnings", ()))
 
     def to_excel(self, excel_writer: Any, sheet_name: str = "Relativities", **options: Any) -> None:
         """The rows, then the notes, and then a sheet with each interaction's two-way table."""
@@ -94,6 +98,10 @@ class RatingTable(Table):
             name = _free_name(" × ".join(self.attrs["layouts"][interaction]), writer)
             noted(table.rename_axis(corner)).to_excel(writer, name, merge_cells=False)
             _dress(writer, name, len(corner))
+            if writer.engine == "openpyxl":  # a comment leaves the cells as a program expects them
+                from openpyxl.comments import Comment  # type: ignore[import-untyped, unused-ignore]
+
+                writer.sheets[name]["A1"].comment = Comment(table.notes[-1], "")
 
 
 def _free_name(title: str, writer: Any) -> str:

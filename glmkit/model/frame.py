@@ -18,6 +18,7 @@ from glmkit.errors import DataError, FormulaError, GlmkitError, LimitError, coun
 from glmkit.formula.absorbed import learn_absorbed
 from glmkit.formula.design import Design
 from glmkit.formula.factors import learn_factors
+from glmkit.formula.logs import are_exposures
 from glmkit.formula.random import learn_groupings
 from glmkit.formula.scope import Scope
 from glmkit.formula.smooths import is_smooth, with_levels_of_curves, with_smooth_terms, with_wiggles
@@ -26,6 +27,7 @@ from glmkit.likelihoods.base import Likelihood
 from glmkit.likelihoods.means import MeanModel
 from glmkit.linalg.blocks import Blocks, MemoryBlocks
 from glmkit.linalg.rows import MAIN, Rows, scaled
+from glmkit.links import Log
 from glmkit.model.classes import RESPONSES
 from glmkit.model.options import Options
 from glmkit.model.penalty import penalized_terms
@@ -186,7 +188,9 @@ def model_frame(
     response = response.learned(
         Evidence(scope, columns, model, source, roles, options.event, first)
     )
-    sizes = partial(_sizes, roles) if is_largest else None
+    is_rate = isinstance(model.link, Log) and are_exposures(parsed[MAIN].offsets)
+    exposures = Design(scope, {}, (), parsed[MAIN].offsets if is_rate else ())
+    sizes = partial(_sizes, roles, exposures) if is_largest else None
     found = learn_factors(list(factors.values()), scope, columns, reference, sizes)
     learned = Design(scope, with_wiggles(found, scope), ())
     designs = {part: _design(learned, each, part, model) for part, each in parsed.items()}
@@ -204,9 +208,10 @@ def model_frame(
     return ModelFrame(source, spec, model, counts, columns)
 
 
-def _sizes(roles: dict[str, str], columns: Columns) -> Array:
+def _sizes(roles: dict[str, str], exposures: Design, columns: Columns) -> Array:
     """How much of the data each row is: its exposure, times its weights and trials."""
-    sizes = np.ones(len(columns))
+    offset = exposures.offset(columns)
+    sizes = np.ones(len(columns)) if offset is None else np.exp(offset)
     for role in (*SIZES, "exposure"):
         sizes = scaled(sizes, role_values(roles, role, columns))
     return sizes

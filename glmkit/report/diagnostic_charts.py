@@ -1,5 +1,6 @@
 """Plots of how well a model fits."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from glmkit.inference.quality import Outcomes
 from glmkit.model.model import Model
 from glmkit.model.state import FitState
 from glmkit.report import style
+from glmkit.report.naming import value_labels
 from glmkit.report.style import BLUE, GREY, ORANGE, PALE
 
 _MOST_DISTRIBUTIONS = 20_000
@@ -164,11 +166,11 @@ def actual_vs_expected(ax: Any, outcomes: Outcomes) -> Any:
     return style.finish(ax, "Expected", "Actual")
 
 
-def one_way(ax: Any, fit: FitState, by: str, label: str) -> Any:
+def one_way(ax: Any, fit: FitState, by: str, labels: Mapping[str, str]) -> Any:
     """Actual and expected rates by one column's levels or bands, over their exposure."""
     table = quality.actual_vs_expected(fit, by, _BANDS)
     x, is_ordered = np.arange(len(table)), table.index.dtype.kind in "iuf"
-    names = list(table.index)
+    names, label = value_labels(by, table.index, labels), labels.get(by, by)
     if is_banded := any(isinstance(name, pd.Interval) for name in names):
         names = [name if pd.isna(name) else f"≤ {style.rounded(name.right)}" for name in names]
     line = "-" if is_ordered or is_banded else ""

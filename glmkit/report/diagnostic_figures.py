@@ -77,7 +77,7 @@ def quality(
         for name in penalty_charts.largest_first(judged, model.mean_variables)[:_MOST_ONE_WAYS]:
             label = labels.get(name, name)
             title = f"Actual against expected, by {label}"
-            yield from gallery.draw(title, caption, charts.one_way, judged, name, label)
+            yield from gallery.draw(title, caption, charts.one_way, judged, name, labels)
             caption = ""
         return
     yield from gallery.draw(

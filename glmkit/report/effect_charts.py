@@ -13,6 +13,7 @@ from glmkit.inference.rating_table import BASE, RatingTable
 from glmkit.model.predict import LIMITS
 from glmkit.model.state import FitState
 from glmkit.report import estimate_charts, style, words
+from glmkit.report.naming import value_labels
 from glmkit.report.style import GREY, PALE
 
 _MOST_SERIES = 14
@@ -124,7 +125,8 @@ def _series(
         return {"": frame.set_axis(frame.index.get_level_values(0))}, None
     series = {}
     for key, rows in frame.groupby(level=others if others[1:] else others[0], sort=False):
-        label = ", ".join(map(_text, key if others[1:] else [key]))
+        pairs = zip(others, key if others[1:] else [key], strict=True)
+        label = ", ".join(_text(value_labels(other, [value], labels)[0]) for other, value in pairs)
         series[label] = rows.droplevel(others)
     if len(series) > _MOST_SERIES:
         raise GlmkitError(
@@ -157,11 +159,11 @@ def _draw(
         marker = style.MARKERS[at % len(style.MARKERS)]
         ax.plot(x, rows["estimate"], marker, markersize=2.5 if is_crowded else 5, **look, **tag)
     if not is_curve:
-        _level_ticks(ax, next(iter(series.values())).index)
+        _level_ticks(ax, value_labels(name, next(iter(series.values())).index, labels))
     return legend
 
 
-def _level_ticks(ax: Any, levels: pd.Index) -> None:
+def _level_ticks(ax: Any, levels: list[Any]) -> None:
     step = -(-len(levels) // _MOST_TICKS)
     names = [style.short(_text(level), 20) for level in levels[::step]]
     tilt = {"rotation": 35, "ha": "right"} if len(names) * max(map(len, names)) > 40 else {}

@@ -164,6 +164,9 @@ def effect(
         else [("", frame)]
     )
     keys = [key if isinstance(key, tuple) else (key,) for key, _ in groups]
+    if others:
+        columns = zip(others, zip(*keys, strict=True), strict=True)
+        keys = list(zip(*(naming.value_labels(*each, labels) for each in columns), strict=True))
     names = [", ".join(map(style.rounded, key)) for key in keys]
     if len(set(names)) < len(names):
         names = [", ".join(map(str, key)) for key in keys]
@@ -199,7 +202,7 @@ def effect(
         ax.set_xscale("log")
         style.log_axis(ax.xaxis, variable.extent.low, variable.extent.high)
         across += " (log scale)"
-    _distribution(ax, fit, variable, values)
+    _distribution(ax, fit, variable, values, labels)
     if len(names) > len(looks):
         _say_left_out(ax, names[len(looks) :])
     legend = (
@@ -256,14 +259,16 @@ def _values(fit: FitState, variable: Variable) -> Array:
     return np.concatenate(fit.at_hand.columns.sum(block))
 
 
-def _distribution(ax: Any, fit: FitState, variable: Variable, values: Array) -> None:
+def _distribution(
+    ax: Any, fit: FitState, variable: Variable, values: Array, labels: Mapping[str, str]
+) -> None:
     """Where the data lies, as grey bars along the bottom."""
     x: Any
     width: Any
     if variable.levels is not None:
         counts = np.bincount(values[values >= 0].astype(int), minlength=len(variable.levels))
         x, width = np.arange(len(counts)), 0.5
-        style.level_ticks(ax, naming.level_names(variable))
+        style.level_ticks(ax, naming.level_names(variable, labels))
         ax.set_xlim(-0.5, len(counts) - 0.5)
     elif ax.get_xscale() == "log":
         counts, edges = np.histogram(np.log(values), 30)

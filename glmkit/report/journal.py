@@ -11,6 +11,7 @@ from glmkit._util.arrays import Array
 from glmkit.errors import joined
 from glmkit.formula.coding import reference_position
 from glmkit.formula.design import Design
+from glmkit.formula.logs import logarithm
 from glmkit.formula.terms import Term
 from glmkit.inference.anova import anova
 from glmkit.inference.coefficients import coefficient_table, ratio_if_any, where_main_holds
@@ -21,7 +22,7 @@ from glmkit.linalg.rows import MAIN, Rows, scaled
 from glmkit.model.model import WHY_NO_ERRORS, Model
 from glmkit.model.sections import Section
 from glmkit.model.state import FitState
-from glmkit.report import logarithms, mixed, naming, words
+from glmkit.report import counts, logarithms, mixed, naming, words
 from glmkit.tables.table import number
 
 FOLD_AFTER = 15
@@ -83,8 +84,8 @@ def journal(fit: FitState, labels: Mapping[str, str]) -> Journal:
     model = fit.model
     table, interval, notes = _estimates(fit)
     tests, records = _tests(fit, notes), table.to_dict("records")
-    counts = {part: level_counts(fit, part) for part in model.spec.designs}
-    exposures = _by_level(fit, MAIN, _exposure) if words.has_exposure(model) else {}
+    by_part = {part: level_counts(fit, part) for part in model.spec.designs}
+    exposures = level_exposures(fit)
     sections, columns, hidden = {}, {}, list[str]()
     for at, section in enumerate(model.sections.each):
         own = tests
@@ -92,7 +93,7 @@ def journal(fit: FitState, labels: Mapping[str, str]) -> Journal:
             own = tests[tests.index.isin([section.part], 0)].droplevel(0)
         tallies = {
             term: _tallies(tally, at, exposures.get(term) if section.part == MAIN else None)
-            for term, tally in counts.get(section.part, {}).items()
+            for term, tally in by_part.get(section.part, {}).items()
         }
         blocks = _blocks(model, section, records, labels, tallies, own)
         if words.hidden_zeros(fit):
@@ -109,7 +110,8 @@ def journal(fit: FitState, labels: Mapping[str, str]) -> Journal:
             f"{mixed.smooth_statistic(model)} test that the curve is flat."
         )
     notes += [*mixed.conditional_note(model), *logarithms.elasticity_notes(model, labels)]
-    notes += naming.imputation_notes(model, labels)
+    notes += [*naming.coding_notes(model, labels), *counts.counting_notes(model)]
+    notes += naming.interaction_notes(model, labels)
     if ratio_if_any(model):
         notes += _logged_ratios(model, labels)
     notes += where_main_holds(model)
@@ -124,9 +126,7 @@ def _logged_ratios(model: Model, labels: Mapping[str, str]) -> list[str]:
     """A step of 1 in a logarithm multiplies its column by the base."""
     design, notes = model.spec.design, []
     for term in design.ordered_terms:
-        if len(term) == 1 and (
-            found := logarithms.logarithm(design.factors[term[0]].expression.node)
-        ):
+        if len(term) == 1 and (found := logarithm(design.factors[term[0]].expression.node)):
             column, base = found
             notes.append(
                 f"The ratio of {naming.term_label(design, term, labels)} is for {base:.3g} times "
@@ -171,7 +171,7 @@ def _blocks(
     if design is None:
         rows = zip(section.names, section.rows, strict=True)
         return [TermBlock(Line(name, *_cells(records[row], ratio)), []) for name, row in rows]
-    blocks, parts = [], naming.column_parts(design)
+    blocks, parts = [], naming.column_parts(design, labels)
     room = max(_MOST_LINES // (max(len(design.terms), 1) * len(model.sections.each)), 300)
     for term in sorted(design.terms, key=len):
         span = design.layout.spans[term]
@@ -186,7 +186,7 @@ def _blocks(
         ]
         for line in lines if ratio and naming.is_curve(design, term) else ():
             line.cells |= {"ratio": "", "interval": ""}
-        lines = _with_levels(design, term, lines, tallies.get(term, []))
+        lines = _with_levels(design, term, lines, tallies.get(term, []), labels)
         head = Line(naming.term_label(design, term, labels))
         if len(lines) == 1 and not lines[0].label:
             head, lines = Line(head.label, lines[0].cells, lines[0].remark), []
@@ -206,7 +206,8 @@ def _smooth_block(model: Model, term: Term, labels: Mapping[str, str]) -> TermBl
     label = naming.term_label(design, term, labels)
     for curve, test in zip(design.curves, tests.itertuples(), strict=True):
         if curve.term == term:
-            name = label if curve.level is None else str(curve.level)
+            by = design.factors[term[-1]]
+            name = label if curve.level is None else naming.level_label(by, curve.level, labels)
             lines.append(Line(name, {"p": p_text(test.p_value)}, f"edf {test.edf:.2f}"))
     if design.factors[term[-1]].levels is None:
         return TermBlock(lines[0], [])
@@ -299,17 +300,21 @@ def level_counts(fit: FitState, part: str) -> dict[Term, Array]:
 
     def measures(rows: Rows) -> list[Array]:
         used = model.likelihood.informative(part, rows) if model.has_likelihood else rows.ones()
+        used = used * counts.observations(model, rows)
         if not has_events:
-            return [used * rows.copies]
-        events = scaled(rows.y, rows.repeats)
+            return [used]
+        events = scaled(rows.y, counts.trials(model, rows))
         by_class = events.T[-len(model.stack.members[MAIN]) :] if events.ndim > 1 else [events]
-        return [used * rows.copies, *by_class]
+        return [used, *by_class]
 
     return _by_level(fit, part, measures)
 
 
-def _exposure(rows: Rows) -> list[Array]:
-    return [rows.repeats * np.exp(rows.offset(MAIN))]
+def level_exposures(fit: FitState) -> dict[Term, Array]:
+    """As `level_counts`, with one measure. It is empty if the model has no exposure."""
+    if not words.has_exposure(fit.model):
+        return {}
+    return _by_level(fit, MAIN, lambda rows: [counts.exposures(fit.model, rows)])
 
 
 def _by_level(
@@ -341,29 +346,34 @@ def _by_level(
     return totals
 
 
-def _tallies(counts: Array, section: int, exposures: Array | None) -> list[dict[str, str]]:
+def _tallies(tally: Array, section: int, exposures: Array | None) -> list[dict[str, str]]:
     """Each level's cells."""
-    columns = {"rows": [f"{count:,.0f}" for count in counts[0]]}
-    if len(counts) > 1:
-        columns["events"] = [f"{count:,.0f}" for count in counts[section + 1]]
+    columns = {"rows": [f"{count:,.0f}" for count in tally[0]]}
+    if len(tally) > 1:
+        columns["events"] = [f"{count:,.0f}" for count in tally[section + 1]]
     if exposures is not None:
         columns["exposure"] = list(map(words.total, exposures[0]))
     return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
 
 
 def _with_levels(
-    design: Design, term: Term, lines: list[Line], tallies: list[dict[str, str]]
+    design: Design,
+    term: Term,
+    lines: list[Line],
+    tallies: list[dict[str, str]],
+    labels: Mapping[str, str],
 ) -> list[Line]:
     """Put in the reference level, and each level's counts. A 0/1 column is a factor here."""
     if len(term) != 1:
         return lines
     factor = design.factors[term[0]]
     if factor.levels is None and tallies:
-        lines = [Line("0", remark="reference"), Line("1", lines[0].cells, lines[0].remark)]
+        no, yes = (naming.level_label(factor, level, labels) for level in (0, 1))
+        lines = [Line(no, remark="reference"), Line(yes, lines[0].cells, lines[0].remark)]
     elif factor.levels is None or (reference := reference_position(factor)) is None:
         return lines
     elif len(lines) < len(factor.levels):
-        name = naming.level_name(factor, factor.levels[reference])
+        name = naming.level_label(factor, factor.levels[reference], labels)
         lines.insert(reference, Line(name, remark="reference"))
     for line, cells in zip(lines, tallies, strict=False):
         line.cells |= cells

@@ -4,29 +4,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from glmkit.formula.expression import Call, Name, Node, walk
+from glmkit.formula.expression import walk
+from glmkit.formula.logs import logarithm, natural_log_of
 from glmkit.formula.terms import Term
 from glmkit.links import Identity, Log
 from glmkit.model.model import Model
 from glmkit.report.naming import term_label
 from glmkit.tables.table import number
-
-_LOG_BASES = {"log": np.e, "log2": 2.0, "log10": 10.0}
-
-
-def logarithm(node: Node) -> tuple[str, float] | None:
-    """The column and the base, if an expression is just the logarithm of a column."""
-    if isinstance(node, Call) and len(node.children) == len(node.args) == 1:
-        base, column = _LOG_BASES.get(node.function.removeprefix("np.")), node.args[0]
-        if base and isinstance(column, Name):
-            return column.name, base
-    return None
-
-
-def natural_log_of(node: Node) -> str | None:
-    """The column, if an expression is just its natural logarithm."""
-    column, base = logarithm(node) or (None, None)
-    return column if base == np.e else None
 
 
 def is_logged(model: Model, column: str) -> bool:

@@ -119,7 +119,7 @@ def paragraph(fit: FitState, table: Journal, labels: Mapping[str, str], confirme
             sentences.append(f"{predictor} was {f'linear in {terms}' if terms else 'constant'}.")
         elif terms:
             sentences.append(f"The {'fixed ' if model.random else ''}terms were {terms}.")
-    sentences += naming.imputation_notes(model, labels)
+    sentences += naming.coding_notes(model, labels)
     if offsets := naming.offset_labels(model.spec.design, labels):
         sentences.append(f"The offset was {' + '.join(offsets)}.")
     for factors in words.absorbed(model, labels).values():

@@ -13,12 +13,13 @@ from glmkit._util.arrays import Array
 from glmkit.errors import GlmkitError, listing, nearest, quote
 from glmkit.formula.design import Curve
 from glmkit.formula.factors import find_level
+from glmkit.formula.logs import natural_log_of
 from glmkit.formula.random import Grouping
 from glmkit.formula.smooth_basis import SMOOTH
 from glmkit.inference import random_effects
 from glmkit.model.model import Model
 from glmkit.model.state import FitState
-from glmkit.report import logarithms, naming, style, words
+from glmkit.report import naming, style, words
 from glmkit.report.style import BLUE, GREY, PALE
 
 #: Up to this many levels are named, and up to this many drawn.
@@ -115,7 +116,7 @@ def smooth(ax: Any, fit: FitState, curves: Sequence[Curve], labels: Mapping[str,
     """Some curves of one term. A model that has its rows gets a rug for each."""
     model, design, term = fit.model, fit.model.spec.design, curves[0].term
     argument = naming.smooth_argument(design, term[0])
-    column = logarithms.natural_log_of(argument.node)
+    column = natural_log_of(argument.node)
     shown = np.exp if column else np.asarray
     colours, rugs = style.shades(len(curves)), _rugs(fit, curves)
     ax.axhline(0, color=GREY, linewidth=0.8, linestyle="--")

@@ -6,20 +6,23 @@ from collections.abc import Collection, Iterable, Mapping
 from itertools import product
 from typing import Any
 
+from glmkit.errors import joined
 from glmkit.formula.coding import Coding
 from glmkit.formula.design import Design
 from glmkit.formula.evaluation import AS_FACTOR, RELABELLING
 from glmkit.formula.expression import Call, Name, Node, walk
 from glmkit.formula.factors import Factor
 from glmkit.formula.groups import Groups
+from glmkit.formula.logs import inside_offset
 from glmkit.formula.missing import is_guard
 from glmkit.formula.terms import Expression, Term
-from glmkit.inference.variables import MISSING, Variable
+from glmkit.inference.variables import MISSING, Variable, levels_column, whole_if_so
 from glmkit.model.model import Model
 from glmkit.model.state import FitState
 
 #: The levels, or a note, say what these calls did to their first argument.
 UNSPOKEN = (*AS_FACTOR, *RELABELLING, "impute")
+_MOST_NAMED = 12
 
 
 def unwrapped(node: Node, calls: Collection[str] = UNSPOKEN) -> Node:
@@ -45,15 +48,30 @@ def level_name(factor: Factor, level: Any) -> str:
     return str(level)
 
 
-def level_names(variable: Variable) -> list[Any]:
+def level_label(factor: Factor, level: Any, labels: Mapping[Any, str]) -> str:
+    for name in (factor.name, levels_column(factor.expression.node)):
+        for key in (level, level_name(factor, level)):
+            if (name, key) in labels:
+                return labels[name, key]
+    # A gap in one fit's rows makes a column's whole numbers floats.
+    return level_name(factor, whole_if_so(level))
+
+
+def value_labels(name: Any, values: Iterable[Any], labels: Mapping[Any, str]) -> list[Any]:
+    """Some values of a column, as they are where they have no label."""
+    return [labels.get((name, value), value) for value in values]
+
+
+def level_names(variable: Variable, labels: Mapping[Any, str]) -> list[Any]:
     """A column's levels, with the word for its gaps that the table has."""
     levels = variable.levels or ()
     is_added = variable.members.get(None) == MISSING and "missing" not in levels
-    return ["missing" if is_added and level == MISSING else level for level in levels]
+    names = ("missing" if is_added and level == MISSING else level for level in levels)
+    return value_labels(variable.name, names, labels)
 
 
-def imputation_notes(model: Model, labels: Mapping[str, str]) -> list[str]:
-    """A heading leaves impute() out, so a reader learns of it here."""
+def coding_notes(model: Model, labels: Mapping[str, str]) -> list[str]:
+    """A heading leaves out impute() and lump(), so a reader learns of them here."""
     scope, notes = model.spec.scope, []
     for factor in model.spec.factors.values():
         for node in walk(factor.expression.node):
@@ -61,12 +79,26 @@ def imputation_notes(model: Model, labels: Mapping[str, str]) -> list[str]:
                 name = labelled(factor.expression.source, node.args[0], labels)
                 fill = scope.states[node.key]["fill"]
                 notes.append(f"Missing values of {name} were set to {fill:,.6g}.")
+            if isinstance(node, Call) and node.function == "lump" and not scope.is_users(node):
+                name = labelled(factor.expression.source, unwrapped(node), labels)
+                state = scope.states[node.key]
+                kept = joined((level_label(factor, x, labels) for x in state["kept"]), _MOST_NAMED)
+                notes.append(f"{state['other']} pools the levels of {name} other than {kept}.")
     return list(dict.fromkeys(notes))
 
 
-def inside_offset(offset: Expression) -> Node:
-    node = offset.node
-    return node.args[0] if isinstance(node, Call) and node.function == "offset" else node
+def interaction_notes(model: Model, labels: Mapping[str, str]) -> list[str]:
+    notes = []
+    for design in model.spec.designs.values():
+        plain = [term for term in design.terms if term and not design.is_smooth(term)]
+        alone = {term[0] for term in plain if len(term) == 1}
+        crossed = (term for term in plain if len(term) > 1 and not alone.isdisjoint(term))
+        if names := joined((term_label(design, term, labels) for term in crossed), _MOST_NAMED):
+            notes.append(
+                f"Beside {names}, a variable's own estimate holds where those that it is crossed "
+                "with are at their reference, or at 0."
+            )
+    return list(dict.fromkeys(notes))
 
 
 def offset_labels(design: Design, labels: Mapping[str, str]) -> list[str]:
@@ -134,26 +166,32 @@ def smoothed_label(design: Design, name: str, labels: Mapping[str, str]) -> str:
     return labelled(argument.source, argument.node, labels)
 
 
-def column_parts(design: Design, contrasted: Collection[str] = ()) -> list[str]:
+def column_parts(
+    design: Design, labels: Mapping[str, str], contrasted: Collection[str] = ()
+) -> list[str]:
     """What sets each column apart in its term: its levels, or its number in a spline.
 
     The levels of the factors in `contrasted` name their reference too.
     """
     parts = []
     for group in design.layout.groups:
-        each = [_coding_parts(coding, contrasted) for coding in group.codings]
+        each = [_coding_parts(coding, labels, contrasted) for coding in group.codings]
         parts += [" × ".join(filter(None, chosen[::-1])) for chosen in product(*each[::-1])]
     return parts
 
 
-def _coding_parts(coding: Coding, contrasted: Collection[str]) -> list[str]:
+def _coding_parts(
+    coding: Coding, labels: Mapping[str, str], contrasted: Collection[str]
+) -> list[str]:
     if not coding.factor.levels:
         return [f"basis {at + 1}" if suffix else "" for at, suffix in enumerate(coding.suffixes)]
     parts = [re.sub(r"^\[(T\.)?(.*)\]$", r"\2", text, flags=re.DOTALL) for text in coding.suffixes]
-    parts = [level_name(coding.factor, part) for part in parts]
+    levels = {str(level): level for level in coding.factor.levels}
+    parts = [level_label(coding.factor, levels.get(part, part), labels) for part in parts]
     if coding.omitted is None or coding.factor.name not in contrasted:
         return parts
-    return [f"{part} against {level_name(coding.factor, _reference(coding))}" for part in parts]
+    reference = level_label(coding.factor, _reference(coding), labels)
+    return [f"{part} against {reference}" for part in parts]
 
 
 def _reference(coding: Coding) -> Any:
@@ -181,7 +219,7 @@ def is_curve(design: Design, term: Term) -> bool:
 def column_labels(
     design: Design, labels: Mapping[str, str], contrasted: Collection[str] = ()
 ) -> list[str]:
-    parts, spans = column_parts(design, contrasted), design.layout.spans
+    parts, spans = column_parts(design, labels, contrasted), design.layout.spans
     return [
         ": ".join(filter(None, (term_label(design, term, labels), parts[at])))
         for term in spans

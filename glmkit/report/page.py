@@ -28,6 +28,7 @@ from glmkit.report import (
     words,
 )
 from glmkit.report.comparison_charts import SCORE_TITLES, double_lifts
+from glmkit.report.counts import absorbed_levels, exposures, trials
 from glmkit.report.gallery import Gallery
 from glmkit.report.journal import FOLD_AFTER, figure, journal, p_text
 from glmkit.report.notation import notation_of
@@ -49,7 +50,7 @@ def _templates() -> jinja2.Environment:
     return environment
 
 
-def _checked_labels(labels: Mapping[str, str], fits: list[FitState]) -> dict[str, str]:
+def _checked_labels(labels: Mapping[Any, str], fits: list[FitState]) -> dict[str, str]:
     """A label for a column that the model lacks is harmless, unless it is a near miss."""
     if not isinstance(labels, Mapping):
         raise GlmkitError("labels must be a mapping, such as {'lwt': \"Mother's weight\"}.")
@@ -58,7 +59,8 @@ def _checked_labels(labels: Mapping[str, str], fits: list[FitState]) -> dict[str
     known |= {":".join(term) for design in designs for term in design.terms}
     known |= {grouping.name for fit in fits for grouping in fit.model.spec.groupings}
     present = {name for fit in fits if fit.frame is not None for name in fit.frame.source.names}
-    for name in labels:
+    for key in labels:
+        name = key[0] if isinstance(key, tuple) and len(key) == 2 else key
         if present and name not in known | present and (hint := nearest(name, known)):
             raise GlmkitError(f"labels names {name!r}, which is neither a column nor a term.{hint}")
     return {name: str(label) for name, label in labels.items()}
@@ -157,6 +159,9 @@ def _data(fit: FitState, labels: Mapping[str, str]) -> dict[str, str]:
     lines |= (
         {"Dropped for zero weight or trials": f"{counts.weightless:,}"} if counts.weightless else {}
     )
+    lines |= (
+        {"Left out as perfectly predicted": f"{counts.separated:,}"} if counts.separated else {}
+    )
     lines |= {"Rows used": f"{counts.used:,}"}
     lines |= (
         {"Observations, by frequency weight": f"{counts.nobs:,}"}
@@ -164,7 +169,7 @@ def _data(fit: FitState, labels: Mapping[str, str]) -> dict[str, str]:
         else {}
     )
     if fit.frame is not None and model.response.is_discrete:
-        events = fit.frame.rows.sum(lambda rows: rows.repeats @ rows.y)
+        events = fit.frame.rows.sum(lambda rows: trials(model, rows) @ rows.y)
         if model.response.is_vector:
             lines |= {
                 f"Class {label}": f"{n:,.0f}"
@@ -177,18 +182,22 @@ def _data(fit: FitState, labels: Mapping[str, str]) -> dict[str, str]:
             lines[name] = f"{events:,.0f}"
     if fit.frame is not None and words.has_exposure(model):
         actual, exposure = fit.frame.rows.sum(_actual_and_exposure)
+        total = fit.frame.rows.sum(lambda rows: exposures(model, rows).sum())
         lines |= {
-            "Total exposure": words.total(exposure),
+            "Total exposure": words.total(total),
             "Overall rate": figure(actual / exposure),
         }
-    for groups in (*(grouping.groups for grouping in model.spec.groupings), *model.spec.absorbed):
-        lines[f"Levels of {naming.group_label(groups, labels)}"] = f"{len(groups):,}"
+    random = [(grouping.groups, len(grouping.groups)) for grouping in model.spec.groupings]
+    for groups, count in (*random, *absorbed_levels(model)):
+        lines[f"Levels of {naming.group_label(groups, labels)}"] = f"{count:,}"
     lines |= {"Clusters": f"{fit.clusters:,}"} if fit.clusters else {}
     return lines | {role: labels.get(column, column) for role, column in words.roles(fit).items()}
 
 
 def _actual_and_exposure(rows: Rows) -> tuple[float, float]:
-    return float(rows.repeats @ rows.y), float(rows.repeats @ np.exp(rows.offset(MAIN)))
+    """Weighted as the fit is."""
+    weights = rows.total_weights
+    return float(weights @ rows.y), float(weights @ np.exp(rows.offset(MAIN)))
 
 
 def _scores(judged: FitState, outcomes: quality.Outcomes) -> dict[str, str]:

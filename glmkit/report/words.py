@@ -7,7 +7,7 @@ import numpy as np
 
 from glmkit.errors import counted, joined
 from glmkit.formula.design import Design
-from glmkit.formula.expression import Call
+from glmkit.formula.logs import are_exposures
 from glmkit.inference.r_squared import r_squared
 from glmkit.linalg.rows import MAIN
 from glmkit.links import Identity, Logit
@@ -16,7 +16,8 @@ from glmkit.model.options import FORMULAS
 from glmkit.model.roles import GROUPS
 from glmkit.model.sections import Section
 from glmkit.model.state import FitState
-from glmkit.report.naming import group_label, inside_offset
+from glmkit.report.counts import absorbed_levels, is_weighted
+from glmkit.report.naming import group_label
 from glmkit.tables.table import number
 
 #: Models that are not likelihoods, by their method.
@@ -82,17 +83,13 @@ def total_name(model: Model) -> str:
     """What a discrete response adds up to. A quasi-Poisson one may be money or tonnes."""
     response = model.response
     is_counted = response.is_classifier or response.is_indicator or model.family.has_density
-    return "Events" if is_counted else "Total"
+    return "Weighted total" if is_weighted(model) else "Events" if is_counted else "Total"
 
 
 def has_exposure(model: Model) -> bool:
-    """Whether exp(offset) is an exposure. Any offset but a logarithm may be another model's fit."""
+    """Whether exp(offset) is an exposure."""
     spec = model.spec
-    offsets = [inside_offset(each) for each in spec.design.offsets]
-    is_logged = all(
-        isinstance(n, Call) and n.function.removeprefix("np.") == "log" for n in offsets
-    )
-    return model.is_rate and is_logged and "offset" not in spec.roles
+    return model.is_rate and are_exposures(spec.design.offsets) and "offset" not in spec.roles
 
 
 def total(value: float) -> str:
@@ -162,7 +159,10 @@ def formulas(fit: FitState) -> dict[str, str]:
 
 def absorbed(model: Model, labels: Mapping[str, str]) -> dict[str, str]:
     """The absorbed factors with their sizes, by label; nothing, if there are none."""
-    texts = [f"{group_label(g, labels)} ({counted(len(g), 'level')})" for g in model.spec.absorbed]
+    texts = [
+        f"{group_label(groups, labels)} ({counted(count, 'level')})"
+        for groups, count in absorbed_levels(model)
+    ]
     return {"Absorbed": joined(texts, len(texts))} if texts else {}
 
 
@@ -237,8 +237,10 @@ def statistics(fit: FitState) -> dict[str, Any]:
             if name in fit.statistics
         }
         return errors | _mistake_bound(fit)
+    # A survey's degrees of freedom are its design's, which say nothing of the deviance.
+    df = "" if fit.covariance == "survey" else f" on {round(fit.df_resid, 1):,.10g} df"
     found = {
-        "Deviance": f"{number(fit.statistic('deviance'), 6)} on {round(fit.df_resid, 1):,.10g} df",
+        "Deviance": f"{number(fit.statistic('deviance'), 6)}{df}",
         "Null deviance": number(fit.statistic("null_deviance"), 6),
     }
     # With parts they only repeat the log-likelihood, and they take random effects as known.

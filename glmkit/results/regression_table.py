@@ -7,7 +7,7 @@ import numpy as np
 
 from glmkit._util.arrays import quiet
 from glmkit.errors import GlmkitError, listing, nearest, quote, require_alpha, require_choice
-from glmkit.inference.coefficients import ratio_if_any
+from glmkit.inference.coefficients import ratio_on_request
 from glmkit.model.state import FitState
 from glmkit.results.base import Results, state_of
 
@@ -162,7 +162,7 @@ def _ratios(exponentiate: Any, columns: list[list[FitState]]) -> list[bool]:
             f"exponentiate must be True, False, or one of those for each of the {len(columns)} "
             f"columns, not {quote(exponentiate)}."
         )
-    possible = [all(ratio_if_any(fit.model) for fit in column) for column in columns]
+    possible = [all(ratio_on_request(fit.model) for fit in column) for column in columns]
     for at, column in enumerate(columns):
         if chosen[at] and not possible[at]:
             remedy = f"Use exponentiate={possible}." if any(possible) else "Leave exponentiate out."

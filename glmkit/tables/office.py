@@ -17,6 +17,8 @@ from glmkit.tables.targets import deliver_bytes
 # Word's sizes, in points. A character's width is a share of the font's size.
 _FONT, _SMALLEST_FONT, _NOTE_FONT = 10.0, 7.0, 8.5
 _CHARACTER = 0.52
+#: Characters to spare, so that no number breaks where a wider font stands in.
+_SPARE = 1.5
 _CELL_MARGINS = 12
 _PAGE_MARGIN = 72
 _INDENT = 10
@@ -101,7 +103,8 @@ def _text_width(page: Any) -> float:
 
 def _word_widths(grid: Grid, font: float) -> list[float]:
     label, *others = grid.widths
-    return [_CHARACTER * font * n + _CELL_MARGINS for n in (min(label, _WIDEST_LABEL), *others)]
+    lengths = min(label, _WIDEST_LABEL), *(n + _SPARE for n in others)
+    return [_CHARACTER * font * n + _CELL_MARGINS for n in lengths]
 
 
 def _add_to_document(grid: Grid, document: Any) -> None:

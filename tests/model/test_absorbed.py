@@ -304,3 +304,30 @@ def test_terms_and_factors_are_tested_as_with_dummies():
     assert_allclose(ours[2].anova(), theirs[2].anova().loc[["x", "g"]], rtol=1e-7)
     crossed = gk.compare(ours[1], gk.glm("amount ~ x | worker", data)).statistics
     assert crossed.p_value.isna().all()
+
+
+@pytest.mark.filterwarnings("ignore::glmkit.GlmkitWarning")
+def test_a_predictor_that_the_effects_explain_has_a_mean_only_at_its_own_average():
+    firms = gk.datasets.load("grunfeld")
+    firms["size"] = firms.groupby("firm").capital.transform("mean")
+    firms["kind"] = np.where(firms["size"] > 200, "large", "small")
+    firms["late"] = firms.year > 1944
+    assert gk.glm("invest ~ value + kind | firm", firms).means("kind").estimate.isna().all()
+    means = gk.glm("invest ~ late + size | firm", firms).means("late")
+    assert_allclose(means.estimate, firms.groupby("late").invest.mean())
+
+
+@pytest.mark.filterwarnings("ignore::glmkit.GlmkitWarning")
+def test_levels_that_are_fitted_exactly_count_in_an_average_over_given_rows():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"id": np.repeat(np.arange(60), 4), "t": np.tile(np.arange(4), 60)})
+    data = data.assign(flag=rng.integers(2, size=240), yes=rng.binomial(1, 0.25, 240))
+    fit = gk.glm("yes ~ flag | id + t", data, "bernoulli")
+    own, whole = fit.marginal_effects(), fit.marginal_effects(data=data)
+    assert_allclose(whole.estimate, own.estimate * fit.nobs / 240)
+    assert f"leaves out the {240 - fit.nobs} rows" in " ".join(own.notes)
+    assert f"id ({fit.nobs // 4} levels)" in str(fit)
+    with pytest.raises(gk.GlmkitError, match="rows that they fit exactly"):
+        gk.compare(fit, gk.glm("yes ~ flag", data, "bernoulli"))
+    with pytest.raises(gk.DataError, match="a label for each pair"):
+        fit.refit(cluster="id^t")

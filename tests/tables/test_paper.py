@@ -122,9 +122,10 @@ def test_the_command_writes_a_table_for_a_paper(run):
     assert run(f"--table t.docx {flags}").exit_code == 0
     rows = [[cell.text for cell in row.cells] for row in docx.Document("t.docx").tables[0].rows]
     crude = (630 / 142_247) / (101 / 39_220)
-    assert rows[2][0] == "Smokes" and rows[4][3::3] == [f"{crude:.2f}", "1.43"]
+    assert rows[2][0] == "Smokes" and rows[4][3] == "142,247"
+    assert rows[4][4::3] == [f"{crude:.2f}", "1.43"]
     assert run("--table t.xlsx").exit_code == 0
-    assert openpyxl.load_workbook("t.xlsx").active["D5"].value == pytest.approx(np.log(crude))
+    assert openpyxl.load_workbook("t.xlsx").active["E5"].value == pytest.approx(np.log(crude))
 
 
 @pytest.mark.parametrize(

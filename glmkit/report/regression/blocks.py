@@ -1,7 +1,7 @@
 """One fit's estimates, as a block of lines for each term."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,19 +12,19 @@ from glmkit.errors import GlmkitError
 from glmkit.formula.coding import reference_position
 from glmkit.formula.design import Design
 from glmkit.formula.terms import Term
-from glmkit.inference.coefficients import coefficient_table, ratio_if_any, tail, wald
+from glmkit.inference.coefficients import coefficient_table, ratio_on_request, tail, wald
 from glmkit.inference.smooths import smooth_tests
 from glmkit.linalg.rows import MAIN
 from glmkit.model.model import Model
 from glmkit.model.sections import Section
 from glmkit.model.state import FitState
 from glmkit.report import mixed, naming, words
-from glmkit.report.journal import level_counts, p_text
+from glmkit.report.journal import level_counts, level_exposures, p_text
 from glmkit.report.regression import terms
 from glmkit.report.regression.style import Style
 from glmkit.tables.grid import Cell
 
-#: By column: "rows", "events", "estimate", "interval", "error" and "p".
+#: By column: "rows", "events", "exposure", "estimate", "interval", "error" and "p".
 Cells = dict[str, Cell]
 REFERENCE = Cell("reference")
 INCLUDED = Cell("included")
@@ -65,7 +65,7 @@ def is_one_row(design: Design, term: Term, style: Style) -> bool:
 
 
 def measure(model: Model, part: str, exponentiate: bool) -> str:
-    return words.capital((ratio_if_any(model, part) if exponentiate else None) or "estimate")
+    return words.capital((ratio_on_request(model, part) if exponentiate else None) or "estimate")
 
 
 def count(value: float) -> Cell:
@@ -79,9 +79,10 @@ def blocks(fit: FitState, exponentiate: bool, style: Style) -> dict[Place, Block
         ci = style.ci if style.uncertainty == "interval" else "wald"
         table = mixed.by_coefficient(model, coefficient_table(fit, False, ci, style.alpha))
     records = table.to_dict("records")
-    counts = {part: level_counts(fit, part) for part in model.spec.designs if style.counts}
+    counts = {part: level_counts(fit, part) for part in model.spec.designs}
+    exposures = level_exposures(fit) if style.counts else {}
     for at, section in enumerate(model.sections.each):
-        is_ratio = exponentiate and ratio_if_any(model, section.part) is not None
+        is_ratio = exponentiate and ratio_on_request(model, section.part) is not None
         cells = {row: _cells(records[row], is_ratio, style) for row in section.rows}
         name = measure(model, section.part, exponentiate)
         if (design := section.design) is None:
@@ -95,19 +96,24 @@ def blocks(fit: FitState, exponentiate: bool, style: Style) -> dict[Place, Block
                 continue
             label = terms.term_label(design, term, style.labels)
             block = Block(label, terms.term_names(design, term), name, is_baseline=not term)
+            tally = counts.get(section.part, {}).get(term)
+            is_flag = tally is not None and _shows_both_values(design, term, style)
             block.is_zero = fit.path is not None and not model.estimates[rows].any()
             if design.is_smooth(term):
                 _fill_smooth(block, model, term, style)
             elif is_one_row(design, term, style):
                 block.head = {"estimate": cells[rows[0]]["estimate"] if block.is_zero else INCLUDED}
             else:
-                tally = counts.get(section.part, {}).get(term)
-                _fill(block, design, term, [cells[row] for row in rows], style)
-                _add_counts(block, tally, at)
+                _fill(block, design, term, [cells[row] for row in rows], style, is_flag)
+                if style.counts and tally is not None:
+                    own = exposures.get(term) if section.part == MAIN else None
+                    _add_counts(block, tally, own, at)
             is_whole = style.p_values == "term" and block.lines and not design.is_smooth(term)
             if fit.has_errors and (is_whole or block.head.get("estimate") == INCLUDED):
                 _test_as_a_whole(block, model, rows)
-            if (place := Place(title, terms.term_key(design, term, style.labels))) in found:
+            if (
+                place := Place(title, terms.term_key(design, term, style.labels, is_flag))
+            ) in found:
                 raise GlmkitError(
                     f"Two terms of {model.spec.formula!r} would both be shown as {label!r}. Give "
                     f"{':'.join(term)!r} a label of its own."
@@ -143,13 +149,24 @@ def _cells(row: dict[str, Any], is_ratio: bool, style: Style) -> Cells:
     return cells
 
 
-def _fill(block: Block, design: Design, term: Term, cells: list[Cells], style: Style) -> None:
+def _shows_both_values(design: Design, term: Term, style: Style) -> bool:
+    """A 0/1 column is shown as a factor where its values have counts or labels."""
+    factor = design.factors[term[0]]
+    is_named = any(naming.level_label(factor, x, style.labels) != str(x) for x in (0, 1))
+    return factor.levels is None and (style.counts or is_named)
+
+
+def _fill(
+    block: Block, design: Design, term: Term, cells: list[Cells], style: Style, is_flag: bool
+) -> None:
     """A number goes beside its label. A factor gets a line for each level, the reference too."""
     factor = design.factors[term[0]] if len(term) == 1 else None
+    if factor and is_flag:
+        factor = replace(factor, levels=(0, 1))
     if factor and factor.levels and (reference := reference_position(factor)) is not None:
         if len(cells) < len(factor.levels):
             cells.insert(reference, {"estimate": REFERENCE})
-        texts = [terms.level_label(factor, x, style.labels) for x in factor.levels]
+        texts = [naming.level_label(factor, x, style.labels) for x in factor.levels]
         levels = [terms.Level(text, text, text) for text in texts]
     else:
         levels = terms.levels(design, term, style.labels)
@@ -177,17 +194,19 @@ def _fill_smooth(block: Block, model: Model, term: Term, style: Style) -> None:
         if curve.level is None:
             block.head = cells
         else:
-            label = terms.level_label(design.factors[term[1]], curve.level, style.labels)
+            label = naming.level_label(design.factors[term[1]], curve.level, style.labels)
             block.lines[label] = Line(label, label, cells)
 
 
-def _add_counts(block: Block, tally: Array | None, section: int) -> None:
+def _add_counts(block: Block, tally: Array, exposures: Array | None, section: int) -> None:
     """Only lines that are levels have counts. Those of contrasts have other keys."""
     for at, (key, line) in enumerate(block.lines.items()):
-        if tally is not None and isinstance(key, str):
+        if isinstance(key, str):
             line.cells["rows"] = count(tally[0, at])
             if len(tally) > 1:
                 line.cells["events"] = count(tally[section + 1, at])
+            if exposures is not None:
+                line.cells["exposure"] = Cell(words.total(exposures[0, at]), exposures[0, at])
 
 
 def _test_as_a_whole(block: Block, model: Model, rows: list[int]) -> None:

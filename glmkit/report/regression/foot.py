@@ -8,9 +8,8 @@ from glmkit.errors import counted
 from glmkit.inference.coefficients import level, where_main_holds
 from glmkit.inference.quality import pseudo_r2
 from glmkit.inference.random_effects import why_no_intraclass
-from glmkit.model.roles import role_values
 from glmkit.model.state import FitState
-from glmkit.report import logarithms, mixed, naming, words
+from glmkit.report import counts, logarithms, mixed, naming, words
 from glmkit.report.journal import figure
 from glmkit.report.regression.style import Style
 from glmkit.report.regression.terms import Labels, expression_label, in_words
@@ -18,22 +17,24 @@ from glmkit.report.regression.terms import Labels, expression_label, in_words
 
 def foot_rows(fit: FitState, labels: Labels) -> dict[str, str]:
     """The rows that every table shows under the estimates, by label."""
-    model, roles = fit.model, fit.model.spec.roles
+    model = fit.model
     rows = {"N": f"{fit.counts.nobs:,}"}
     if fit.frame is not None and model.response.is_discrete and not model.response.is_vector:
         blocks = fit.rows().rows
-        rows[words.total_name(model)] = f"{blocks.sum(lambda block: block.repeats @ block.y):,.0f}"
-        if (trials := blocks.sum(lambda block: block.repeats.sum())) != fit.counts.nobs:
+        events = blocks.sum(lambda block: counts.trials(model, block) @ block.y)
+        rows[words.total_name(model)] = f"{events:,.0f}"
+        trials = blocks.sum(lambda block: counts.trials(model, block).sum())
+        if model.response.is_classifier and trials != fit.counts.nobs:
             rows["Trials"] = f"{trials:,.0f}"
-    if fit.frame is not None and "exposure" in roles:
-        total = fit.rows().rows.sum(lambda b: b.copies @ role_values(roles, "exposure", b.origin))
-        rows["Exposure"] = f"{total:,.0f}" if total >= 100 else figure(total)
+    if fit.frame is not None and words.has_exposure(model):
+        total = fit.rows().rows.sum(lambda block: counts.exposures(model, block).sum())
+        rows["Exposure"] = words.total(total)
     if fit.clusters:
         rows["Clusters"] = f"{fit.clusters:,}"
     if model.has_likelihood and model.family.shape_value is not None:
         rows[words.capital(str(model.family.shape_name))] = figure(model.family.shape_value)
-    for groups in model.spec.absorbed:
-        rows[f"{naming.group_label(groups, labels)}: absorbed levels"] = f"{len(groups):,}"
+    for groups, count in counts.absorbed_levels(model):
+        rows[f"{naming.group_label(groups, labels)}: absorbed levels"] = f"{count:,}"
     explained = {label: _fixed(value, 3) for label, value in words.explained(fit).items()}
     return rows | _random_rows(fit, labels) | explained
 
@@ -101,7 +102,8 @@ def method_notes(fit: FitState, exponentiate: bool, style: Style) -> list[str]:
             notes.append(f"{role}: {labels.get(column, column)}.")
     for offset in model.spec.design.offsets:
         notes.append(f"Offset: {expression_label(offset, labels)}.")
-    notes += naming.imputation_notes(model, labels)
+    notes += [*naming.coding_notes(model, labels), *counts.counting_notes(model)]
+    notes += naming.interaction_notes(model, labels)
     for part in model.sections.parts[1:]:
         if part in model.spec.designs or style.intercept:
             notes.append(f"The {part} part models {model.mean_model.quantities[part].predictor}.")

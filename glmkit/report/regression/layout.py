@@ -14,7 +14,7 @@ from glmkit.report.regression.style import Style
 from glmkit.tables.grid import Cell, Column, Grid, Row
 from glmkit.tables.text import one_line
 
-_COUNTS = {"rows": "N", "events": "Events"}
+_COUNTS = {"rows": "N", "events": "Events", "exposure": "Exposure"}
 _MOST_NAMED = 20
 Key = TypeVar("Key", bound=Hashable)
 
@@ -168,7 +168,7 @@ def _slots(panels: list[Panel], lines: list[_Line], style: Style) -> list[_Slot]
 def _count_titles(panels: list[Panel]) -> dict[str, str]:
     models = [fit.model for panel in panels for fit in panel.fits]
     names = {words.total_name(model) for model in models if model.response.is_discrete}
-    return _COUNTS | ({"events": "Total"} if "Total" in names else {})
+    return _COUNTS | {"events": "Total" if len(names) > 1 else next(iter(names), "")}
 
 
 def _cell(line: _Line, slot: _Slot, key: str) -> Cell:

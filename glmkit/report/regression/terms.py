@@ -10,15 +10,14 @@ from glmkit.errors import quote
 from glmkit.formula.coding import Coding
 from glmkit.formula.design import Design
 from glmkit.formula.expression import Call, Name, Node
-from glmkit.formula.factors import Factor
 from glmkit.formula.terms import Expression, Term
-from glmkit.inference.variables import levels_column, whole_if_so, wraps_column
+from glmkit.inference.variables import wraps_column
 from glmkit.model.model import Model
 from glmkit.report.naming import (
     UNSPOKEN,
     curve_name,
     labelled,
-    level_name,
+    level_label,
     tested_for_gaps,
     unwrapped,
 )
@@ -89,10 +88,10 @@ def term_label(design: Design, term: Term, labels: Labels) -> str:
     return labels.get(":".join(term) or INTERCEPT, crossed or INTERCEPT)
 
 
-def term_key(design: Design, term: Term, labels: Labels) -> Hashable:
+def term_key(design: Design, term: Term, labels: Labels, has_lines: bool) -> Hashable:
     """The same for g and C(g), for a:b and b:a, and for terms that were given one label."""
     crossed = term_label(design, term, labels).split(" × ")
-    return tuple(sorted(crossed)), any(design.factors[name].levels for name in term)
+    return tuple(sorted(crossed)), has_lines or any(design.factors[name].levels for name in term)
 
 
 def term_names(design: Design, term: Term) -> set[str]:
@@ -103,15 +102,6 @@ def term_names(design: Design, term: Term) -> set[str]:
     spellings = (term, term[::-1], columns, columns[::-1])
     typed = ":".join(design.factors[name].expression.text for name in term)
     return {typed, design.text(term), *map(":".join, spellings), *term, *design.inputs(term)}
-
-
-def level_label(factor: Factor, level: Any, labels: Labels) -> str:
-    for name in (factor.name, levels_column(factor.expression.node)):
-        for key in (level, level_name(factor, level)):
-            if (name, key) in labels:
-                return labels[name, key]
-    # A gap in one fit's rows makes a column's whole numbers floats.
-    return level_name(factor, whole_if_so(level))
 
 
 def levels(design: Design, term: Term, labels: Labels) -> list[Level]:
