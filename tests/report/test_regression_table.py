@@ -247,3 +247,24 @@ def test_fits_that_cannot_be_shown_as_asked_are_refused(mixed, logistic):
         gk.regression_table([linear, linear.refit(data=mixed[:99])])
     with pytest.raises(gk.GlmkitError, match="needs a fit"):
         gk.regression_table()
+
+
+def test_a_list_names_the_groups_that_its_estimates_are_adjusted_for(mixed):
+    within, plain = gk.glm("z ~ g | id", mixed), gk.glm("z ~ x", mixed)
+    theirs = smf.ols("z ~ g + C(id)", mixed).fit().params["g[T.b]"]
+    assert value(cells([within, plain], digits=6).loc["b", "Estimate"]) == round(theirs, 6)
+    assert "In the model of g: Absorbed effects: id." in notes([within, plain])
+    fewer = gk.glm("z ~ x | id", mixed[mixed.id > 0])
+    assert ". Absorbed effects: Site." in notes([within, fewer], labels={"id": "Site"})
+    apart = mixed.assign(z=mixed.z + mixed.id % 3 + mixed.id // 2, k=mixed.id // 2)
+    text = notes([gk.glm("z ~ g + (1 | id)", apart), gk.glm("z ~ x + (1 | k)", apart)])
+    assert "of g: Random effects: id." in text
+    assert "of x: Random effects: k." in text
+
+
+def test_a_list_says_which_fits_a_note_holds_for(mixed):
+    fits = [gk.glm(f"amount ~ {term}", mixed, weights="z") for term in "gh"]
+    text = notes([*fits, gk.glm("amount ~ x", mixed, cluster="id")])
+    assert "In the models of g and h: Weights: z." in text
+    assert "In the model of x: Standard errors are cluster-robust" in text
+    assert ". Standard errors are" not in text

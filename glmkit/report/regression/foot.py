@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from glmkit.errors import counted
+from glmkit.errors import counted, joined
 from glmkit.inference.coefficients import level, where_main_holds
 from glmkit.inference.quality import pseudo_r2
 from glmkit.inference.random_effects import why_no_intraclass
@@ -132,6 +132,17 @@ def method_notes(fit: FitState, exponentiate: bool, style: Style) -> list[str]:
     if fit.has_errors:
         notes += _uncertainty(fit, exponentiate, style)
     return notes
+
+
+def group_notes(fit: FitState, labels: Labels) -> list[str]:
+    """The absorbed and random effects, for which the estimates are adjusted too."""
+    spec = fit.model.spec
+    kinds = {"Absorbed": spec.absorbed, "Random": [each.groups for each in spec.groupings]}
+    return [
+        f"{kind} effects: {joined([naming.group_label(g, labels) for g in groups], len(groups))}."
+        for kind, groups in kinds.items()
+        if groups
+    ]
 
 
 def _random_legend(fit: FitState) -> str:

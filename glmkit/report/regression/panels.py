@@ -33,20 +33,24 @@ def panel(name: str, fits: list[FitState], exponentiate: bool, style: Style) -> 
         )
     each = [blocks(fit, exponentiate, style) for fit in fits]
     feet = [foot.foot_rows(fit, style.labels) | foot.requested_rows(fit, style) for fit in fits]
-    notes = [note for fit in fits for note in foot.method_notes(fit, exponentiate, style)]
-    notes += foot.dropped_note(fits)
+    methods = [foot.method_notes(fit, exponentiate, style) for fit in fits]
+    notes = [*methods[0], *foot.dropped_note(fits)]
     warnings = [foot.warnings(fit, style.labels) for fit in fits]
     found, rows = each[0], feet[0]
     if len(fits) > 1:
         own, shared = _own_terms(fits, each)
         found = {place: block for chosen in own for place, block in chosen.items()}
         rows = _common_rows(fits, feet)
-        notes.append(f"The estimates come from {len(fits)} separate models{shared}.")
+        subjects = [joined(dict.fromkeys(b.label for b in chosen.values())) for chosen in own]
+        for fit, texts in zip(fits, methods, strict=True):
+            texts += foot.group_notes(fit, style.labels)  # the foot has only what all agree on
+        common, particular = _by_holders(subjects, methods)
+        separate = f"The estimates come from {len(fits)} separate models{shared}."
+        notes = [*common, *foot.dropped_note(fits), separate, *particular]
         if style.counts and len({fit.counts.nobs for fit in fits}) > 1:
             for fit, chosen, figures in zip(fits, own, feet, strict=True):
                 _count_beside(chosen, fit, figures)
-        for chosen, texts in zip(own, warnings, strict=True):
-            subject = joined(dict.fromkeys(block.label for block in chosen.values()))
+        for subject, texts in zip(subjects, warnings, strict=True):
             texts[:] = [f"In the model of {subject}: {text}" for text in texts]
     title = measure(fits[0].model, MAIN, exponentiate)
     flat = [text for texts in warnings for text in texts]
@@ -78,6 +82,19 @@ def _own_terms(
         return own, ""
     which = "each" if all(holders[place] == len(fits) for place in shared) else "some"
     return own, f", {which} including {joined(dict.fromkeys(shared.values()), _MOST_NAMED)}"
+
+
+def _by_holders(subjects: list[str], notes: list[list[str]]) -> tuple[list[str], list[str]]:
+    """The notes that hold for every fit, and the others with the fits that they hold for."""
+    common, particular = [], []
+    for text in dict.fromkeys(text for own in notes for text in own):
+        holders = [subject for subject, own in zip(subjects, notes, strict=True) if text in own]
+        if len(holders) == len(subjects):
+            common.append(text)
+        else:
+            models = "model" if len(holders) == 1 else "models"
+            particular.append(f"In the {models} of {joined(holders, len(holders))}: {text}")
+    return common, particular
 
 
 def _common_rows(fits: list[FitState], feet: list[dict[str, str]]) -> dict[str, str]:
