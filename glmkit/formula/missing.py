@@ -9,7 +9,7 @@ import numpy as np
 from glmkit._util.arrays import Array
 from glmkit.data.columns import Labels, Value, as_labels, plain
 from glmkit.formula.expression import Call, Name, Node, walk
-from glmkit.formula.functions import IFELSE
+from glmkit.formula.functions import CONSTANTS, IFELSE
 from glmkit.formula.stream import Stream
 from glmkit.formula.terms import Expression
 from glmkit.formula.tokens import error_at
@@ -50,6 +50,7 @@ def tolerated_columns(used: Collection[Expression], env: Mapping[str, Any]) -> f
     guards = (node for each in used for node in walk(each.node) if is_guard(node, env))
     guarded = {name.name for call in guards for name in walk(call) if isinstance(name, Name)}
     for expression in used:
+        _require_plain_gaps(expression, env)
         for name in unguarded(expression.node, env):
             if name.name in guarded and name.name not in env:
                 text = expression.source[slice(*name.span)]
@@ -61,6 +62,37 @@ def tolerated_columns(used: Collection[Expression], env: Mapping[str, Any]) -> f
                     "factor.",
                 )
     return frozenset(guarded)
+
+
+def _require_plain_gaps(expression: Expression, env: Mapping[str, Any]) -> None:
+    """A guard takes a gap in any column within it for its own, even on a row that has no use for
+    that column."""
+    guards = (node for node in walk(expression.node) if is_guard(node, env))
+    for call in (node for guard in guards for node in walk(guard) if isinstance(node, Call)):
+        for name in _needed_by_some(call, env):
+            text = expression.source[slice(*name.span)]
+            raise error_at(
+                expression.source,
+                name.span,
+                f"Only some rows need {name.name!r} here, but the others would count as missing "
+                f"too where they lack it. Move impute(), addNA() or is.na() inwards, as in "
+                f"impute({text}), or make this a column of the data.",
+            )
+
+
+def _needed_by_some(call: Call, env: Mapping[str, Any]) -> list[Name]:
+    """The columns that only one branch of ifelse(), or one side of & or |, reads."""
+    if call.function not in (*IFELSE, "&", "|") or call.function in env or not call.children:
+        return []
+    test = dict(call.options).get("test", call.children[0]) if call.function in IFELSE else None
+    sides = [{n.name for n in unguarded(side, env)} for side in call.children if side is not test]
+    tested = {name.name for name in unguarded(test, env)} if test else set()
+    always = {*tested, *env, *CONSTANTS}
+    return [
+        name
+        for name in unguarded(call, env)
+        if name.name not in always and not all(name.name in side for side in sides)
+    ]
 
 
 def learn_impute(x: Stream, value: Any = None) -> State:

@@ -172,3 +172,30 @@ def test_the_largest_level_is_by_exposure_and_gives_way_to_a_named_one(data, tmp
 def test_a_mistake_is_explained(data, formula, words):
     with pytest.raises(gk.GlmkitError, match=words):
         gk.glm(formula, data)
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "impute(ifelse(z > 3, x, 0))",
+        "impute(ifelse(test=z > 3, yes=x, no=0))",
+        "impute(ifelse(is.na(z), x, z))",
+        "is.na(2 * np.where(z > 3, 0, x))",
+        "addNA(x > 20 | z > 3)",
+    ],
+)
+def test_a_gap_that_a_row_has_no_use_for_is_not_filled(data, term):
+    """In R, ifelse(FALSE, NA, 0) is 0, and NA | TRUE is TRUE."""
+    with pytest.raises(gk.GlmkitError, match="Only some rows need 'x'"):
+        gk.glm(f"y ~ {term}", data)
+
+
+def test_a_choice_may_be_filled_if_every_row_needs_its_columns(data):
+    capped, doubled = data.x.clip(upper=30), data.x * np.where(data.z > 3, 2, 1)
+    for term, column in {
+        "impute(ifelse(x > 30, 30, x))": capped.fillna(capped.median()),
+        "impute(ifelse(z > 3, 2 * x, x))": doubled.fillna(doubled.median()),
+        "ifelse(z > 3, impute(x), 0)": data.x.fillna(data.x.median()).where(data.z > 3, 0),
+    }.items():
+        theirs = smf.ols("y ~ column", data.assign(column=column)).fit()
+        assert_allclose(gk.glm(f"y ~ {term}", data).params, theirs.params)
