@@ -114,8 +114,10 @@ def on_every_row(present: Any, gaps: Array) -> Any:
 
 def with_missing_level(present: Value | None, gaps: Array, label: Any = "NA") -> Labels:
     """R's addNA(). The new level comes last, so it is never the reference."""
-    if isinstance(present, np.ndarray) and present.dtype.kind == "f" and not (present % 1).any():
-        present = present.astype(np.int64)  # only their gaps made them floats
+    if isinstance(present, np.ndarray) and present.dtype.kind == "f":
+        is_integer = (present % 1 == 0) & (np.abs(present) < 2.0**63)
+        if is_integer.all():  # only their gaps made them floats
+            present = present.astype(np.int64)
     column = Labels(np.zeros(0, np.intp), ()) if present is None else as_labels(present)
     if plain(label) in column.levels:
         raise ValueError(f'{label!r} is a level already. Name another, as in addNA(g, "unknown")')

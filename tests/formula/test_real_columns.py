@@ -199,3 +199,9 @@ def test_a_choice_may_be_filled_if_every_row_needs_its_columns(data):
     }.items():
         theirs = smf.ols("y ~ column", data.assign(column=column)).fit()
         assert_allclose(gk.glm(f"y ~ {term}", data).params, theirs.params)
+
+
+def test_codes_beyond_an_integers_range_stay_apart(data):
+    coded = data.assign(code=data.g.map({"a": 1e19, "b": 2e19, "c": 3e19}))
+    means = data.y.groupby(data.g.fillna("NA")).transform("mean")
+    assert_allclose(gk.glm("y ~ addNA(code)", coded).predict(coded), means)
