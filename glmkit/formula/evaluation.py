@@ -224,6 +224,11 @@ class Evaluator:
             return with_missing_level(labels, gaps, *args, **options)
         if args or options:
             raise ValueError("it takes one column. Write is.na(a) | is.na(b) inside I()")
+        if len(present) and not isinstance(node.args[0], Name):  # as in R, NaN is missing too
+            values = self.value(expression, node.args[0], present)
+            if isinstance(values, np.ndarray) and values.dtype.kind == "f" and values.ndim == 1:
+                gaps = gaps.copy()
+                gaps[~gaps] = np.isnan(values)
         return gaps
 
     def _function(self, expression: Expression, node: Call) -> Callable[..., Any]:

@@ -230,7 +230,8 @@ def learn_factors(
             )
         if sizes and not keys and contrast is None and "first" not in (summary.coding or {}):
             totals = parts.sum(partial(_level_totals, expression, scope, levels, sizes))
-            levels = summary.levels(levels[int(totals.argmax())])
+            # The levels keep their order, which is often that of bands.
+            contrast = {"kind": "Treatment", "argument": levels[int(totals.argmax())]}
         factors[expression.name] = Factor(expression, levels, contrast=contrast)
         unused = {key: level for key, level in unused.items() if key not in keys}
     for key in unused:

@@ -1,6 +1,6 @@
 """Average marginal effects, by variable, with delta-method errors."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
@@ -76,7 +76,8 @@ def marginal_effects(
     """On the overall mean, through every term of every part that uses the variable."""
     variables = describe(fit, "marginal_effects()")
     model = for_average(fit.model, options.random)
-    names = [chosen] if isinstance(chosen, str) else _on_mean(model) if chosen is None else chosen
+    is_one = isinstance(chosen, str) or not isinstance(chosen, Iterable)
+    names: Any = _on_mean(model) if chosen is None else [chosen] if is_one else chosen
     if options.is_ratio and (found_log := logarithm(model.response.expression.node)):
         raise GlmkitError(
             f"A ratio of means of {model.response.name} changes with the units of {found_log[0]}, "

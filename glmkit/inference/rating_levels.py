@@ -105,9 +105,10 @@ def _with_gaps(fit: FitState, axis: Axis) -> Axis:
 
 
 def _of_levels(variable: Variable, base: Any) -> Axis:
-    levels = list(variable.levels or ())
-    at = 0 if base is None else levels.index(variable.one(base, "base"))
-    return Axis(variable.name, levels, levels, at, variable.positions)
+    assert variable.levels and variable.order
+    levels, in_order = list(variable.order), replace(variable, levels=variable.order)
+    at = levels.index(variable.levels[0] if base is None else variable.one(base, "base"))
+    return Axis(variable.name, levels, levels, at, in_order.positions)
 
 
 def _banding(design: Design, name: str) -> Factor | None:

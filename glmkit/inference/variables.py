@@ -44,6 +44,8 @@ class Variable:
     is_pair: bool = False
     #: The level of each of the column's values, where the two differ. None is a missing value.
     members: Mapping[Level | None, Level] = field(default_factory=dict, compare=False)
+    #: The levels with the reference in its own place.
+    order: tuple[Level, ...] | None = None
 
     @property
     def is_binary(self) -> bool:
@@ -250,8 +252,9 @@ def _of_members(
     factor: Factor | None,
 ) -> Variable:
     """With the factor's order of levels, and the commonest of the rows that have a value."""
-    levels = tuple(dict.fromkeys(members.values()))
-    if factor and set(order := factor.levels or ()) == set(levels):
+    levels = order = tuple(dict.fromkeys(members.values()))
+    if factor and factor.levels and set(factor.levels) == set(levels):
+        order = factor.levels
         first = order[reference_position(factor) or 0]
         levels = (first, *(level for level in order if level != first))
     totals = dict.fromkeys(levels, 0.0)
@@ -259,7 +262,8 @@ def _of_members(
         totals[members[value]] += total
     is_plain = all(value == level for value, level in members.items())
     typical = max(levels, key=totals.__getitem__)
-    return replace(variable, levels=levels, typical=typical, members={} if is_plain else members)
+    members = {} if is_plain else members
+    return replace(variable, levels=levels, typical=typical, members=members, order=order)
 
 
 class _Summary(NamedTuple):
@@ -313,7 +317,7 @@ def pick(fit: FitState, variables: Mapping[str, Variable], name: str) -> Variabl
     if name not in spec.variables:
         raise GlmkitError(
             f"{name!r} is not a predictor of the model.{nearest(name, spec.variables)} "
-            f"Its predictors are {listing(spec.variables)}."
+            f"Its predictors are {listing(spec.variables) or 'none'}."
         )
     return variables[name]
 

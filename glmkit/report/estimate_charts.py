@@ -144,7 +144,9 @@ def effect(
     labels: Mapping[str, str],
     part: str | None = None,
 ) -> Any:
-    variable, along = pick(fit, variables, name), None
+    variable = pick(fit, variables, name)
+    variable = replace(variable, levels=variable.order)
+    along: Any = variable.order
     values = _values(fit, variable)
     is_logged = False
     if variable.levels is None and not variable.is_date:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from itertools import product
 from typing import Any
 
-from glmkit.errors import joined
+from glmkit.errors import GlmkitError, joined, quote
 from glmkit.formula.coding import Coding
 from glmkit.formula.design import Design
 from glmkit.formula.evaluation import AS_FACTOR, RELABELLING
@@ -55,6 +55,22 @@ def level_label(factor: Factor, level: Any, labels: Mapping[Any, str]) -> str:
                 return labels[name, key]
     # A gap in one fit's rows makes a column's whole numbers floats.
     return level_name(factor, whole_if_so(level))
+
+
+def require_levels(labels: Mapping[Any, str], fits: Iterable[FitState]) -> None:
+    """A label for a level that the fits lack is harmless, unless it is spelt nearly as one."""
+    known: dict[Any, set[Any]] = defaultdict(set)
+    for factor in (factor for fit in fits for factor in fit.model.spec.factors.values()):
+        for name in (factor.name, levels_column(factor.expression.node)):
+            known[name].update(y for x in factor.levels or () for y in (x, level_name(factor, x)))
+    for name, level in (key for key in labels if isinstance(key, tuple) and len(key) == 2):
+        spelt = str(level).strip().casefold()
+        alike = [x for x in known[name] if str(x).casefold() == spelt and (name, x) not in labels]
+        if alike and level not in known[name]:
+            raise GlmkitError(
+                f"labels names the level {quote(level)} of {name!r}, which is spelt "
+                f"{quote(alike[0])} in the data."
+            )
 
 
 def value_labels(name: Any, values: Iterable[Any], labels: Mapping[Any, str]) -> list[Any]:

@@ -63,6 +63,7 @@ def _checked_labels(labels: Mapping[Any, str], fits: list[FitState]) -> dict[str
         name = key[0] if isinstance(key, tuple) and len(key) == 2 else key
         if present and name not in known | present and (hint := nearest(name, known)):
             raise GlmkitError(f"labels names {name!r}, which is neither a column nor a term.{hint}")
+    naming.require_levels(labels, fits)
     return {name: str(label) for name, label in labels.items()}
 
 

@@ -201,6 +201,8 @@ def _terms(option: str, given: Any, fits: list[FitState]) -> tuple[str, ...]:
 
 def _labels(labels: Any, fits: list[FitState]) -> dict[Any, str]:
     """A label for a column that the fits lack is harmless, unless it is a near miss."""
+    from glmkit.report.naming import require_levels
+
     if not isinstance(labels, Mapping) or any(isinstance(x, Mapping) for x in labels.values()):
         raise GlmkitError(
             "labels must map a column, a term or a (column, level) to words, such as "
@@ -212,6 +214,7 @@ def _labels(labels: Any, fits: list[FitState]) -> dict[Any, str]:
         name = key[0] if isinstance(key, tuple) and len(key) == 2 else key
         if present and name not in known | present and (hint := nearest(name, known)):
             raise GlmkitError(f"labels names {name!r}, which is neither a column nor a term.{hint}")
+    require_levels(labels, fits)
     return {key: str(text) for key, text in labels.items()}
 
 

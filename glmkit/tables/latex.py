@@ -22,7 +22,7 @@ _ESCAPES = str.maketrans(
         **{char: f"\\{char}" for char in "&%$#_{}"},
         **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
         **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"},
-        **{"*": "{*}", "−": "$-$", "`": r"\textasciigrave{}"},
+        **{"*": "{*}", "−": "$-$", "`": r"\textasciigrave{}", "′": "$'$", "″": "$''$"},
         **{word[0]: f"$\\{word[1:]}$" for word in f"{_GREEK} {_SIGNS}".split()},
         **{char: f"$_{digit}$" for digit, char in enumerate("₀₁₂₃₄₅₆₇₈₉")},
         **{char: f"$^{digit}$" for digit, char in enumerate("⁰¹²³⁴⁵⁶⁷⁸⁹")},

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
 
 
 def number(value: Any, digits: int = 4) -> str:

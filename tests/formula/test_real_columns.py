@@ -205,3 +205,9 @@ def test_codes_beyond_an_integers_range_stay_apart(data):
     coded = data.assign(code=data.g.map({"a": 1e19, "b": 2e19, "c": 3e19}))
     means = data.y.groupby(data.g.fillna("NA")).transform("mean")
     assert_allclose(gk.glm("y ~ addNA(code)", coded).predict(coded), means)
+
+
+def test_a_value_that_is_not_a_number_is_missing_too():
+    rows = {"y": [1.0, 2, 3, 5, 8], "m": [1.0, 3, np.nan, 4, 0]}
+    matrix = gk.glm("y ~ is.na(log(m - 2))", rows).model_matrix()
+    assert matrix.iloc[:, 1].tolist() == [1, 0, 1, 0, 1]

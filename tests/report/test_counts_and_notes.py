@@ -72,3 +72,25 @@ def test_a_logged_response_has_ratios_of_geometric_means(data):
         assert "nothing is transformed back" in " ".join(table.notes)
     with pytest.raises(gk.GlmkitError, match="changes with the units of cost"):
         fit.marginal_effects(comparison="ratio")
+
+
+def test_the_largest_level_keeps_its_place_among_the_others(data):
+    fit = gk.glm("claims ~ g", data, "poisson", exposure="years", reference="largest")
+    totals = data.groupby("g")[["claims", "years"]].sum()
+    rates, table = totals.claims / totals.years, fit.relativities().loc["g"]
+    assert list(table.index) == list("abc") and list(fit.params.index[1:]) == ["g[T.a]", "g[T.c]"]
+    assert_allclose(table[["relativity", "exposure"]].T, [rates / rates["b"], totals.years])
+    ax = gk.plot.effect(fit, "g")
+    assert [tick.get_text() for tick in ax.get_xticklabels()] == list("abc")
+    assert_allclose(ax.lines[0].get_ydata(), rates)
+    assert fit.crosscheck().ok
+
+
+def test_a_misspelt_level_is_named_and_odd_labels_stay_text(data, tmp_path):
+    fit = gk.glm("cost ~ g", data)
+    with pytest.raises(gk.GlmkitError, match="spelt 'a' in the data"):
+        gk.regression_table(fit, labels={("g", "A"): "Alpine"})
+    table = gk.regression_table(fit, labels={"g": "5′ end\ufffe\ud800", ("g", "z"): "Absent"})
+    table.to_docx(tmp_path / "table.docx")
+    table.to_excel(tmp_path / "table.xlsx")
+    assert "5$'$ end" in table.to_latex()

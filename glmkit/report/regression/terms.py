@@ -25,7 +25,7 @@ from glmkit.report.naming import (
 Labels = Mapping[Any, str]
 INTERCEPT = "Intercept"
 #: The levels, a note, or nothing at all, say what these calls did to their first argument.
-_TRANSPARENT = (*UNSPOKEN, "I", "cut", "ordered")
+_TRANSPARENT = (*UNSPOKEN, "I", "cut")
 _CONTRASTS = {
     r"\[S\.(.*)\]": "{} against the average",
     r"\[H\.intercept\]|\[mean\]|\.Constant": "average",
