@@ -1,22 +1,18 @@
 """The table of relativities, which lays its interactions out two ways, on screen and in Excel."""
 
-import io
-import os
 import re
 from collections.abc import Sequence
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from glmkit.errors import GlmkitError, require_choice
+from glmkit.tables.excel import workbook
 from glmkit.tables.table import Table, noted
-from glmkit.tables.targets import deliver_bytes
 
 #: The row of the base rate.
 BASE = ("base", "")
-_ENGINES = {".xlsx": "openpyxl", ".xlsm": "openpyxl", ".ods": "odf"}
 # Excel allows 31 characters, and a number may have to set two names apart.
 _SHEET_NAME = 27
 _WIDTHS = (12, 50)
@@ -61,23 +57,8 @@ class RatingTable(Table):
 
     def to_excel(self, excel_writer: Any, sheet_name: str = "Relativities", **options: Any) -> None:
         """The rows, then the notes, and then a sheet with each interaction's two-way table."""
-        if isinstance(excel_writer, pd.ExcelWriter):
-            self._add_sheets(excel_writer, sheet_name, options)
-            return
-        is_path, book = isinstance(excel_writer, str | os.PathLike), io.BytesIO()
-        if (engine := options.pop("engine", None)) is None:
-            suffix = Path(excel_writer).suffix.lower() if is_path else ".xlsx"
-            require_choice("workbook format", suffix, _ENGINES)
-            engine = _ENGINES[suffix]
-        try:
-            writer = pd.ExcelWriter(book, engine, engine_kwargs=options.pop("engine_kwargs", None))
-        except ImportError as error:
-            raise GlmkitError(
-                f"Cannot write a workbook: {error}. glmkit's 'excel' extra writes .xlsx files."
-            ) from None
-        self._add_sheets(writer, sheet_name, options)
-        writer.close()
-        deliver_bytes(excel_writer, book.getvalue())
+        with workbook(excel_writer, options) as writer:
+            self._add_sheets(writer, sheet_name, options)
 
     def _interactions(self) -> list[str]:
         """Those that still have rows here."""

@@ -1,6 +1,5 @@
 """Plots of means, marginal effects, dose-response curves and relativities, from their tables."""
 
-import textwrap
 from collections.abc import Mapping
 from typing import Any
 
@@ -54,7 +53,7 @@ def marginal_effects(ax: Any, fit: FitState, table: pd.DataFrame, labels: Mappin
         f"{what} of {style.short(name)}" + (" (log scale)" if is_ratio else ""), **style.literal()
     )
     if (count := len(estimate_charts.row_names(series))) > estimate_charts.MOST_ROWS:
-        _footnote(ax, f"The first {estimate_charts.MOST_ROWS} of {count:,} effects.")
+        style.footnote(ax, f"The first {estimate_charts.MOST_ROWS} of {count:,} effects.")
     return ax
 
 
@@ -201,16 +200,3 @@ def _exposure_bars(ax: Any, exposure: pd.Series, is_curve: bool) -> None:
     else:
         ax.bar(x, heights, 0.8 * gaps.min(), linewidth=0, **look)
     ax.text(1.01, 0, "Exposure", rotation=90, transform=ax.transAxes, color=GREY, size=7.5)
-
-
-def _footnote(ax: Any, text: str) -> None:
-    ax.annotate(
-        textwrap.fill(text, 60),
-        (0.5, 0),
-        (0, -3),
-        xycoords=ax.xaxis.label,
-        textcoords="offset points",
-        ha="center",
-        va="top",
-        fontsize=8.5,
-    )

@@ -1,6 +1,5 @@
 """Plots of what a model says: coefficients, effects, a decision boundary, and the path to them."""
 
-import textwrap
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -237,17 +236,7 @@ def _dashes(at: int, must_differ: bool) -> Any:
 
 def _say_left_out(ax: Any, names: list[str]) -> None:
     listed = joined((f"[{style.short(name, 20)}]" for name in names), 6)
-    ax.annotate(
-        textwrap.fill(f"Not drawn: {listed}. effect() gives them all.", 60),
-        (0.5, 0),
-        (0, -3),
-        xycoords=ax.xaxis.label,
-        textcoords="offset points",
-        ha="center",
-        va="top",
-        fontsize=8.5,
-        **style.literal(),
-    )
+    style.footnote(ax, f"Not drawn: {listed}. effect() gives them all.")
 
 
 def _values(fit: FitState, variable: Variable) -> Array:

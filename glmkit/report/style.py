@@ -168,3 +168,18 @@ def cloud(ax: Any, x: Array, y: Array) -> None:
     else:
         size, alpha = (24, 0.85) if len(x) < 60 else (12, 0.5) if len(x) < 1000 else (7, 0.3)
         ax.scatter(x, y, s=size, color=BLUE, alpha=alpha, linewidths=0, rasterized=True)
+
+
+def footnote(ax: Any, text: str) -> None:
+    """Below the label of the x axis."""
+    ax.annotate(
+        textwrap.fill(text, 60),
+        (0.5, 0),
+        (0, -3),
+        xycoords=ax.xaxis.label,
+        textcoords="offset points",
+        ha="center",
+        va="top",
+        fontsize=8.5,
+        **literal(),
+    )

@@ -3,7 +3,8 @@
 import io
 import os
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +25,15 @@ _TALLEST_ROW = 409
 
 def write(frame: pd.DataFrame, notes: Sequence[str], target: Any, **options: Any) -> None:
     """Write to a path, a binary stream or a pandas ExcelWriter, with `to_excel`'s options."""
+    with workbook(target, options) as writer:
+        _add_sheets(frame, notes, writer, options)
+
+
+@contextmanager
+def workbook(target: Any, options: dict[str, Any]) -> Iterator[Any]:
+    """A writer, whose file appears only once it is whole. Its own options leave `options`."""
     if isinstance(target, pd.ExcelWriter):
-        _add_sheets(frame, notes, target, options)
+        yield target
         return
     is_path = isinstance(target, str | os.PathLike)
     engine = options.pop("engine", None)
@@ -40,7 +48,7 @@ def write(frame: pd.DataFrame, notes: Sequence[str], target: Any, **options: Any
         raise GlmkitError(
             f"Cannot write a workbook: {error}. glmkit's 'excel' extra writes .xlsx files."
         ) from None
-    _add_sheets(frame, notes, writer, options)
+    yield writer
     writer.close()
     deliver_bytes(target, book.getvalue())
 
