@@ -85,8 +85,9 @@ def population_of(
     whole = _fitted(fit, model, names) if data is None else _of_data(model, names, data)
     notes = list(whole.notes)
     if model.spec.offset_parts:
-        per_row = ", so the mean is for a row, and is not a rate" if model.is_rate else ""
-        notes.append(f"Each row's offset and exposure are held fixed{per_row}.")
+        notes.append("Each row's offset and exposure are held fixed.")
+    if model.is_rate:
+        notes.append("So the mean is for a row, and is not a rate.")
     if "weights" in model.spec.roles and not model.response.weighted_shares:
         notes.append("The average is not weighted by weights=, which are taken as precisions.")
     if not names:

@@ -89,7 +89,7 @@ def regression_table(
     >>> fit = gk.glm("deaths ~ smoker + age", doctors, "poisson", exposure="person_years")
     >>> table = gk.regression_table(fit, exponentiate=True, keep="smoker")
     >>> table.to_frame().loc["yes"].tolist()
-    ['5', '630', '1.43', '1.15 to 1.76', '<0.001']
+    ['5', '630', '142,247', '1.43', '1.15 to 1.76', '<0.001']
     """
     from glmkit.report.regression import foot, layout, panels
     from glmkit.report.regression.style import Style
