@@ -12,7 +12,6 @@ from glmkit._util.arrays import Array
 from glmkit.formula.absorbed import absorbed_matrix
 from glmkit.formula.design import Design
 from glmkit.formula.expression import Name
-from glmkit.formula.logs import natural_log_of
 from glmkit.inference.delta import Estimates
 from glmkit.inference.population import Key, Piece, Population
 from glmkit.inference.shrinkage import Shrinkage, shifted
@@ -22,7 +21,6 @@ from glmkit.linalg.blocks import add
 from glmkit.linalg.coded import CodedMatrix
 from glmkit.linalg.rows import GROUPED
 from glmkit.linalg.stack import Matrices
-from glmkit.links import Identity
 from glmkit.model.model import Model
 from glmkit.model.predict import not_estimable
 
@@ -106,7 +104,7 @@ def of_what(model: Model) -> list[str]:
     if isinstance(response.expression.node, Name) or response.is_discrete:
         return []
     note = f"The response is {response.name}, and nothing is transformed back."
-    if (column := natural_log_of(response.expression.node)) and isinstance(model.link, Identity):
+    if column := model.logged_column:
         note += f" The exponential of a difference is a ratio of geometric means of {column}."
     return [note]
 

@@ -11,13 +11,11 @@ from scipy import special
 from glmkit._util.arrays import Array
 from glmkit.errors import GlmkitError, require_alpha, require_choice
 from glmkit.formula.hypothesis import parse_hypothesis
-from glmkit.formula.logs import natural_log_of
 from glmkit.inference.reliability import examined
 from glmkit.inference.smooths import smooth_tests
 from glmkit.likelihoods.zeros import ZERO
 from glmkit.linalg.cholesky import Cholesky
 from glmkit.linalg.rows import MAIN, Rows
-from glmkit.links import Identity
 from glmkit.model.model import Model
 from glmkit.model.state import FitState
 from glmkit.tables.table import Table
@@ -152,8 +150,7 @@ def ratio_if_any(model: Model, part: str = MAIN) -> str | None:
 
 def ratio_on_request(model: Model, part: str = MAIN) -> str | None:
     """As `ratio_if_any`, but also of a logged response, which is often wanted as it is."""
-    is_logged = natural_log_of(model.response.expression.node) is not None
-    if part == MAIN and is_logged and model.has_likelihood and isinstance(model.link, Identity):
+    if part == MAIN and model.logged_column and model.has_likelihood:
         return "ratio of geometric means"
     return ratio_if_any(model, part)
 

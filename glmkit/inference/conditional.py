@@ -11,7 +11,6 @@ import numpy as np
 from scipy import linalg
 
 from glmkit._util.arrays import Array
-from glmkit.linalg.bordered import Factored, times
 from glmkit.linalg.coded import CodedMatrix
 from glmkit.linalg.rows import GROUPED, MAIN
 from glmkit.linalg.stack import Matrices
@@ -26,13 +25,6 @@ class Effects:
     """The random effects with their expected information. Vectors are of the working columns."""
 
     random: RandomEffects
-    factor: Factored
-
-    def solve(self, right: Array) -> Array:
-        """(ZᵀWZ + Σ⁻¹)⁻¹·right."""
-        components, roots = self.random.components, self.random.roots
-        inner = self.factor.solve(times(components, [root.T for root in roots], right))
-        return times(components, roots, inner)
 
     def columns(self, grouped: CodedMatrix) -> CodedMatrix:
         """Z."""
@@ -58,7 +50,7 @@ class Conditional:
         if model.random is not None and MAIN in parts:
             effects = _effects(fit, model.random)
             crossed = effects.random.crossed
-            information -= crossed.T @ effects.solve(crossed)
+            information -= crossed.T @ effects.random.solve(crossed)
 
         # A wiggle is its deviation times a standard normal, which holds for a deviation of 0 too.
         curves = marginal.peak.mode.roots[len(marginal.effects.components) :]
@@ -90,9 +82,7 @@ def _effects(fit: FitState, random: RandomEffects) -> Effects:
         marginal = replace(marginal, problem=replace(marginal.problem, information="expected"))
         among, crossed = Posterior(marginal, fit.model.likelihood.is_linear).information()
         random = replace(random, information=among, crossed=crossed[:, : fit.model.stack.size])
-    factor = random.information.factor(random.components, random.roots)
-    assert factor is not None
-    return Effects(random, factor)
+    return Effects(random)
 
 
 def _inverse(information: Array) -> Array:

@@ -10,7 +10,6 @@ from scipy import sparse
 from glmkit._util.arrays import Array
 from glmkit.errors import GlmkitError
 from glmkit.inference.coefficients import wald_frame
-from glmkit.linalg.bordered import Factored, times
 from glmkit.linalg.levels import LevelSystem
 from glmkit.linalg.rows import MAIN
 from glmkit.links import Identity
@@ -77,10 +76,8 @@ def tested(model: Model, estimates: Estimates, alpha: float, index: Any) -> pd.D
         df = model.satterthwaite(estimates.gradient)
         return wald_frame(model, estimates.values, errors, alpha, index, df)
     random = model.random
-    factor = random.information.factor(random.components, random.roots)
-    assert factor is not None
     found = [
-        _prediction_error(model, random, factor, gradient, estimates.of_effects[[at]].toarray()[0])
+        _prediction_error(model, random, gradient, estimates.of_effects[[at]].toarray()[0])
         for at, gradient in enumerate(estimates.gradient)
     ]
     variances, slopes = map(np.array, zip(*found, strict=True))
@@ -124,20 +121,15 @@ def for_average(model: Model, random: bool) -> Model:
 
 
 def _prediction_error(
-    model: Model, random: RandomEffects, factor: Factored, gradient: Array, of_effects: Array
+    model: Model, random: RandomEffects, gradient: Array, of_effects: Array
 ) -> tuple[float, Array]:
     """The variance of a·(β̂ − β) + c·(b̂ − b), and its slopes in the variance parameters.
 
     With A = ZᵀWZ, B = ZᵀWX and C = (A + G⁻¹)⁻¹, it is cᵀCc + hᵀΣh, where h = a − BᵀCc.
     """
     components, information = random.components, random.information
-
-    def covariance_times(vector: Array) -> Array:
-        inner = times(components, [root.T for root in random.roots], vector)
-        return times(components, random.roots, factor.solve(inner))
-
-    c = times(components, [whitening.T for whitening in random.whitenings], of_effects)
-    spread = covariance_times(c)
+    c = random.to_working(of_effects)
+    spread = random.solve(c)
     h = gradient - random.crossed.T @ spread
     pull = model.covariance @ h
     variance = abs(c @ spread + h @ pull)
@@ -146,7 +138,7 @@ def _prediction_error(
 
     # G⁻¹C = I − AC, which holds where G is singular too.
     carried = random.crossed @ pull
-    followed, explained = covariance_times(carried), information.dot(spread)
+    followed, explained = random.solve(carried), information.dot(spread)
     left = c - explained
     right = left - 2 * (carried - information.dot(followed))
     of_dispersion = (spread - 2 * followed) @ explained + 2 * carried @ spread

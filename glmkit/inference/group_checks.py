@@ -30,7 +30,7 @@ def outlying_levels(working: Working, chance: float) -> list[Finding] | None:
         return None
     random, findings = effects.random, []
     errors = random.errors()
-    slopes = times(random.components, random.whitenings, effects.solve(random.crossed))
+    slopes = times(random.components, random.whitenings, random.solve(random.crossed))
     through_coefficients = ((slopes @ model.covariance) * slopes).sum(axis=1)
     owners = components_of(model.spec.groupings)
     for (grouping, block, component), covariance in zip(owners, random.covariances, strict=True):

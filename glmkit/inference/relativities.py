@@ -15,7 +15,6 @@ from glmkit._util.arrays import Array
 from glmkit.data.columns import Columns
 from glmkit.errors import GlmkitError, LimitError, joined, require_alpha, require_choice
 from glmkit.formula.groups import Groups
-from glmkit.formula.logs import are_exposures
 from glmkit.formula.random import Grouping
 from glmkit.inference import grids
 from glmkit.inference.absorbed import fixed_effects
@@ -265,8 +264,7 @@ def _notes(
     alpha: float,
     random: bool,
 ) -> list[str]:
-    is_exposure = are_exposures(model.spec.design.offsets) and "offset" not in model.spec.roles
-    unit = "exposure" if is_exposure else "exp(offset)"
+    unit = "exposure" if model.has_exposure else "exp(offset)"
     times = f" It is for one unit of {unit}." if model.is_rate else ""
     notes = [f"The prediction is the base times one relativity of each variable.{times}"]
     if axes:

@@ -11,9 +11,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from glmkit._util.arrays import Array
+from glmkit.inference.leverage import observation_derivatives
 from glmkit.likelihoods.means import Linear
+from glmkit.linalg.blocks import Blocks
+from glmkit.linalg.bordered import times
 from glmkit.linalg.coded import CodedMatrix
-from glmkit.linalg.rows import GROUPED, Rows
+from glmkit.linalg.rows import GROUPED, MAIN, Rows
 from glmkit.model.model import Model
 from glmkit.model.random import RandomEffects
 from glmkit.model.state import FitState
@@ -34,19 +37,7 @@ class Shrinkage:
         """None where the likeliest effects give the expected mean."""
         if (random := model.random) is None or model.likelihood.is_linear:
             return None
-        objective = fit.solved().objective
-
-        def skew(rows: Rows) -> Array:
-            main, *others = model.linear(rows.matrices, rows.offsets).values
-            step, per_width = _difference(random.variances(rows.matrices[GROUPED]))
-            up, down = (
-                objective.derivatives(rows, [end, *others], "observed").weights[0, 0]
-                for end in (main + step, main - step)
-            )
-            return rows.matrices[GROUPED].tdot(np.nan_to_num((up - down) * per_width))
-
-        total = fit.rows().rows.sum(skew) / model.dispersion
-        return cls(model, random, -random.covariance_times(total) / 2)
+        return cls(model, random, expected_shifts(model, random, fit.rows().rows))
 
     def of_mean(self, linear: Linear, grouped: CodedMatrix) -> Array:
         """With axes (row, class)."""
@@ -58,6 +49,28 @@ class Shrinkage:
         )
         shift = grouped.dot(self.shifts)
         return np.asarray(((up + down) * shift[:, None] + (up - down) * per_width[:, None]) / 2)
+
+
+def expected_shifts(model: Model, random: RandomEffects, fitted: Blocks[Rows]) -> Array:
+    """The effects' mean is off their mode by the third derivatives of the log-likelihood."""
+
+    def scores(rows: Rows, change: Array) -> Array:
+        score = observation_derivatives(model, moved(rows, change)).scores[0]
+        return np.asarray(rows.copies * score / model.dispersion)
+
+    def skewness(rows: Rows) -> Array:
+        step = _difference(random.variances(rows.matrices[GROUPED]))[0]
+        down, middle, up = (scores(rows, k * step) for k in (-1, 0, 1))
+        pulls = np.nan_to_num(down - 2 * middle + up) / (2 * _DIFFERENCE**2)
+        return rows.matrices[GROUPED].tdot(pulls)
+
+    working = random.solve(random.to_working(fitted.sum(skewness)))
+    return times(random.components, random.whitenings, working)
+
+
+def moved(rows: Rows, change: Array) -> Rows:
+    """With so much added to the main predictor."""
+    return replace(rows, offsets={**rows.offsets, MAIN: rows.offset(MAIN) + change})
 
 
 def _difference(variances: Array) -> tuple[Array, Array]:

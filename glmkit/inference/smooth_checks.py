@@ -138,7 +138,7 @@ def _knots_needed(
     model, effects = working.conditional.model, working.conditional.effects
     score, variance, crossed = sums.score, sums.gram, sums.with_coefficients
     if effects is not None:
-        followed = effects.solve(sums.with_effects)
+        followed = effects.random.solve(sums.with_effects)
         variance = variance - sums.with_effects.T @ followed
         crossed = crossed - effects.random.crossed.T @ followed
     variance = variance - crossed.T @ model.covariance @ crossed

@@ -188,9 +188,11 @@ def model_frame(
     response = response.learned(
         Evidence(scope, columns, model, source, roles, options.event, first)
     )
-    is_rate = isinstance(model.link, Log) and are_exposures(parsed[MAIN].offsets)
-    exposures = Design(scope, {}, (), parsed[MAIN].offsets if is_rate else ())
-    sizes = partial(_sizes, roles, exposures) if is_largest else None
+    sizes = None
+    if is_largest:
+        is_rate = isinstance(model.link, Log) and are_exposures(parsed[MAIN].offsets)
+        exposures = Design(scope, {}, (), parsed[MAIN].offsets if is_rate else ())
+        sizes = partial(_sizes, roles, exposures)
     found = learn_factors(list(factors.values()), scope, columns, reference, sizes)
     learned = Design(scope, with_wiggles(found, scope), ())
     designs = {part: _design(learned, each, part, model) for part, each in parsed.items()}

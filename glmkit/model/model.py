@@ -11,6 +11,7 @@ from scipy import sparse, special
 from glmkit._util.arrays import Array
 from glmkit.errors import GlmkitError, quote
 from glmkit.families.base import ExponentialFamily
+from glmkit.formula.logs import are_exposures, natural_log_of
 from glmkit.likelihoods.base import Likelihood
 from glmkit.likelihoods.dispersion import DISPERSION
 from glmkit.likelihoods.distribution import Distribution
@@ -19,7 +20,7 @@ from glmkit.linalg.basis import Basis
 from glmkit.linalg.coded import CodedMatrix
 from glmkit.linalg.rows import GROUPED, MAIN, Rows, scaled
 from glmkit.linalg.stack import Matrices, Pairs, Stack
-from glmkit.links import Link, Log
+from glmkit.links import Identity, Link, Log
 from glmkit.model.absorbed import NEGLIGIBLE, AbsorbedEffects
 from glmkit.model.random import RandomEffects
 from glmkit.model.response import Response
@@ -118,6 +119,18 @@ class Model:
     def is_rate(self) -> bool:
         """Whether exp(offset) multiplies the mean, as an exposure does."""
         return MAIN in self.spec.offset_parts and isinstance(self.link, Log)
+
+    @property
+    def has_exposure(self) -> bool:
+        """Whether exp(offset) is an exposure."""
+        spec = self.spec
+        return self.is_rate and are_exposures(spec.design.offsets) and "offset" not in spec.roles
+
+    @property
+    def logged_column(self) -> str | None:
+        """The y of a linear model of log(y)."""
+        is_linear = isinstance(self.link, Identity)
+        return natural_log_of(self.response.expression.node) if is_linear else None
 
     @cached_property
     def constants(self) -> dict[str, float]:

@@ -63,10 +63,14 @@ class RandomEffects:
         """Of each row's Z·b, given the coefficients."""
         return self._variances(*whitened(grouped, self.components, self.whitenings, self._lead))
 
-    def covariance_times(self, values: Array) -> Array:
-        """With the covariance of `effects`, given the coefficients."""
-        inner = times(self.components, [root.T for root in self._own_roots], values)
-        return times(self.components, self._own_roots, self._factor.solve(inner))
+    def solve(self, right: Array) -> Array:
+        """(ZᵀWZ + Σ⁻¹)⁻¹·right, for the working columns."""
+        inner = times(self.components, [root.T for root in self.roots], right)
+        return times(self.components, self.roots, self._factor.solve(inner))
+
+    def to_working(self, slopes: Array) -> Array:
+        """From slopes in `effects` to slopes in the working effects."""
+        return times(self.components, [whitening.T for whitening in self.whitenings], slopes)
 
     def on_rows(self, grouped: CodedMatrix) -> tuple[Array, Array]:
         """The variance of each row's Z·b given the coefficients, and its slopes in them.
@@ -108,5 +112,4 @@ class RandomEffects:
     @cached_property
     def _following(self) -> Array:
         """How the working effects move with each coefficient."""
-        crossed = times(self.components, [root.T for root in self.roots], self.crossed)
-        return -times(self.components, self.roots, self._factor.solve(crossed))
+        return -self.solve(self.crossed)

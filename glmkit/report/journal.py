@@ -312,7 +312,7 @@ def level_counts(fit: FitState, part: str) -> dict[Term, Array]:
 
 def level_exposures(fit: FitState) -> dict[Term, Array]:
     """As `level_counts`, with one measure. It is empty if the model has no exposure."""
-    if not words.has_exposure(fit.model):
+    if not fit.model.has_exposure:
         return {}
     return _by_level(fit, MAIN, lambda rows: [counts.exposures(fit.model, rows)])
 

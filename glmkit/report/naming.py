@@ -2,11 +2,11 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import product
 from typing import Any
 
-from glmkit.errors import GlmkitError, joined, quote
+from glmkit.errors import GlmkitError, joined, nearest, quote
 from glmkit.formula.coding import Coding
 from glmkit.formula.design import Design
 from glmkit.formula.evaluation import AS_FACTOR, RELABELLING
@@ -57,7 +57,17 @@ def level_label(factor: Factor, level: Any, labels: Mapping[Any, str]) -> str:
     return level_name(factor, whole_if_so(level))
 
 
-def require_levels(labels: Mapping[Any, str], fits: Iterable[FitState]) -> None:
+def require_known(labels: Mapping[Any, str], fits: Sequence[FitState], known: set[str]) -> None:
+    """A label for a column that the fits lack is harmless, unless it is a near miss."""
+    present = {name for fit in fits if fit.frame is not None for name in fit.frame.source.names}
+    for key in labels:
+        name = key[0] if isinstance(key, tuple) and len(key) == 2 else key
+        if present and name not in known | present and (hint := nearest(name, known)):
+            raise GlmkitError(f"labels names {name!r}, which is neither a column nor a term.{hint}")
+    _require_levels(labels, fits)
+
+
+def _require_levels(labels: Mapping[Any, str], fits: Iterable[FitState]) -> None:
     """A label for a level that the fits lack is harmless, unless it is spelt nearly as one."""
     known: dict[Any, set[Any]] = defaultdict(set)
     for factor in (factor for fit in fits for factor in fit.model.spec.factors.values()):

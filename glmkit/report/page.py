@@ -12,11 +12,11 @@ from glmkit._util import atomic, progress
 from glmkit._util.arrays import quiet
 from glmkit._util.atomic import PathLike
 from glmkit.crosscheck.verdict import crosscheck
-from glmkit.errors import GlmkitError, counted, joined, nearest
+from glmkit.errors import GlmkitError, counted, joined
 from glmkit.inference import check, quality
 from glmkit.inference.coefficients import coefficient_table
+from glmkit.inference.rating_levels import exposure_and_actual
 from glmkit.inference.scores import dropped_rows, score
-from glmkit.linalg.rows import MAIN, Rows
 from glmkit.model.state import FitState
 from glmkit.report import (
     diagnostic_figures,
@@ -51,19 +51,13 @@ def _templates() -> jinja2.Environment:
 
 
 def _checked_labels(labels: Mapping[Any, str], fits: list[FitState]) -> dict[str, str]:
-    """A label for a column that the model lacks is harmless, unless it is a near miss."""
     if not isinstance(labels, Mapping):
         raise GlmkitError("labels must be a mapping, such as {'lwt': \"Mother's weight\"}.")
     known = {name for fit in fits for name in fit.model.spec.columns}
     designs = (design for fit in fits for design in fit.model.spec.designs.values())
     known |= {":".join(term) for design in designs for term in design.terms}
     known |= {grouping.name for fit in fits for grouping in fit.model.spec.groupings}
-    present = {name for fit in fits if fit.frame is not None for name in fit.frame.source.names}
-    for key in labels:
-        name = key[0] if isinstance(key, tuple) and len(key) == 2 else key
-        if present and name not in known | present and (hint := nearest(name, known)):
-            raise GlmkitError(f"labels names {name!r}, which is neither a column nor a term.{hint}")
-    naming.require_levels(labels, fits)
+    naming.require_known(labels, fits, known)
     return {name: str(label) for name, label in labels.items()}
 
 
@@ -181,8 +175,9 @@ def _data(fit: FitState, labels: Mapping[str, str]) -> dict[str, str]:
             if name != "Events":
                 name += f" of {labels.get(model.response.name, model.response.name)}"
             lines[name] = f"{events:,.0f}"
-    if fit.frame is not None and words.has_exposure(model):
-        actual, exposure = fit.frame.rows.sum(_actual_and_exposure)
+    if fit.frame is not None and model.has_exposure:
+        shares = exposure_and_actual(fit)  # weighted as the fit is
+        exposure, actual = fit.frame.rows.sum(lambda rows: shares(rows).sum(axis=1))
         total = fit.frame.rows.sum(lambda rows: exposures(model, rows).sum())
         lines |= {
             "Total exposure": words.total(total),
@@ -193,12 +188,6 @@ def _data(fit: FitState, labels: Mapping[str, str]) -> dict[str, str]:
         lines[f"Levels of {naming.group_label(groups, labels)}"] = f"{count:,}"
     lines |= {"Clusters": f"{fit.clusters:,}"} if fit.clusters else {}
     return lines | {role: labels.get(column, column) for role, column in words.roles(fit).items()}
-
-
-def _actual_and_exposure(rows: Rows) -> tuple[float, float]:
-    """Weighted as the fit is."""
-    weights = rows.total_weights
-    return float(weights @ rows.y), float(weights @ np.exp(rows.offset(MAIN)))
 
 
 def _scores(judged: FitState, outcomes: quality.Outcomes) -> dict[str, str]:

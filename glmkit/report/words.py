@@ -7,7 +7,6 @@ import numpy as np
 
 from glmkit.errors import counted, joined
 from glmkit.formula.design import Design
-from glmkit.formula.logs import are_exposures
 from glmkit.inference.r_squared import r_squared
 from glmkit.linalg.rows import MAIN
 from glmkit.links import Identity, Logit
@@ -84,12 +83,6 @@ def total_name(model: Model) -> str:
     response = model.response
     is_counted = response.is_classifier or response.is_indicator or model.family.has_density
     return "Weighted total" if is_weighted(model) else "Events" if is_counted else "Total"
-
-
-def has_exposure(model: Model) -> bool:
-    """Whether exp(offset) is an exposure."""
-    spec = model.spec
-    return model.is_rate and are_exposures(spec.design.offsets) and "offset" not in spec.roles
 
 
 def total(value: float) -> str:

@@ -200,8 +200,7 @@ def _terms(option: str, given: Any, fits: list[FitState]) -> tuple[str, ...]:
 
 
 def _labels(labels: Any, fits: list[FitState]) -> dict[Any, str]:
-    """A label for a column that the fits lack is harmless, unless it is a near miss."""
-    from glmkit.report.naming import require_levels
+    from glmkit.report.naming import require_known
 
     if not isinstance(labels, Mapping) or any(isinstance(x, Mapping) for x in labels.values()):
         raise GlmkitError(
@@ -209,12 +208,7 @@ def _labels(labels: Any, fits: list[FitState]) -> dict[Any, str]:
             "{'smoke': 'Smoking', ('smoke', 1): 'Yes'}."
         )
     known = {*_known(fits), *(name for fit in fits for name in fit.model.spec.columns)}
-    present = {name for fit in fits if fit.frame is not None for name in fit.frame.source.names}
-    for key in labels:
-        name = key[0] if isinstance(key, tuple) and len(key) == 2 else key
-        if present and name not in known | present and (hint := nearest(name, known)):
-            raise GlmkitError(f"labels names {name!r}, which is neither a column nor a term.{hint}")
-    require_levels(labels, fits)
+    require_known(labels, fits, known)
     return {key: str(text) for key, text in labels.items()}
 
 

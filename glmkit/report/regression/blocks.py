@@ -79,7 +79,9 @@ def blocks(fit: FitState, exponentiate: bool, style: Style) -> dict[Place, Block
         ci = style.ci if style.uncertainty == "interval" else "wald"
         table = mixed.by_coefficient(model, coefficient_table(fit, False, ci, style.alpha))
     records = table.to_dict("records")
-    counts = {part: level_counts(fit, part) for part in model.spec.designs}
+    # The counts also tell which columns are 0/1, whose values may have labels.
+    is_counted = style.counts or any(isinstance(key, tuple) for key in style.labels)
+    counts = {part: level_counts(fit, part) for part in model.spec.designs if is_counted}
     exposures = level_exposures(fit) if style.counts else {}
     for at, section in enumerate(model.sections.each):
         is_ratio = exponentiate and ratio_on_request(model, section.part) is not None
@@ -111,9 +113,8 @@ def blocks(fit: FitState, exponentiate: bool, style: Style) -> dict[Place, Block
             is_whole = style.p_values == "term" and block.lines and not design.is_smooth(term)
             if fit.has_errors and (is_whole or block.head.get("estimate") == INCLUDED):
                 _test_as_a_whole(block, model, rows)
-            if (
-                place := Place(title, terms.term_key(design, term, style.labels, is_flag))
-            ) in found:
+            place = Place(title, terms.term_key(design, term, style.labels, is_flag))
+            if place in found:
                 raise GlmkitError(
                     f"Two terms of {model.spec.formula!r} would both be shown as {label!r}. Give "
                     f"{':'.join(term)!r} a label of its own."

@@ -26,7 +26,7 @@ def foot_rows(fit: FitState, labels: Labels) -> dict[str, str]:
         trials = blocks.sum(lambda block: counts.trials(model, block).sum())
         if model.response.is_classifier and trials != fit.counts.nobs:
             rows["Trials"] = f"{trials:,.0f}"
-    if fit.frame is not None and words.has_exposure(model):
+    if fit.frame is not None and model.has_exposure:
         total = fit.rows().rows.sum(lambda block: counts.exposures(model, block).sum())
         rows["Exposure"] = words.total(total)
     if fit.clusters:
